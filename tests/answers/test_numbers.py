@@ -1,0 +1,233 @@
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.shared_data import shared_lines
+from woc_ray.answers import read_continuation, read_number
+
+FINAL_ANSWERS = {
+    "1,234,567": 1234567,
+    "1.250.000": 1250000,
+    "1.234,5": 1234.5,
+    "66,4": 66.4,
+    "12\u202f500": 12500,
+    "2½": 2.5,
+    "10^6": 1e6,
+    "10⁶": 1e6,
+    "3 * 10**4": 30000,
+    "1.5e+3": 1500,
+    r"$4.2 \cdot 10^{-3}$": 0.0042,
+    r"$\boxed{\dfrac{3}{4}}$": 0.75,
+    r"\( \approx 68 \)": 68,
+    r"$\boxed{1.2}$ million": 1.2e6,
+    r"\(\frac{237 \times 0.6}{2.14} \approx 66\)": 66,
+    "half a million": 500000,
+    "one and a half million": 1.5e6,
+    "two thousand, five hundred and six": 2506,
+    "one hundred twenty thousand": 120000,
+    "two point five": 2.5,
+    "two-thirds": 2 / 3,
+    "forty-two quarters": 42,
+    "3 quarters": 3,
+    "2 dozen": 24,
+    "5 lakh": 500000,
+    "3万": 30000,
+    "$2.5bn": 2.5e9,
+    "1.5K": 1500,
+    "zero": 0,
+    "One.": 1,
+    "one marble": 1,
+    "210 M&M's": 210,
+    "210M&Ms": 210,
+    "40 billiard balls": 40,
+    "240 milliliters": 240,
+    "237 cm³": 237,
+    "60 km/h": 60,
+    "- 60": 60,
+    "-$500": -500,
+    "–12 °C": -12,
+    "approx. 70": 70,
+    "_70_": 70,
+    "*70*": 70,
+    "<b>70</b>": 70,
+    "(70)": 70,
+    '"70"': 70,
+    "70!": 70,
+    "70 or so": 70,
+    "70-ish": 70,
+    "~~80~~ 70": 70,
+    "75 +/- 10": 75,
+    "N = 70": 70,
+    "66.4 ≈ 66": 66,
+    "(237 × 0.6) / 2.14 = 66.4 ≈ 66 marbles": 66,
+    "160/15 which is approximately 10.67.": 10.67,
+    "70 (range: 60-90)": 70,
+    "70, assuming 16 mm marbles": 70,
+    "62 marbles of 16 mm": 62,
+    "70 marbles per cup": 70,
+    "It takes 62 marbles to fill a 1 cup measuring cup.": 62,
+    "It takes about 62 U.S. marbles to fill one cup.": 62,
+    "A 237 ml cup holds 68 marbles.": 68,
+    "There are 9 standard-sized marbles in a one-cup measure": 9,
+    "20.4. Four dozen is two quarts.": 20.4,
+    "70\n\nI hope this final answer helps with all 3 cups.": 70,
+    "70\nFinal answer: [A number. No other text or explanation]": 70,
+    "50 - 60": 55,
+    "$50-$60": 55,
+    "10%-20%": 15,
+    "fifty to sixty": 55,
+    "two to three million": 2.5e6,
+    "500 thousand to 1.5 million": 1e6,
+    "10-20k": 15000,
+    "-10 to -4": -7,
+    "50 marbles to 60 marbles": 55,
+}
+NO_FINAL_ANSWERS = [
+    "more than 100",
+    "at least 50",
+    "<100",
+    "100+",
+    "50 or more",
+    "not 70",
+    "70?",
+    "70 (or 80)",
+    "60, 70, 80",
+    "60,70",
+    "70 for small marbles and 18 for large ones",
+    "70 assuming small ones, or 18",
+    "70 marbles, but with gaps only 50",
+    "5 × 14",
+    "5 x 14 =",
+    "240 /",
+    "50 to",
+    "60-10",
+    "800 to 1.2 million",
+    "70 marbles = 1 cup",
+    "5 feet 6 inches",
+    "3:45",
+    "2024-05-01",
+    "1.2.3",
+    "1/0",
+    "3.5m",
+    "2 Millionen",
+    "5 gazillion",
+    "a few hundred",
+    "hundreds",
+    "two fifty",
+    "three quarters",
+    r"\sqrt{2}",
+    r"2\pi",
+    "10^999999999",
+    "9" * 400,
+    "NaN",
+    "No one can know",
+    "One would need to measure it",
+    "I cannot tell from 1 photograph",
+    "It depends on the size of the 16 mm marbles",
+    "It takes many marbles to fill a 1 cup measure",
+    "\n1. Multiply the layers",
+    "\n- 70 small marbles\n- 18 large marbles",
+    "\nThe cup is 237 ml.\nSo 68 marbles fit.",
+    "113\nWait, with gaps it is 68.",
+    "113. So the answer is 68.",
+    "70\nor 80",
+    "70\nFinal answer: cannot be determined",
+]
+REPLIES = {
+    "The final answer is 8.": 8,
+    "Final answer (rounded): 8": 8,
+    "Final Answer - 8": 8,
+    "Final answer = 8": 8,
+    "My final answer would be 8 marbles": 8,
+    "The final answer is:\n\n$$\n\\boxed{8}\n$$": 8,
+    "Reasoning: 2 by 4.\r\nFinal answer:\r\n8\r\n": 8,
+    "<answer>8</answer>": 8,
+    "2 x 4\n#### 8": 8,
+    "{'final_answer': 8, 'confidence': 0.9}": 8,
+    '{"finalAnswer": 8.5,"layers":2}': 8.5,
+    '{"reasoning": "2 by 4", "estimate": 8}': 8,
+    '{"answer": [8, 9]}': None,
+    "8 is my final answer.": 8,
+    "About 8 marbles.": 8,
+    "It would take about 8 marbles.": 8,
+    "2 layers of 4. So you would need 8 marbles.": 8,
+    "Perhaps 100.</think>8": 8,
+    "Final answer: 8\n<think>or\nFinal answer: 9": 8,
+    r"Either \boxed{8} or \boxed{9}": None,
+    "So the volume of a marble is 2.1 ml.": None,
+    "The cup is wide. So there are 15 marbles in each layer.": None,
+    "A cup holds 237": None,
+    "1 cup is big": None,
+    "1. Measure the cup": None,
+    "As of 2023 I have no data.": None,
+    "Error 429": None,
+}
+
+
+def test_every_labelled_reply():
+    rows = shared_lines("answers.jsonl")
+    assert [(row["text"], read_number(row["text"])) for row in rows] == [(row["text"], row["value"]) for row in rows]
+
+
+def test_replies_of_a_small_model_are_read_or_left_but_never_misread():
+    # Model-labelled, by line; every other reply that ended normally gives no clear answer.
+    stated = {0: 1, 2: 10.67, 3: 16, 4: 8, 6: 3.5, 8: 100, 10: 20.4, 12: 1.2, 15: 20, 22: 10, 26: 9, 28: 2.77, 29: 0.00228}
+    rows = shared_lines("small-model-replies.jsonl")
+    read = {line: read_number(row["text"]) for line, row in enumerate(rows) if row["finish_reason"] == "stop"}
+    assert read.pop(1) in (0, None)
+    assert {line: value for line, value in read.items() if value is not None} == stated
+
+
+@pytest.mark.parametrize(("answer", "value"), FINAL_ANSWERS.items())
+def test_forms_of_a_final_answer(answer, value):
+    assert read_number(f"Reasoning: 3 layers of 17.\nFinal answer: {answer}") == value
+
+
+@pytest.mark.parametrize("answer", NO_FINAL_ANSWERS)
+def test_what_is_not_one_number_is_no_answer(answer):
+    assert read_number(f"Reasoning: 3 layers of 17.\nFinal answer: {answer}") is None
+
+
+@pytest.mark.parametrize(("reply", "value"), REPLIES.items())
+def test_where_the_answer_stands(reply, value):
+    assert read_number(reply) == value
+
+
+@pytest.mark.parametrize(
+    ("reply", "finished", "value"),
+    [
+        (" 62.", True, 62),
+        ("The final answer is 62.", True, 62),
+        ("62 marbles. This is because 3", False, 62),
+        ("The answer is 62", False, None),
+        ("62.", False, None),
+        ("I do not know.", True, None),
+    ],
+)
+def test_replies_to_the_extraction_step(reply, finished, value):
+    assert read_continuation(reply, finished=finished) == value
+
+
+@given(st.integers(-(10**12), 10**12), st.sampled_from(["{}", "{:,}", "**{:,}**", r"$\boxed{{{}}}$", "[{}] marbles."]))
+def test_integers_come_back(number, form):
+    assert read_number("Final answer: " + form.format(number)) == number
+
+
+PIECES = [*"0129.,-/^e (){}[]\n\"'=$*", "Final answer:", "answer", "\\boxed{", "million", "one ", " to ", "½", "²", "٧"]
+
+
+@given(st.text() | st.lists(st.sampled_from(PIECES), max_size=30).map("".join))
+def test_any_text_gives_a_finite_number_or_none(text):
+    for value in (read_number(text), read_continuation(text)):
+        assert value is None or math.isfinite(value)
+
+
+@pytest.mark.timeout(120)
+@pytest.mark.parametrize("piece", [*PIECES, "1,", "1 ", "<think>", "\\text{", "Final answer: 1\n", "\u0301", "a "])
+def test_long_repetitive_text_ends(piece):
+    """Quadratic time would take hours here. benchmarks/reader.py measures the growth."""
+    flood = piece * (100_000 // len(piece))
+    assert read_number(f"Final answer: {flood}</think>{flood}\n\n**Final answer:** 7 marbles") in (7, None)
+    assert read_number(f"Final answer: {flood} or 8 or 9") is None

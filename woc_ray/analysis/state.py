@@ -1,0 +1,97 @@
+"""What a run folder amounts to: a tally per crowd and the ledger's totals per model."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import TypeVar
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from woc_ray.analysis.tally import Outcome, Tally
+from woc_ray.errors import InputError
+from woc_ray.records import Row
+from woc_ray.store.folder import Folder
+from woc_ray.store.log import REQUEST_LOG, SAMPLE_LOG
+
+T = TypeVar("T")
+Key = tuple[str, int]
+
+TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens")
+MONEY = ("cost", "cost_at_risk", "reserved")
+_SAMPLE_COLUMNS = ("crowd_id", "sample_index", *Outcome._fields)
+_REQUEST_COLUMNS = ("model", "event", "crowd_id", "first_index", "n", "error_kind", "error", "served_model")
+
+
+class RunState:
+    def __init__(self) -> None:
+        self.tallies: defaultdict[str, Tally] = defaultdict(Tally)
+        self.pending: set[Key] = set()  # replies on disk that await the extraction step
+        self.totals: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
+        self.failures: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.served_models: dict[str, str] = {}
+
+    @property
+    def sampled(self) -> set[str]:
+        """The crowds that have a row."""
+        return {key for key, tally in self.tallies.items() if tally.has_rows} | {crowd for crowd, _ in self.pending}
+
+    def add_samples(self, rows: pa.RecordBatch) -> None:
+        for crowd_id, index, *outcome in zip(*(rows[name].to_pylist() for name in _SAMPLE_COLUMNS), strict=True):
+            tally = self.tallies[crowd_id]
+            if outcome[2] != "pending":
+                tally.add(index, Outcome._make(outcome))
+                self.pending.discard((crowd_id, index))
+            elif not tally.has(index):
+                self.pending.add((crowd_id, index))
+
+    def add_requests(self, rows: pa.RecordBatch) -> None:
+        for model in pc.unique(rows["model"]).to_pylist():
+            mine, totals = rows.filter(pc.equal(rows["model"], model)), self.totals[model]
+            for name in TOKENS + MONEY:
+                totals[name] += pc.sum(mine[name]).as_py() or 0
+            totals["priced"] += pc.count(mine["cost"]).as_py()
+            totals["ok"] += pc.sum(pc.equal(mine["event"], "ok")).as_py()
+            for served in pc.unique(mine["served_model"]).drop_null().to_pylist():
+                self.served_models.setdefault(model, served)
+        for row in rows.filter(pc.not_equal(rows["event"], "ok")).select(_REQUEST_COLUMNS).to_pylist():
+            if row["event"] == "failed":
+                self.failures[row["model"]][row["error_kind"]] += 1
+            elif row["event"] == "unavailable":
+                self.tallies[row["crowd_id"]].greedy_unavailable = row["error"]
+            elif row["event"] == "given_up":
+                for index in range(row["first_index"], row["first_index"] + row["n"]):
+                    self.tallies[row["crowd_id"]].give_up(index)
+
+
+def read_state(folder: Folder) -> RunState:
+    """Never reads the replies' text."""
+
+    def read() -> RunState:
+        state = RunState()
+        # The ledger comes first, so that no tally holds rows back behind an index that was given up.
+        for rows in REQUEST_LOG.scan(folder, _REQUEST_COLUMNS + TOKENS + MONEY):
+            state.add_requests(rows)
+        for rows in SAMPLE_LOG.scan(folder, _SAMPLE_COLUMNS):
+            state.add_samples(rows)
+        return state
+
+    return despite_sealing(folder, read)
+
+
+def read_pending(folder: Folder, state: RunState) -> dict[Key, Row]:
+    pending = {}
+    for rows in SAMPLE_LOG.read_journal(folder, SAMPLE_LOG.journal_numbers(folder) if state.pending else []):
+        for row in rows.filter(pc.field("status") == "pending").to_pylist():
+            if (key := (row["crowd_id"], row["sample_index"])) in state.pending:
+                pending[key] = row
+    return pending
+
+
+def despite_sealing(folder: Folder, read: Callable[[], T]) -> T:
+    """Read again when a live run seals a journal batch from under the reader."""
+    for _ in range(10):
+        try:
+            return read()
+        except FileNotFoundError:
+            continue
+    raise InputError(f"{folder.location} keeps changing while it is read. Try again in a moment.")

@@ -1,0 +1,124 @@
+"""A run's results as plain values: what `--json` prints and the tables show."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from woc_ray import stats
+from woc_ray.analysis.state import TOKENS, RunState
+from woc_ray.analysis.tally import Tally
+from woc_ray.records import Row
+from woc_ray.store.manifest import CrowdEntry, Manifest
+
+METHODS = ("median", "mode", "mean", "greedy")
+GROUP = ("model", "variant", "condition")
+NOTABLE_SHARE = 0.1
+
+Summary = dict[str, Any]
+
+
+def summarise(manifest: Manifest, state: RunState) -> Summary:
+    questions = {question.id: question for question in manifest.study.questions}
+    estimates = [
+        _estimate(entry, state.tallies[crowd_id], tie_breaker=(manifest.seed, crowd_id))
+        | {"question": questions[entry.question_id].question, "answer": questions[entry.question_id].answer}
+        for crowd_id, entry in manifest.crowds.items()
+    ]
+    usage = [_usage(model.name, state) for model in manifest.study.models]
+    return {
+        "complete": not any(estimate["n_missing"] for estimate in estimates),
+        "seed": manifest.seed,
+        "estimates": estimates,
+        "errors": list(errors(estimates)),
+        "usage": usage,
+        "warnings": list(_warnings(estimates)),
+    }
+
+
+def _estimate(entry: CrowdEntry, tally: Tally, tie_breaker: object) -> Row:
+    low, high = stats.median_interval(tally.values)
+    greedy = tally.greedy
+    return {
+        "model": entry.model,
+        "question_id": entry.question_id,
+        "variant": entry.variant,
+        "condition": entry.condition,
+        "n": tally.n,
+        "n_read": tally.count(status="ok"),
+        "n_extracted": tally.count(source="extraction"),
+        "n_cut_off": tally.count(ending="cut_off"),
+        "n_refused": tally.count(ending="refused"),
+        "n_unreadable": tally.count(status="unreadable"),
+        "n_given_up": len(tally.given_up),
+        "n_ahead": len(tally.ahead),
+        "n_missing": tally.n_missing(entry.n),
+        "median": stats.lower_median(tally.values),
+        "mode": stats.mode(tally.values, tie_breaker),
+        "mean": stats.mean(tally.values),
+        "low": low,
+        "high": high,
+        "greedy": greedy.value if greedy else None,
+        "greedy_status": greedy.status if greedy else "unavailable" if tally.greedy_unavailable else None,
+        "greedy_reason": None if greedy else tally.greedy_unavailable,
+        "max_tokens": entry.fingerprint["token cap"],
+    }
+
+
+def grouped(estimates: list[Row]) -> dict[tuple[str, ...], list[Row]]:
+    groups = defaultdict(list)
+    for estimate in estimates:
+        groups[tuple(estimate[key] for key in GROUP)].append(estimate)
+    return groups
+
+
+def errors(estimates: list[Row]) -> Iterator[Row]:
+    """The normalised error of each method, averaged over the questions that have a true answer and an estimate."""
+    for group, rows in grouped([row for row in estimates if row["answer"]]).items():
+        for method in METHODS:
+            each = [stats.normalised_error(row[method], row["answer"]) for row in rows]
+            known = [error for error in each if error is not None]
+            error, se = stats.mean_and_se(known)
+            yield dict(zip(GROUP, group, strict=True)) | {
+                "method": method,
+                "error": error,
+                "se": se,
+                "n_questions": len(known),
+            }
+
+
+def _usage(model: str, state: RunState) -> Row:
+    totals, failed = state.totals[model], state.failures[model].total()
+    return {
+        "model": model,
+        "requests": int(totals["ok"]) + failed,
+        "failed_requests": failed,
+        **{name: int(totals[name]) for name in TOKENS},
+    }
+
+
+def _warnings(estimates: list[Row]) -> Iterator[str]:
+    for model in dict.fromkeys(row["model"] for row in estimates):
+        rows = [row for row in estimates if row["model"] == model]
+        cap = max(row["max_tokens"] for row in rows)
+        for count, what, remedy in [
+            ("n_cut_off", f"were cut off at {cap:,} tokens", f"a larger --max-tokens, such as {4 * cap}"),
+            ("n_unreadable", "gave no readable answer", "--extract missing, a clearer prompt or a stronger model"),
+            ("n_refused", "were refused", "the question reworded"),
+        ]:
+            if share := _notable(rows, count):
+                yield f"{model}: {share} {what}, which can bias the median. Start a new run with {remedy}."
+        if given_up := sum(row["n_given_up"] for row in rows):
+            yield f"{model}: {given_up:,} samples were given up and are skipped. Running again retries them."
+        for reason in dict.fromkeys(row["greedy_reason"] for row in rows if row["greedy_reason"]):
+            yield f"{model} has no greedy answer: {reason}"
+
+
+def _notable(rows: list[Row], count: str) -> str | None:
+    """How many replies have the fault, if they are many overall or for any one question."""
+    total, n = sum(row[count] for row in rows), sum(row["n"] for row in rows)
+    if total and total >= NOTABLE_SHARE * n:
+        return f"{total:,} of {n:,} replies ({total / n:.0%})"
+    worst = max(rows, key=lambda row: row[count] / (row["n"] or 1))
+    if worst[count] >= max(3, 2 * NOTABLE_SHARE * worst["n"]):
+        return f"{worst[count]:,} of {worst['n']:,} replies to '{worst['question_id']}'"
+    return None

@@ -1,0 +1,94 @@
+"""One crowd's running counts, which depend on the samples and never on the order in which they arrive."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from woc_ray.records import GREEDY_INDEX
+
+
+class Outcome(NamedTuple):
+    value: float | None
+    label: str | None
+    status: str
+    ending: str
+    source: str | None
+
+
+class Tally:
+    """Counts the contiguous prefix of indexes. Short replies arrive first, so later indexes wait in `ahead`."""
+
+    def __init__(self) -> None:
+        self.frontier = 0  # every index below is counted or given up
+        self.ahead: dict[int, Outcome] = {}
+        self.given_up: set[int] = set()
+        self.values: Counter[float] = Counter()
+        self.labels: Counter[str] = Counter()
+        self.kinds: Counter[tuple[str, str, str | None]] = Counter()
+        self.greedy: Outcome | None = None
+        self.greedy_unavailable: str | None = None
+
+    @property
+    def n(self) -> int:
+        return self.kinds.total()
+
+    @property
+    def has_rows(self) -> bool:
+        return bool(self.kinds or self.ahead or self.greedy)
+
+    def has(self, index: int) -> bool:
+        if index == GREEDY_INDEX:
+            return self.greedy is not None
+        return index in self.ahead or (index < self.frontier and index not in self.given_up)
+
+    def add(self, index: int, outcome: Outcome) -> None:
+        if self.has(index):
+            return
+        self.given_up.discard(index)
+        if index == GREEDY_INDEX:
+            self.greedy = outcome
+        elif index < self.frontier:
+            self._count(outcome)
+        else:
+            self.ahead[index] = outcome
+            self._advance()
+
+    def give_up(self, index: int) -> None:
+        if index != GREEDY_INDEX and not self.has(index):
+            self.given_up.add(index)
+            self._advance()
+
+    def missing(self, n: int) -> Iterator[int]:
+        """The indexes below n with no row, in order. Given-up ones are among them."""
+        if self.greedy is None and self.greedy_unavailable is None:
+            yield GREEDY_INDEX
+        yield from sorted(index for index in self.given_up if index < min(n, self.frontier))
+        yield from (index for index in range(self.frontier, n) if index not in self.ahead)
+
+    def n_missing(self, n: int) -> int:
+        no_greedy = self.greedy is None and self.greedy_unavailable is None
+        skipped = sum(index < min(n, self.frontier) for index in self.given_up)
+        return no_greedy + skipped + max(0, n - self.frontier) - sum(index < n for index in self.ahead)
+
+    def count(self, *, status: str | None = None, ending: str | None = None, source: str | None = None) -> int:
+        wanted = (status, ending, source)
+        return sum(
+            count
+            for kind, count in self.kinds.items()
+            if all(want in (None, have) for want, have in zip(wanted, kind, strict=True))
+        )
+
+    def _advance(self) -> None:
+        while True:
+            if outcome := self.ahead.pop(self.frontier, None):
+                self._count(outcome)
+            elif self.frontier not in self.given_up:
+                return
+            self.frontier += 1
+
+    def _count(self, outcome: Outcome) -> None:
+        self.kinds[outcome[2:]] += 1
+        if outcome.value is not None:
+            self.values[outcome.value] += 1
+        elif outcome.label is not None:
+            self.labels[outcome.label] += 1

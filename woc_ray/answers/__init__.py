@@ -1,0 +1,6 @@
+"""Reading an answer out of a reply. Internal, but for `read_number`."""
+
+from woc_ray.answers.numbers import read_continuation, read_number
+from woc_ray.answers.text import visible
+
+__all__ = ["read_continuation", "read_number", "visible"]

@@ -1,0 +1,136 @@
+"""Finding where a reply gives its answer. A wrong number is much worse than none, so doubt means None."""
+
+import re
+
+from woc_ray.answers.quantities import as_float, find_quantities
+from woc_ray.answers.statement import LONGEST, Statement, read_statement
+from woc_ray.answers.text import plain, visible
+
+_USUAL_ENDING = re.compile(r"(?:^|\n|\. )Final answer: (\d{1,15}(?:\.\d{1,15})?)\.?\s{0,4}\Z", re.A)
+
+_LINK = r"""(?: ?\([^()\n]{0,30}\))?["']? ?(?:(?:is|would be|will be|should be)\b ?:?|:|=|≈|->|→|—|[-–](?= ))"""
+_FINAL = re.compile(
+    rf"\bfinal[ _-]?(?:numeric(?:al)? )?answer(?: (?:to|for) th\w+ (?:question|problem))?"
+    rf"(?:{_LINK}| (?=[\d\[])|\]|(?= ?\n))",
+    re.I,
+)
+_ANSWER = re.compile(
+    rf"""(?:\b(?:the|my|our) (?:correct |best |revised |corrected )?answer|\bmy (?:best |final )?(?:estimate|guess)|"""
+    rf"""\bfinal (?:estimate|guess|result|count)|(?:^|[.{{,] ?)[ #>"'-]{{0,8}}(?:answer|estimate)){_LINK}|"""
+    r"^[ #]{0,8}answer ?$|^#### (?=[\d,.]{1,30} ?\Z)",
+    re.I | re.M,
+)
+_BOXED = re.compile(r"\\(?:boxed|fbox) ?\{((?:[^{}]|\{[^{}]{0,80}\}){0,200})\}")
+_TEMPLATE = re.compile(r"\W{0,8}[\[<] ?(?:a |your |the |insert )?(?:number|answer)\b[^\d\n]{0,60}?[\]>]", re.I)
+_JSON_VALUE = re.compile(r""" ?\n? ?(?:"([^"\n]*)"|'([^'\n]*)'|(\[[^\]]*\]|[^\n}"']*?)(?=,? ?(?:["'\n}]|\Z)))""")
+_SENTENCE_END = re.compile(r"(?<![ .(][A-Za-z])(?<!approx)(?<!Approx)(?<!\bca)(?<!\bfl)(?<!\.)[.!](?= |$)(?! [a-z])")
+_LIST_ITEM = re.compile(r"(?:[-•+]|\d{1,2}[.)]|Step \d{1,2}\W) ?[^\d\n]{0,40}\d|\d{1,2}[.)] [A-Za-z]", re.I)
+_SECOND_THOUGHT = re.compile(
+    r"\b(?:wait|actually|correction|oops|i meant?|scratch that|on second thought|mistake|wrong|incorrect|"
+    r"let me re\w+)\b|(?:^|\n) ?(?:or|no)\b",
+    re.I,
+)
+_CONCLUDES = re.compile(r"\W*(?:therefore|so|thus|hence|in (?:total|conclusion|summary)|overall|altogether)\b", re.I)
+_ANSWERS = re.compile(
+    r"\b(?:(?:would|will|it) (?:take|hold)s?|(?:you|we)(?:'d|'ll| would| will)? need|(?:would|will|can|could) (?:fi[lt]+)|"
+    r"(?:are|be) (?:needed|required)|there (?:are|would be)|i(?:'d| would)? (?:estimate|guess|say))\b",
+    re.I,
+)
+_NOT_BARE = re.compile(r"\b(?:is|are|has|holds?)\b|^(?:an?|the) \d|^\d+[.)] \D", re.I)
+_PARTIAL = re.compile(r"\b(?:per|each|every|layers?|rows?|across|first|next|if|to (?:find|know|calculate|divide))\b", re.I)
+
+
+def read_number(text: str) -> float | None:
+    """The number that a reply gives as its answer, or None if it does not clearly give one.
+
+    A range counts as its midpoint. Alternatives, bounds, unfinished sums and thinking blocks are no answer.
+    """
+    text = visible(text)
+    if usual := _USUAL_ENDING.search(text, max(0, len(text) - 64)):
+        return float(usual[1])
+    text = plain(text).strip()
+    for markers in (_FINAL, _ANSWER):
+        marked = [marker for marker in markers.finditer(text) if not _TEMPLATE.match(text, marker.end())]
+        if marked:
+            return _after_marker(text, marked[-1])
+        if markers is _FINAL and (boxes := list(_BOXED.finditer(text))):
+            return _from_boxes(text, boxes)
+    return _from_conclusion(text)
+
+
+def read_continuation(text: str, *, finished: bool = True) -> float | None:
+    """The number in a reply to "Therefore the final answer is". Of a cut-off one, only whole sentences count."""
+    text = visible(text)
+    if not finished:
+        text = text[: max((end.end() for end in re.finditer(r"\n|[.!] ", text)), default=0)]
+    return read_number("Final answer: " + text.lstrip(" :"))
+
+
+def _after_marker(text: str, marker: re.Match[str]) -> float | None:
+    rest = text[marker.end() :]
+    if re.search(r"""["'] ?:$""", marker[0]):
+        value = _JSON_VALUE.match(rest[:LONGEST])
+        statement = value and read_statement(next(filter(None, value.groups()), ""))
+        return statement.value if statement else None
+
+    on_a_later_line = rest.lstrip(" :").startswith("\n")
+    line, _, below = re.sub(r"^[\s:#]+", "", rest).partition("\n")
+    if line.rstrip().endswith(":") and not find_quantities(line[:LONGEST]):
+        on_a_later_line, (line, _, below) = True, below.lstrip().partition("\n")
+    if on_a_later_line and (re.match(r"\d{1,2}[.)] [A-Za-z]", line) or _LIST_ITEM.match(below.lstrip(" "))):
+        return None
+    sentence, *more = _SENTENCE_END.split(line[: LONGEST + 1], maxsplit=1)
+    statement = read_statement(_BOXED.sub(r" \1 ", sentence))
+    later = rest[rest.find(sentence) + len(sentence) :]
+    if statement is None or _is_taken_back(statement, later):
+        return None
+    # Prose after the marker may be the start of the working, whose first number is not the answer.
+    following = (" ".join(more) + "\n" + below).strip()
+    if not statement.direct and _has_other_number(following if statement.measure else " ".join(more), statement):
+        return None
+    return statement.value
+
+
+def _from_boxes(text: str, boxes: list[re.Match[str]]) -> float | None:
+    last = boxes[-1]
+    if len(boxes) > 1 and re.fullmatch(r"[^.\n]{0,30}", text[boxes[-2].end() : last.start()]):
+        return None  # side by side, they are alternatives or the ends of a range
+    scale = re.match(r" ?(?:hundred|thousand|\w{1,8}illion)\b| ?× ?10 ?\^-?\d+", text[last.end() : last.end() + 30])
+    statement = read_statement(last[1] + (scale[0] if scale else ""))
+    return statement.value if statement and not _is_taken_back(statement, text[last.end() :]) else None
+
+
+def _from_conclusion(text: str) -> float | None:
+    """Without a marker: a reply that is just a number, or a last sentence that plainly concludes."""
+    line = text.rpartition("\n")[2]
+    if len(line) > 4 * LONGEST:
+        return None
+    sentence = next((part for part in reversed(_SENTENCE_END.split(line)) if part.strip()), "").strip()
+    statement = read_statement(sentence)
+    if statement is None:
+        return None
+    is_everything = sentence == text.rstrip(".! ")
+    if statement.direct and re.search(r"\bis (?:my|the) (?:final )?answer$", sentence, re.I):
+        return statement.value
+    if is_everything and statement.direct and len(sentence.split()) <= 6 and not _NOT_BARE.search(sentence):
+        return statement.value
+    concludes = _ANSWERS.search(sentence) and (is_everything or _CONCLUDES.match(sentence))
+    whole = text.endswith((".", "!")) and not statement.measure and not _PARTIAL.search(sentence)
+    return statement.value if concludes and whole else None
+
+
+def _is_taken_back(statement: Statement, later: str) -> bool:
+    """Whether the reply goes on to another answer without marking it as final."""
+    doubt = _SECOND_THOUGHT.search(later.lstrip(".!"))
+    if doubt and _has_other_number(later.lstrip(".!")[doubt.start() :], statement):
+        return True
+    restated = [marker.end() for marker in _ANSWER.finditer(later)] + [box.start(1) for box in _BOXED.finditer(later)]
+    if not restated:
+        return False
+    start = max(restated)
+    again = read_statement(_SENTENCE_END.split(later[start : start + LONGEST].partition("\n")[0])[0])
+    return again is not None and again.direct and again.value != statement.value
+
+
+def _has_other_number(text: str, statement: Statement) -> bool:
+    return any(as_float(quantity.value) != statement.value for quantity in find_quantities(text[:LONGEST]))

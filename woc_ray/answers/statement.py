@@ -1,0 +1,145 @@
+"""The one number that a sentence states, if it states exactly one."""
+
+import re
+from dataclasses import dataclass
+from fractions import Fraction
+
+from woc_ray.answers.quantities import Quantity, as_float, find_quantities
+
+LONGEST = 600  # characters; this bound is what keeps the patterns here from costing more than linear time
+
+_FILLER = re.compile(
+    r"(?:\b(?:about|around|approx(?:imately|imate)?|roughly|nearly|almost|circa|ca|exactly|just|simply|only|"
+    r"probably|likely|maybe|perhaps|most|close to|between|from|an?|the|total|of|estimated?|is|usd|eur|gbp|us|"
+    r"somewhere|then|therefore|thus|still|indeed|number|on the order)\b|[\W_])*",
+    re.I,
+)
+_DOUBT = re.compile(
+    r"\b(?:cannot|can ?not|unable|impossible|unknown|undefined|undetermined|indeterminate|insufficient|sorry|"
+    r"infinit\w+|nan|n/a)\b|n't\b|∞|\\infty|\?",
+    re.I,
+)
+_BEFORE_SPOILS = re.compile(
+    r"[<>≤≥≠√#]|\\[a-z]|\b(?:not|never|no|than|at least|at most|up to|over|under|above|below|exceeds?|if|unless|"
+    r"twice|double|half|root|log|few|several|couple|(?:hundred|thousand|illion|dozen|ten)s)\b|"
+    r"\b(?:step|image|figure|option|question|table|day|times|by|plus)\W*$|[×÷+/]\W*$",
+    re.I,
+)
+_AFTER_SPOILS = re.compile(
+    r"\+|[^,;]{0,30}?(?:\bor (?:more|less|fewer|higher|lower|above|below)\b|\bis (?:not|wrong|too|incorrect)\b)|"
+    r" ?(?:[×÷/(]|x\b|times\b|divided|multiplied|plus\b|minus\b|squared|cubed|to the\b|(?:to|and|or|-|–)\W*$|\.\.\.)",
+    re.I,
+)
+_ASIDE = re.compile(r"\(([^()]*)\)")
+_MARGIN = re.compile(r"(?:±|plus or minus|,? give or take) ?(?:[\d.,]*\d|\w+) ?%?", re.I)
+_EQUALS = re.compile(r"[=≈]|,? (?:which (?:is|equals|gives|rounds to)|equals|rounded (?:up |down )?to) ", re.I)
+_ARITHMETIC = re.compile(r"[×÷+/^]|\d ?x ?\d| [-x] |\b(?:times|divided|multiplied|plus|minus)\b", re.I)
+_REASON = re.compile(r"\b(?:assuming|because|since|given|based on|considering|using|which|depending)\b", re.I)
+_DESCRIBES = re.compile(r"\b(?:an?|the|each|per|every|fills?|filling|in|into|inside) (?:standard |single |full )?$", re.I)
+_SIZE = re.compile(r"\b(?:of|at|with|for) (?:about |roughly |~)?$", re.I)
+_RANGE_LINK = re.compile(r" ?(?P<unit>%|°?[^\W\d]{1,15} ??)?? ?(?P<link>[-–—~]|--|\bto\b|\band\b) ?[€£¥₹]?", re.I)
+_MEASURE = re.compile(
+    r"[ -]?(?:%|°|(?:[mckd]?[lmg]|cc|oz|fl|lbs?|ft|in|cubic|square|percent|cups?|layers?|rows?|inch(?:es)?|feet|foot|"
+    r"(?:milli|centi|kilo)?(?:lit(?:er|re)|met(?:er|re)|gram)s?|(?:fluid )?ounces?|pounds?|gallons?|t\w+spoons?)\b)",
+    re.I,
+)
+
+
+@dataclass(frozen=True)
+class Statement:
+    value: float
+    direct: bool  # nothing but filler comes before the number
+    measure: bool  # it has a unit of measure, as the steps of a calculation do
+
+
+def read_statement(sentence: str) -> Statement | None:
+    if len(sentence) > LONGEST:
+        return None
+    text = _result_of_equation(_MARGIN.sub("", _without_asides(sentence)))
+    quantities = _join_ranges(text, find_quantities(text))
+    if not quantities:
+        return None
+    reason = _REASON.search(text, quantities[0].end)
+    if reason and not re.search(r"\b(?:or|but|otherwise)\b", text[reason.start() :]):
+        text = text[: reason.start()]
+    stated = [q for q in quantities if q.start < len(text) and not _describes_something_else(text, q, quantities)]
+    if len(stated) != 1 or _DOUBT.search(text):
+        return None
+    before, after = text[: stated[0].start], text[stated[0].end :]
+    value = as_float(stated[0].value)
+    if value is None or _BEFORE_SPOILS.search(before) or _AFTER_SPOILS.match(after):
+        return None
+    return Statement(value, bool(_FILLER.fullmatch(before)), bool(_MEASURE.match(after)))
+
+
+def _without_asides(text: str) -> str:
+    """Drop what is in parentheses, unless it is the answer, part of a sum, an alternative or a scale."""
+
+    def kept(aside: re.Match[str]) -> str:
+        inside, outside = aside[1], text[: aside.start()] + text[aside.end() :]
+        matters = re.match(r"(?i) ?(?:or (?!so)|(?:in )?(?:thousand|\w+illion)s?$)", inside)
+        in_a_sum = re.search(r"[×÷+/] ?$", text[: aside.start()]) or re.match(r" ?[×÷+/]", text[aside.end() :])
+        return f" {inside.removeprefix('in ')} " if matters or in_a_sum or not find_quantities(outside) else " "
+
+    return " ".join(_ASIDE.sub(kept, text).split())
+
+
+def _result_of_equation(text: str) -> str:
+    """What follows the last equals sign, where that is a result and not a conversion such as 70 marbles = 1 cup."""
+    *steps, result = _EQUALS.split(text)
+    results = find_quantities(result)
+    if not steps or not results:
+        return text
+    left = next((step for step in reversed(steps) if find_quantities(step)), "")
+    lefts = find_quantities(left)
+    if not lefts or _ARITHMETIC.search(left) or _rounds_to(lefts, results[0]):
+        return text if re.search(r"\bor\b", " ".join(steps)) else result
+    return text
+
+
+def _rounds_to(exact: list[Quantity], rounded: Quantity) -> bool:
+    a, b = exact[0].value, rounded.value
+    return len(exact) == 1 and a is not None and b is not None and abs(a - b) <= abs(a) / 10
+
+
+def _join_ranges(text: str, quantities: list[Quantity]) -> list[Quantity]:
+    joined: list[Quantity] = []
+    for high in quantities:
+        low = joined[-1] if joined else None
+        if low and _is_range(text, low, high):
+            joined[-1] = Quantity(low.start, high.end, _midpoint(low, high))
+        else:
+            joined.append(high)
+    return joined
+
+
+def _is_range(text: str, low: Quantity, high: Quantity) -> bool:
+    link = _RANGE_LINK.fullmatch(text, low.end, high.start)
+    if not link or (link["link"].lower() == "and" and "between" not in text[: low.start].lower()):
+        return False
+    return not link["unit"] or text[high.end :].lstrip().startswith(link["unit"].strip())
+
+
+def _midpoint(low: Quantity, high: Quantity) -> Fraction | None:
+    if low.amount is None or high.amount is None:
+        return None
+    shares_the_scale = low.scale == 1 and low.amount < high.amount
+    a, b = low.amount * (high.scale if shares_the_scale else low.scale), high.amount * high.scale
+    # 800 to 1.2 million, or 5-6e6, leaves the lower end's magnitude open.
+    return (a + b) / 2 if a <= b and (a <= 0 or b / a < 500) else None
+
+
+def _describes_something_else(text: str, quantity: Quantity, all_of_them: list[Quantity]) -> bool:
+    """True for the 1 in "to fill a 1 cup measure" and the 16 in "62 marbles of 16 mm"."""
+    before, after = text[: quantity.start], text[quantity.end :]
+    if re.search(r"\b(?:or|but)\b", before, re.I) and quantity is not all_of_them[0]:
+        return False
+    if re.match(r"-(?!ish|odd)[a-z]", after, re.I):
+        return True
+    if text[quantity.start : quantity.end].lower() == "one" and not _FILLER.fullmatch(before):
+        return not re.search(r"\b(?:is|takes?|needs?|only|just|exactly) $", before, re.I)
+    if text[quantity.start : quantity.end].lower() == "one" and len(after.split()) > 2:
+        return True  # "One would need ...", "One cup holds ..."
+    if not _MEASURE.match(after):
+        return False
+    return bool(_DESCRIBES.search(before) or (_SIZE.search(before) and quantity is not all_of_them[0]))

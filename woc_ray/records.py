@@ -1,0 +1,169 @@
+"""The Arrow schemas and the types that cross the layers."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import pyarrow as pa
+
+GREEDY_INDEX = -1
+
+Row = dict[str, Any]
+Ending = Literal["stop", "cut_off", "refused", "other"]
+Extract = Literal["missing", "always", "never"]
+
+
+def _column(name: str, kind: pa.DataType, meaning: str, *, required: bool = False) -> pa.Field:
+    return pa.field(name, kind, nullable=not required, metadata={"meaning": meaning})
+
+
+_TEXT, _INT, _FLOAT, _TIME = pa.string(), pa.int64(), pa.float64(), pa.timestamp("ms", tz="UTC")
+
+SAMPLES = pa.schema(
+    [
+        _column("crowd_id", _TEXT, "Hash of the next four columns", required=True),
+        _column("model", _TEXT, "The model, with its prefix", required=True),
+        _column("question_id", _TEXT, "The question", required=True),
+        _column("variant", _TEXT, "The named prompt", required=True),
+        _column("condition", _TEXT, "`verbal` or `multimodal`", required=True),
+        _column("sample_index", _INT, "0 to n-1; -1 for the greedy reply", required=True),
+        _column("decoding", _TEXT, "`sample` or `greedy`", required=True),
+        _column("seed", _INT, "The seed that was sent, if any"),
+        _column("text", _TEXT, "The reply as it came", required=True),
+        _column("reasoning", _TEXT, "Thinking that the server returned apart from the reply"),
+        _column("finish_reason", _TEXT, "Why the reply ended, in the server's words"),
+        _column("ending", _TEXT, "The same in ours: `stop`, `cut_off`, `refused` or `other`", required=True),
+        _column("status", _TEXT, "`ok`, `unreadable`, `cut_off`, `refused` or `pending`", required=True),
+        _column("value", _FLOAT, "The number read"),
+        _column("label", _TEXT, "The answer, where it is not a number"),
+        _column("source", _TEXT, "Where the answer was read: `reply` or `extraction`"),
+        _column("extraction_text", _TEXT, "The reply to the extraction step, if that ran"),
+        _column("extraction_ending", _TEXT, "How that reply ended"),
+        _column("attempt", _INT, "1 if the first request succeeded", required=True),
+        _column("request_id", _TEXT, "The request's row in the ledger", required=True),
+        _column("created_at", _TIME, "When the reply arrived", required=True),
+    ]
+)
+
+REQUESTS = pa.schema(
+    [
+        _column("request_id", _TEXT, "Unique in the run", required=True),
+        _column("model", _TEXT, "The model, with its prefix", required=True),
+        _column("event", _TEXT, "`ok`, `failed`, `given_up`, `unavailable` or `reservation`", required=True),
+        _column("crowd_id", _TEXT, "The crowd that it was for"),
+        _column("purpose", _TEXT, "`sample`, `greedy` or `extraction`"),
+        _column("first_index", _INT, "The first sample index that it was for"),
+        _column("n", _INT, "How many consecutive indexes it was for"),
+        _column("attempt", _INT, "1 for a first try"),
+        _column("input_tokens", _INT, "All input tokens, cached ones included"),
+        _column("cache_read_tokens", _INT, "Input tokens read from the provider's cache"),
+        _column("cache_write_tokens", _INT, "Input tokens written to it"),
+        _column("output_tokens", _INT, "All output tokens, thinking included"),
+        _column("reasoning_tokens", _INT, "Output tokens spent on thinking"),
+        _column("cost", _FLOAT, "US dollars, where the price and the usage are known"),
+        _column("cost_at_risk", _FLOAT, "The most that it can have cost, where no usage came back"),
+        _column("reserved", _FLOAT, "Change in the money set aside under a cost cap"),
+        _column("served_model", _TEXT, "The model that the server says answered"),
+        _column("batch_id", _TEXT, "The provider's batch, if it was part of one"),
+        _column("error_kind", _TEXT, "The kind of failure"),
+        _column("error", _TEXT, "The failure's message"),
+        _column("seconds", _FLOAT, "From sending to the reply"),
+        _column("created_at", _TIME, "When it ended", required=True),
+    ]
+)
+
+
+def digest(*parts: object) -> str:
+    """A hash of JSON values that is the same in every process and release."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Image:
+    media_type: str
+    data: bytes = field(repr=False)
+    width: int
+    height: int
+    digest: str
+
+
+@dataclass(frozen=True)
+class Crowd:
+    """All that a worker needs to sample one model on one question."""
+
+    id: str
+    model: str
+    question_id: str
+    variant: str
+    condition: str
+    system: str
+    prompt: str
+    images: tuple[str, ...]  # digests; the images themselves reach a worker once
+    temperature: float
+    max_tokens: int
+    extract: Extract
+    first_seed: int
+
+    def seed(self, index: int) -> int:
+        return self.first_seed + index
+
+
+@dataclass(frozen=True)
+class Block:
+    """The unit of work: consecutive indexes to draw, or stored replies that still need the extraction step."""
+
+    crowd: Crowd
+    indexes: range = range(0)
+    pending: tuple[Row, ...] = ()
+    losses: int = 0  # how often its worker has died with it
+
+    @property
+    def size(self) -> int:
+        return len(self.indexes) + len(self.pending)
+
+
+@dataclass(frozen=True)
+class Request:
+    system: str
+    prompt: str
+    temperature: float
+    max_tokens: int
+    seed: int
+    n: int = 1
+    images: tuple[Image, ...] = ()
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    ending: Ending
+    finish_reason: str | None = None
+    reasoning: str | None = None
+
+
+@dataclass(frozen=True)
+class Usage:
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+
+
+@dataclass(frozen=True)
+class Completion:
+    replies: list[Reply]
+    usage: Usage | None
+    seeded: bool = True
+    served_model: str | None = None
+    limits: dict[str, float] = field(default_factory=dict)  # per minute, as the server states them
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why some samples are missing, and how much work it ends."""
+
+    scope: Literal["block", "crowd", "model", "run"]
+    message: str
+    bad_input: bool = False

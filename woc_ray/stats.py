@@ -1,0 +1,67 @@
+"""Exact statistics of a crowd, from its counts per distinct value. The statistic of nothing is None."""
+
+import math
+import statistics
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from itertools import accumulate
+from typing import TypeVar
+
+from woc_ray.records import digest
+
+Counts = Mapping[float, int]
+Answer = TypeVar("Answer", float, str)
+
+
+def order_statistics(counts: Counts, ranks: Sequence[int]) -> list[float]:
+    """The values at these ranks, 1 being the smallest."""
+    values = sorted(counts)
+    cumulative = list(accumulate(counts[value] for value in values))
+    return [values[bisect_left(cumulative, rank)] for rank in ranks]
+
+
+def lower_median(counts: Counts) -> float | None:
+    """The ceil(n/2)-th smallest answer: always one that was given."""
+    n = sum(counts.values())
+    return order_statistics(counts, [(n + 1) // 2])[0] if n else None
+
+
+def mode(counts: Mapping[Answer, int], tie_breaker: object) -> Answer | None:
+    """The most frequent answer. A tie is drawn by lot from `tie_breaker`, whatever the order of arrival."""
+    most = max(counts.values(), default=0)
+    tied = [answer for answer, count in counts.items() if count == most]
+    return min(tied, key=lambda answer: digest(tie_breaker, answer), default=None)
+
+
+def mean(counts: Counts) -> float | None:
+    """Summed as fractions, which neither overflow nor depend on the order."""
+    n = sum(counts.values())
+    return float(sum(Fraction(value) * count for value, count in counts.items()) / n) if n else None
+
+
+def median_interval(counts: Counts) -> tuple[float | None, float | None]:
+    """The distribution-free 95% interval for the median, between two order statistics. It needs six answers."""
+    from scipy.special import bdtr
+
+    n = sum(counts.values())
+    rank = bisect_left(range(n // 2 + 1), True, key=lambda k: bool(bdtr(k, n, 0.5) > 0.025)) if n else 0
+    if rank == 0:
+        return None, None
+    low, high = order_statistics(counts, [rank, n + 1 - rank])
+    return low, high
+
+
+def normalised_error(estimate: float | None, truth: float | None) -> float | None:
+    """|estimate - truth| / |truth|. A true answer of zero has none."""
+    if estimate is None or not truth:
+        return None
+    error = abs(estimate - truth) / abs(truth)
+    return error if math.isfinite(error) else None
+
+
+def mean_and_se(values: Sequence[float]) -> tuple[float | None, float | None]:
+    """The mean and its standard error, s / sqrt(n)."""
+    if not values:
+        return None, None
+    return statistics.mean(values), statistics.stdev(values) / math.sqrt(len(values)) if len(values) > 1 else None

@@ -1,0 +1,1 @@
+"""The run folder. Internal; docs/run-folder.md describes the format."""

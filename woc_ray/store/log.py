@@ -1,0 +1,143 @@
+"""An append-only table: small numbered journal batches, sealed into large Parquet files.
+
+A sealed file's name gives the batches that it absorbs, and readers ignore those batches. So the one rename that
+publishes the file also retires them, and a kill at any point loses and doubles nothing.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from woc_ray.errors import InputError
+from woc_ray.records import REQUESTS, SAMPLES
+from woc_ray.store.folder import Folder
+
+_ROW_GROUP_BYTES = 8 << 20
+_READ_AHEAD = 16
+
+
+@dataclass(frozen=True)
+class Log:
+    name: str
+    schema: pa.Schema
+
+    def journal_name(self, number: int) -> str:
+        return f"journal/{self.name}-{number:09d}.arrow"
+
+    def journal_numbers(self, folder: Folder) -> list[int]:
+        matches = (re.fullmatch(rf"{self.name}-(\d+)\.arrow", name) for name in folder.names("journal"))
+        return [int(match[1]) for match in matches if match]
+
+    def sealed_files(self, folder: Folder) -> dict[str, int]:
+        """Each sealed file, with the last batch that it absorbs."""
+        matches = (re.fullmatch(r"batches-\d+-(\d+)\.parquet", name) for name in folder.names(self.name))
+        return {f"{self.name}/{match[0]}": int(match[1]) for match in matches if match}
+
+    def append(self, folder: Folder, number: int, rows: pa.RecordBatch) -> None:
+        options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+        with folder.writing(self.journal_name(number)) as file, pa.ipc.new_file(file, self.schema, options=options) as out:
+            out.write_batch(rows)
+
+    def scan(self, folder: Folder, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
+        """Every row once, in bounded memory. Raises FileNotFoundError if a writer seals meanwhile: scan again."""
+        journal = self.journal_numbers(folder)  # before the sealed files, lest a batch move between the two listings
+        sealed = self.sealed_files(folder)
+        for name in sealed:
+            with folder.open(name) as file:
+                try:
+                    yield from pq.ParquetFile(file).iter_batches(8192, columns=columns, use_threads=False)
+                except (pa.ArrowInvalid, OSError):
+                    raise _damaged(folder, name) from None
+        absorbed = max(sealed.values(), default=0)
+        yield from self.read_journal(folder, [number for number in journal if number > absorbed], columns)
+
+    def read_journal(
+        self, folder: Folder, numbers: Sequence[int], columns: Sequence[str] | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        with ThreadPoolExecutor(_READ_AHEAD) as pool:
+            for start in range(0, len(numbers), _READ_AHEAD):
+                names = map(self.journal_name, numbers[start : start + _READ_AHEAD])
+                yield from pool.map(partial(self._read_batch, folder, columns), names)
+
+    def seal(self, folder: Folder, numbers: Sequence[int]) -> None:
+        """Absorb these batches. Pending rows are left out: the caller has carried them into a later batch."""
+        name = f"{self.name}/batches-{numbers[0]:09d}-{numbers[-1]:09d}.parquet"
+        with folder.writing(name) as file, pq.ParquetWriter(file, self.schema, compression="zstd") as out:
+            group, size = [], 0
+            for rows in self.read_journal(folder, numbers):
+                group.append(rows.filter(pc.field("status") != "pending") if "status" in self.schema.names else rows)
+                size += rows.nbytes
+                if size >= _ROW_GROUP_BYTES:
+                    out.write_table(pa.Table.from_batches(group))
+                    group, size = [], 0
+            if group:
+                out.write_table(pa.Table.from_batches(group))
+        for number in numbers:
+            folder.delete(self.journal_name(number))
+
+    def _read_batch(self, folder: Folder, columns: Sequence[str] | None, name: str) -> pa.RecordBatch:
+        content = folder.read(name)
+        wanted = [self.schema.get_field_index(column) for column in columns or self.schema.names]
+        options = pa.ipc.IpcReadOptions(included_fields=wanted, use_threads=False)
+        try:
+            return pa.ipc.open_file(content, options=options).get_batch(0).select(columns or self.schema.names)
+        except (pa.ArrowInvalid, OSError):
+            raise _damaged(folder, name) from None
+
+
+def _damaged(folder: Folder, name: str) -> InputError:
+    return InputError(
+        f"{name} in {folder.location} is damaged. Restore it from a copy, or move it out of the folder "
+        "and run again to draw its samples anew."
+    )
+
+
+SAMPLE_LOG = Log("samples", SAMPLES)
+REQUEST_LOG = Log("requests", REQUESTS)
+
+
+class LogWriter:
+    """Numbers a log's batches and knows when they have added up to a file. Needs the folder's journal lock."""
+
+    SEAL_ROWS = 100_000
+    SEAL_BYTES = 256 << 20
+    SEAL_BATCHES = 2_000
+
+    def __init__(self, log: Log, folder: Folder) -> None:
+        self.log, self._folder = log, folder
+        absorbed = max(log.sealed_files(folder).values(), default=0)
+        self._unsealed = []
+        for number in log.journal_numbers(folder):
+            if number > absorbed:
+                self._unsealed.append(number)
+            else:
+                folder.delete(log.journal_name(number))  # left by a kill in mid-seal
+        self._last = max(self._unsealed, default=absorbed)
+        self._rows = self._bytes = 0
+
+    @property
+    def is_due(self) -> bool:
+        return self._rows >= self.SEAL_ROWS or self._bytes >= self.SEAL_BYTES or len(self._unsealed) >= self.SEAL_BATCHES
+
+    def append(self, rows: pa.RecordBatch) -> None:
+        if rows.num_rows:
+            self.log.append(self._folder, self._last + 1, rows)
+            self._last += 1
+            self._unsealed.append(self._last)
+            self._rows += rows.num_rows
+            self._bytes += rows.nbytes
+
+    def unsealed(self) -> list[int]:
+        return list(self._unsealed)
+
+    def start_sealing(self) -> None:
+        self._rows = self._bytes = 0
+
+    def mark_sealed(self, numbers: Sequence[int]) -> None:
+        del self._unsealed[: len(numbers)]

@@ -1,0 +1,113 @@
+"""run.json: what a run is of, and the guard against mixing two distributions in one crowd."""
+
+import json
+from collections.abc import Container, Mapping
+from importlib import metadata
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from woc_ray.errors import InputError, one_line
+from woc_ray.store.folder import Folder
+from woc_ray.study import Study
+
+FORMAT = 1
+_NAME = "run.json"
+_PACKAGES = ("woc-ray", "ray", "pyarrow", "vllm", "torch", "transformers", "openai", "anthropic", "genai-prices")
+
+Fingerprint = dict[str, Any]
+
+
+class CrowdEntry(BaseModel):
+    model: str
+    question_id: str
+    variant: str
+    condition: str
+    n: int
+    stopping_index: int | None = None
+    fingerprint: Fingerprint  # what the study asks for
+    served: Fingerprint = {}  # what the model turned out to be
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    seed: int
+    study: Study
+    crowds: dict[str, CrowdEntry] = {}
+    versions: list[dict[str, str]] = []
+
+    def save(self, folder: Folder) -> None:
+        folder.write(_NAME, self.model_dump_json(indent=1).encode())
+
+    def add_crowds(self, crowds: Mapping[str, CrowdEntry], sampled: Container[str]) -> None:
+        """Take in a study's crowds. One that has no samples yet is free to change."""
+        for crowd_id, entry in crowds.items():
+            if crowd_id in sampled:
+                stored = self.crowds[crowd_id]
+                _refuse_changes(stored, stored.fingerprint, entry.fingerprint, stored.fingerprint | entry.fingerprint)
+                entry = stored.model_copy(update={"n": entry.n})
+            self.crowds[crowd_id] = entry
+
+    def confirm_served(self, model: str, served: Fingerprint, sampled: Container[str]) -> None:
+        for crowd_id, entry in self.crowds.items():
+            if entry.model == model:
+                if crowd_id in sampled:
+                    _refuse_changes(entry, entry.served, served, {k: v for k, v in served.items() if k in entry.served})
+                entry.served = entry.served | served
+
+    def record_versions(self) -> None:
+        versions = {}
+        for package in _PACKAGES:
+            try:
+                versions[package] = metadata.version(package)
+            except metadata.PackageNotFoundError:
+                continue
+        if versions not in self.versions:
+            self.versions.append(versions)
+
+
+def _refuse_changes(crowd: CrowdEntry, stored: Fingerprint, given: Fingerprint, names: Fingerprint) -> None:
+    changes = [
+        f"the {name} was {_shown(stored.get(name))} and is now {_shown(given.get(name))}"
+        for name in names
+        if stored.get(name) != given.get(name)
+    ]
+    if changes:
+        raise InputError(
+            f"This folder holds samples of {crowd.model} on '{crowd.question_id}' that were drawn differently: "
+            f"{'; '.join(changes)}. Mixing them would bias the results. Restore the setting, or choose another --out."
+        )
+
+
+def _shown(value: object) -> str:
+    return "not set" if value in (None, [], "") else one_line(json.dumps(value, ensure_ascii=False), 120)
+
+
+def read_manifest(folder: Folder) -> Manifest | None:
+    """The folder's manifest, or None if the folder is absent or empty."""
+    names = [name for name in folder.names() if name not in ("lost+found", "Thumbs.db", "desktop.ini")]
+    if not names:
+        return None
+    foreign = InputError(f"{folder.location} holds something other than a run. Choose a run's folder, or a new one.")
+    if _NAME not in names:
+        raise foreign
+    try:
+        stored = json.loads(folder.read(_NAME))
+        version = stored["format"]
+    except (KeyError, TypeError):
+        raise foreign from None
+    except (ValueError, OSError) as error:
+        raise InputError(f"Cannot read {_NAME} in {folder.location}: {error}. Restore it from a copy.") from None
+    if version != FORMAT:
+        raise InputError(
+            f"{folder.location} holds a run in format version {version}, and this woc-ray reads version {FORMAT}. "
+            "Upgrade woc-ray, or choose another folder."
+        )
+    try:
+        return Manifest.model_validate(stored)
+    except ValidationError as error:
+        place = ".".join(map(str, error.errors()[0]["loc"]))
+        raise InputError(
+            f"{_NAME} in {folder.location} is damaged at '{place}', or is from a newer woc-ray. "
+            "Restore it from a copy, or upgrade."
+        ) from None

@@ -1,0 +1,169 @@
+"""A study: questions x models x variants, and the settings that they share."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from woc_ray.errors import InputError, did_you_mean
+from woc_ray.records import Extract, digest
+
+DEFAULT_MODEL = "local:Qwen/Qwen2.5-1.5B-Instruct"
+ENGINES = ("vllm", "local")
+APIS: tuple[str, ...] = ()
+
+# The prompts of Chuang et al., arXiv 2501.17310.
+SYSTEM_PROMPT = "You must provide a final answer."
+USER_PROMPT = (
+    "{question} Think step-by-step. You have to use the following format "
+    "Reasoning: [Your step-by-step reasoning] Final answer: [A number. No other text or explanation]"
+)
+EXTRACTION_PROMPT = "{initial_response}. Therefore the final answer (arabic numerals) is"
+
+
+def _not_a_truth_value(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
+T = TypeVar("T", bound=BaseModel)
+Count = Annotated[int, BeforeValidator(_not_a_truth_value), Field(ge=1, le=10**9)]
+Positive = Annotated[float, BeforeValidator(_not_a_truth_value), Field(gt=0)]
+
+
+class _Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key '{key}'. {did_you_mean(str(key), cls.model_fields)}")
+        return given
+
+
+class Question(_Settings):
+    """What to ask. Without an `id` it gets one from its text."""
+
+    question: str
+    id: str = Field(default="", coerce_numbers_to_str=True)
+    answer: float | None = None
+    images: tuple[Path, ...] = ()
+
+    @field_validator("question")
+    @classmethod
+    def _not_blank(cls, text: str) -> str:
+        if not text.strip():
+            raise ValueError("the question is empty")
+        return text.strip()
+
+    @model_validator(mode="after")
+    def _derive_id(self) -> Self:
+        if not self.id:
+            object.__setattr__(self, "id", f"{slug(self.question, 32) or 'q'}-{digest(self.question)[:8]}")
+        return self
+
+
+class Variant(_Settings):
+    """A named prompt with its sampling settings. `{question}` in the prompt stands for the question."""
+
+    name: str = Field(default="default", min_length=1)
+    system: str = SYSTEM_PROMPT
+    prompt: str = USER_PROMPT
+    temperature: float = Field(default=1.0, gt=0, le=2)
+    max_tokens: Count | None = None
+
+    @field_validator("prompt")
+    @classmethod
+    def _holds_the_question(cls, prompt: str) -> str:
+        if "{question}" not in prompt:
+            raise ValueError("must contain {question}, which stands for the question's text")
+        return prompt
+
+
+class Model(_Settings):
+    """A model and how to reach it. docs/studies.md explains each setting."""
+
+    name: str
+    max_tokens: Count | None = None
+    engine_args: dict[str, Any] = Field(default_factory=dict, repr=False)
+    start_timeout: Positive = 1200
+
+    @field_validator("name")
+    @classmethod
+    def _has_a_known_prefix(cls, name: str) -> str:
+        prefix, colon, rest = name.strip().partition(":")
+        known = [f"{provider}:" for provider in ENGINES + APIS]
+        if not colon:
+            raise ValueError(f"'{name}' needs a prefix, as in local:{name}. Choose from: {', '.join(known)}")
+        if prefix + colon not in known:
+            raise ValueError(f"'{name}' has an unknown prefix. {did_you_mean(prefix + colon, known)}")
+        if not rest.strip():
+            raise ValueError(f"'{name}' needs a model's name after the colon")
+        return f"{prefix}:{rest.strip()}"
+
+    @property
+    def provider(self) -> str:
+        return self.name.partition(":")[0]
+
+    @property
+    def path(self) -> str:
+        return self.name.partition(":")[2]
+
+
+class Study(_Settings):
+    """What to sample: every question, from every model, in every variant, `n` times."""
+
+    questions: tuple[Question, ...]
+    models: tuple[Model, ...] = (Model(name=DEFAULT_MODEL),)
+    variants: tuple[Variant, ...] = (Variant(),)
+    name: str = "study"
+    n: Count = 100
+    seed: int | None = Field(default=None, ge=0)
+    max_tokens: Count = 1024
+    extract: Extract = "missing"
+
+    @field_validator("questions", "models", mode="before")
+    @classmethod
+    def _accept_plain_text(cls, given: Any, info: Any) -> Any:
+        key = "question" if info.field_name == "questions" else "name"
+        items = [given] if isinstance(given, str) else given
+        if not isinstance(items, list | tuple):
+            return items
+        return [{key: item} if isinstance(item, str) else item for item in items]
+
+    @model_validator(mode="after")
+    def _each_is_there_once(self) -> Self:
+        _require_distinct("question", (question.id for question in self.questions))
+        _require_distinct("model", (model.name for model in self.models))
+        _require_distinct("variant", (variant.name for variant in self.variants))
+        return self
+
+
+def _require_distinct(what: str, names: Iterable[str]) -> None:
+    counts = Counter(names)
+    if not counts:
+        raise ValueError(f"a study needs at least one {what}")
+    name, count = counts.most_common(1)[0]
+    if count > 1:
+        raise ValueError(f"the {what} '{name}' is there {count} times. Remove or rename the repeats.")
+
+
+def slug(text: str, length: int) -> str:
+    return "-".join(re.findall(r"[a-z0-9]+", text.lower()))[:length].strip("-")
+
+
+def validated(kind: type[T], settings: object, source: str = "") -> T:
+    """Build settings from plain values, with errors worded for a person."""
+    try:
+        return kind.model_validate(settings)
+    except ValidationError as error:
+        first = error.errors(include_url=False)[0]
+        place = " ".join(f"#{part + 1}" if isinstance(part, int) else part for part in first["loc"])
+        problem = first["msg"].removeprefix("Value error, ").replace("Input should", "should")
+        raise InputError(": ".join(filter(None, [source, place, problem]))) from None
