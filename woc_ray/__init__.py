@@ -1,0 +1,48 @@
+"""Wisdom-of-crowds decoding: the median of many samples from a language model.
+
+The names in `__all__` are the whole public interface; every submodule is internal.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from woc_ray._api.public import ask, run
+    from woc_ray.analysis.run import IncompleteRun, Run, load
+    from woc_ray.answers import read_number
+    from woc_ray.errors import InputError
+    from woc_ray.study import Model, Question, Study, Variant
+
+__all__ = [
+    "IncompleteRun",
+    "InputError",
+    "Model",
+    "Question",
+    "Run",
+    "Study",
+    "Variant",
+    "ask",
+    "load",
+    "read_number",
+    "run",
+]
+
+# Each loads on first use, so that `woc --help` imports nothing heavy.
+_HOMES = {
+    "_api.public": ("ask", "run"),
+    "analysis.run": ("IncompleteRun", "Run", "load"),
+    "answers": ("read_number",),
+    "errors": ("InputError",),
+    "study": ("Model", "Question", "Study", "Variant"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -173,7 +173,21 @@ def test_every_labelled_reply():
 
 def test_replies_of_a_small_model_are_read_or_left_but_never_misread():
     # Model-labelled, by line; every other reply that ended normally gives no clear answer.
-    stated = {0: 1, 2: 10.67, 3: 16, 4: 8, 6: 3.5, 8: 100, 10: 20.4, 12: 1.2, 15: 20, 22: 10, 26: 9, 28: 2.77, 29: 0.00228}
+    stated = {
+        0: 1,
+        2: 10.67,
+        3: 16,
+        4: 8,
+        6: 3.5,
+        8: 100,
+        10: 20.4,
+        12: 1.2,
+        15: 20,
+        22: 10,
+        26: 9,
+        28: 2.77,
+        29: 0.00228,
+    }
     rows = shared_lines("small-model-replies.jsonl")
     read = {line: read_number(row["text"]) for line, row in enumerate(rows) if row["finish_reason"] == "stop"}
     assert read.pop(1) in (0, None)

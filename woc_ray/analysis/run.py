@@ -10,6 +10,7 @@ import pyarrow as pa
 from woc_ray.analysis.state import despite_sealing, read_state
 from woc_ray.analysis.summary import summarise
 from woc_ray.errors import InputError, WocError
+from woc_ray.stats import Counts
 from woc_ray.store.folder import Folder
 from woc_ray.store.log import REQUEST_LOG, SAMPLE_LOG, Log
 from woc_ray.store.manifest import read_manifest
@@ -28,7 +29,7 @@ class Run:
             raise InputError(f"There is no run in {folder}. Name a folder that `woc run` or `woc ask` wrote.")
         self._manifest = manifest
         self._state = read_state(self._folder)
-        self._summary = {"folder": self.folder} | summarise(manifest, self._state)
+        self._summary: dict[str, Any] = {"folder": self.folder} | summarise(manifest, self._state)
 
     @property
     def folder(self) -> str:
@@ -70,6 +71,10 @@ class Run:
     def __repr__(self) -> str:
         estimates, state = self._summary["estimates"], "complete" if self.complete else "unfinished"
         return f"<Run {self.folder}: {len(estimates)} crowds, {sum(row['n'] for row in estimates):,} samples, {state}>"
+
+    def _distributions(self) -> list[Counts]:
+        """Each crowd's counts per answer, in the order of the estimates."""
+        return [self._state.tallies[crowd_id].values for crowd_id in self._manifest.crowds]
 
     def _read(self, log: Log) -> "pd.DataFrame":
         batches = despite_sealing(self._folder, lambda: list(log.scan(self._folder)))

@@ -4,3 +4,6 @@ from woc_ray.answers.numbers import read_continuation, read_number
 from woc_ray.answers.text import visible
 
 __all__ = ["read_continuation", "read_number", "visible"]
+
+# Raise this whenever a released reader would read some reply differently: one crowd never mixes two readers.
+READER_VERSION = 1

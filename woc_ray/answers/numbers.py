@@ -32,12 +32,14 @@ _SECOND_THOUGHT = re.compile(
 )
 _CONCLUDES = re.compile(r"\W*(?:therefore|so|thus|hence|in (?:total|conclusion|summary)|overall|altogether)\b", re.I)
 _ANSWERS = re.compile(
-    r"\b(?:(?:would|will|it) (?:take|hold)s?|(?:you|we)(?:'d|'ll| would| will)? need|(?:would|will|can|could) (?:fi[lt]+)|"
-    r"(?:are|be) (?:needed|required)|there (?:are|would be)|i(?:'d| would)? (?:estimate|guess|say))\b",
+    r"\b(?:(?:would|will|it) (?:take|hold)s?|(?:you|we)(?:'d|'ll| would| will)? need|"
+    r"(?:would|will|can|could) fi(?:t|ll)|(?:are|be) (?:needed|required)|there (?:are|would be)|i(?:'d| would)? (?:estimate|guess|say))\b",
     re.I,
 )
 _NOT_BARE = re.compile(r"\b(?:is|are|has|holds?)\b|^(?:an?|the) \d|^\d+[.)] \D", re.I)
-_PARTIAL = re.compile(r"\b(?:per|each|every|layers?|rows?|across|first|next|if|to (?:find|know|calculate|divide))\b", re.I)
+_PARTIAL = re.compile(
+    r"\b(?:per|each|every|layers?|rows?|across|first|next|if|to (?:find|know|calculate|divide))\b", re.I
+)
 
 
 def read_number(text: str) -> float | None:

@@ -35,12 +35,15 @@ _MARGIN = re.compile(r"(?:±|plus or minus|,? give or take) ?(?:[\d.,]*\d|\w+) ?
 _EQUALS = re.compile(r"[=≈]|,? (?:which (?:is|equals|gives|rounds to)|equals|rounded (?:up |down )?to) ", re.I)
 _ARITHMETIC = re.compile(r"[×÷+/^]|\d ?x ?\d| [-x] |\b(?:times|divided|multiplied|plus|minus)\b", re.I)
 _REASON = re.compile(r"\b(?:assuming|because|since|given|based on|considering|using|which|depending)\b", re.I)
-_DESCRIBES = re.compile(r"\b(?:an?|the|each|per|every|fills?|filling|in|into|inside) (?:standard |single |full )?$", re.I)
+_DESCRIBES = re.compile(
+    r"\b(?:an?|the|each|per|every|fills?|filling|in|into|inside) (?:standard |single |full )?$", re.I
+)
 _SIZE = re.compile(r"\b(?:of|at|with|for) (?:about |roughly |~)?$", re.I)
 _RANGE_LINK = re.compile(r" ?(?P<unit>%|°?[^\W\d]{1,15} ??)?? ?(?P<link>[-–—~]|--|\bto\b|\band\b) ?[€£¥₹]?", re.I)
 _MEASURE = re.compile(
     r"[ -]?(?:%|°|(?:[mckd]?[lmg]|cc|oz|fl|lbs?|ft|in|cubic|square|percent|cups?|layers?|rows?|inch(?:es)?|feet|foot|"
-    r"(?:milli|centi|kilo)?(?:lit(?:er|re)|met(?:er|re)|gram)s?|(?:fluid )?ounces?|pounds?|gallons?|t\w+spoons?)\b)",
+    r"(?:milli|centi|kilo)?(?:lit(?:er|re)|met(?:er|re)|gram)s?|(?:fluid )?ounces?|pounds?|gallons?|"
+    r"t\w+spoons?)\b(?! ?&))",
     re.I,
 )
 

@@ -41,7 +41,10 @@ class Log:
 
     def append(self, folder: Folder, number: int, rows: pa.RecordBatch) -> None:
         options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
-        with folder.writing(self.journal_name(number)) as file, pa.ipc.new_file(file, self.schema, options=options) as out:
+        with (
+            folder.writing(self.journal_name(number)) as file,
+            pa.ipc.new_file(file, self.schema, options=options) as out,
+        ):
             out.write_batch(rows)
 
     def scan(self, folder: Folder, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
@@ -123,7 +126,9 @@ class LogWriter:
 
     @property
     def is_due(self) -> bool:
-        return self._rows >= self.SEAL_ROWS or self._bytes >= self.SEAL_BYTES or len(self._unsealed) >= self.SEAL_BATCHES
+        return (
+            self._rows >= self.SEAL_ROWS or self._bytes >= self.SEAL_BYTES or len(self._unsealed) >= self.SEAL_BATCHES
+        )
 
     def append(self, rows: pa.RecordBatch) -> None:
         if rows.num_rows:
@@ -133,11 +138,9 @@ class LogWriter:
             self._rows += rows.num_rows
             self._bytes += rows.nbytes
 
-    def unsealed(self) -> list[int]:
-        return list(self._unsealed)
-
-    def start_sealing(self) -> None:
+    def start_sealing(self) -> list[int]:
         self._rows = self._bytes = 0
+        return list(self._unsealed)
 
     def mark_sealed(self, numbers: Sequence[int]) -> None:
         del self._unsealed[: len(numbers)]

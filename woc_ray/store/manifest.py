@@ -1,20 +1,21 @@
 """run.json: what a run is of, and the guard against mixing two distributions in one crowd."""
 
 import json
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from importlib import metadata
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from woc_ray.errors import InputError, one_line
 from woc_ray.store.folder import Folder
-from woc_ray.study import Study
+from woc_ray.study import Model, Study
 
 FORMAT = 1
 _NAME = "run.json"
 _PACKAGES = ("woc-ray", "ray", "pyarrow", "vllm", "torch", "transformers", "openai", "anthropic", "genai-prices")
 
+T = TypeVar("T")
 Fingerprint = dict[str, Any]
 
 
@@ -39,20 +40,26 @@ class Manifest(BaseModel):
     def save(self, folder: Folder) -> None:
         folder.write(_NAME, self.model_dump_json(indent=1).encode())
 
-    def add_crowds(self, crowds: Mapping[str, CrowdEntry], sampled: Container[str]) -> None:
-        """Take in a study's crowds. One that has no samples yet is free to change."""
+    def take_in(self, study: Study, crowds: Mapping[str, CrowdEntry], sampled: Container[str]) -> None:
+        """Add a study to those that the folder holds. A crowd with no samples is free to change, or to be left out."""
+        kept = {key: entry for key, entry in self.crowds.items() if key in sampled or key in crowds}
+        asked = {entry.question_id: entry for key, entry in kept.items() if key in sampled}
         for crowd_id, entry in crowds.items():
+            if other := asked.get(entry.question_id):  # an id means one question, whichever model is asked
+                _refuse_changes(other, other.fingerprint, entry.fingerprint, ["question text"])
             if crowd_id in sampled:
-                stored = self.crowds[crowd_id]
+                stored = kept[crowd_id]
                 _refuse_changes(stored, stored.fingerprint, entry.fingerprint, stored.fingerprint | entry.fingerprint)
                 entry = stored.model_copy(update={"n": entry.n})
-            self.crowds[crowd_id] = entry
+            kept[crowd_id] = entry
+        self.crowds = kept
+        self.study = _merged(self.study, study, kept.values()).model_copy(update={"seed": self.seed})
 
     def confirm_served(self, model: str, served: Fingerprint, sampled: Container[str]) -> None:
         for crowd_id, entry in self.crowds.items():
             if entry.model == model:
                 if crowd_id in sampled:
-                    _refuse_changes(entry, entry.served, served, {k: v for k, v in served.items() if k in entry.served})
+                    _refuse_changes(entry, entry.served, served, served.keys() & entry.served.keys())
                 entry.served = entry.served | served
 
     def record_versions(self) -> None:
@@ -66,7 +73,25 @@ class Manifest(BaseModel):
             self.versions.append(versions)
 
 
-def _refuse_changes(crowd: CrowdEntry, stored: Fingerprint, given: Fingerprint, names: Fingerprint) -> None:
+def _merged(old: Study, new: Study, crowds: Collection[CrowdEntry]) -> Study:
+    def union(items: Iterable[T], key: str, used: set[str]) -> tuple[T, ...]:
+        return tuple({getattr(item, key): item for item in items if getattr(item, key) in used}.values())
+
+    models = union(old.models + new.models, "name", {crowd.model for crowd in crowds})
+    return new.model_copy(
+        update={
+            "questions": union(old.questions + new.questions, "id", {crowd.question_id for crowd in crowds}),
+            "variants": union(old.variants + new.variants, "name", {crowd.variant for crowd in crowds}),
+            "models": tuple(map(_without_secrets, models)),
+        }
+    )
+
+
+def _without_secrets(model: Model) -> Model:
+    return model.model_copy(update={"engine_args": {k: v for k, v in model.engine_args.items() if k != "hf_token"}})
+
+
+def _refuse_changes(crowd: CrowdEntry, stored: Fingerprint, given: Fingerprint, names: Iterable[str]) -> None:
     changes = [
         f"the {name} was {_shown(stored.get(name))} and is now {_shown(given.get(name))}"
         for name in names

@@ -1,0 +1,1 @@
+"""What the command line and the public functions share: composing a study, and carrying it out."""

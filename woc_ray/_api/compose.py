@@ -1,0 +1,77 @@
+"""From what the user named, and the options beside it, to a study."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from woc_ray.errors import InputError
+from woc_ray.experiments import marbles
+from woc_ray.questions.study_file import read_study_file
+from woc_ray.questions.table import read_questions
+from woc_ray.study import DEFAULT_MODEL, ENGINES, Model, Question, Study, slug, validated
+
+Source = Study | str | os.PathLike[str]
+Models = str | Model | Sequence[str | Model]
+
+ASK_N = 32
+
+
+def compose(source: Source, models: Models | None = None, **options: Any) -> Study:
+    """An option that is not None replaces the study's own setting."""
+    settings, origin = _settings_of(source)
+    study = validated(Study, settings, origin)
+    options = {name: value for name, value in options.items() if value is not None}
+    engine_args = options.pop("engine_args", None)
+    if models:
+        listed = {model.name: model for model in study.models}
+        named = [models] if isinstance(models, str | Model) else models
+        options["models"] = [listed.get(model, model) if isinstance(model, str) else model for model in named]
+    study = validated(Study, dict(study) | options)
+
+    chosen = [dict(model) for model in study.models]
+    if engine_args:
+        for model in _of_kind(chosen, ENGINES, "--engine-arg"):
+            model["engine_args"] = model["engine_args"] | dict(engine_args)
+    variants = [dict(variant) for variant in study.variants]
+    for part in (chosen + variants) if "max_tokens" in options else ():
+        part["max_tokens"] = None
+    return validated(Study, dict(study) | {"models": chosen, "variants": variants})
+
+
+def one_question(question: str, images: Sequence[str | os.PathLike[str]]) -> Study:
+    paths = [images] if isinstance(images, str | os.PathLike) else images
+    asked = validated(Question, {"question": question, "images": paths})
+    return Study(name=f"ask-{slug(question, 30)}", questions=(asked,), models=(Model(name=DEFAULT_MODEL),), n=ASK_N)
+
+
+def _of_kind(models: list[dict[str, Any]], providers: Sequence[str], option: str) -> list[dict[str, Any]]:
+    found = [model for model in models if model["name"].partition(":")[0] in providers]
+    if not found:
+        kinds = " and ".join(f"{provider}:" for provider in providers)
+        raise InputError(f"{option} is for {kinds} models, and this run has none. Leave it out.")
+    return found
+
+
+def _settings_of(source: Source) -> tuple[dict[str, Any], str]:
+    if isinstance(source, Study):
+        return dict(source), ""
+    path = Path(source)
+    if path.suffix.lower() not in (".yaml", ".yml"):
+        return {"name": path.stem, "questions": _questions(str(source), Path())}, str(source)
+    settings = {"name": path.stem} | read_study_file(path)
+    if isinstance(settings.get("questions"), str):
+        settings["questions"] = _questions(settings["questions"], path.parent)
+    return settings, str(source)
+
+
+def _questions(name: str, beside: Path) -> list[Question]:
+    if name.lower() == "marbles":
+        return marbles.questions()
+    path = beside / Path(name).expanduser()
+    if not os.path.exists(path):
+        raise InputError(
+            f"There is no file '{path}'. Name 'marbles', a questions file or a study file. "
+            "For a single question, use `woc ask`."
+        )
+    return read_questions(path)

@@ -1,0 +1,32 @@
+"""Text and numbers for a terminal."""
+
+import re
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+_CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def console(*, stderr: bool = False) -> "Console":
+    """Nothing that it prints is taken for markup, and nothing is cut short to fit a pipe."""
+    from rich.console import Console
+
+    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not made.is_terminal and not made.is_jupyter:
+        made.width = 1000
+    return made
+
+
+def printable(text: str) -> str:
+    """Users' and servers' text with its control characters spelt out, so that it cannot drive the terminal."""
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    if value and not 1e-3 <= abs(value) < 1e12:
+        return f"{value:.3g}"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

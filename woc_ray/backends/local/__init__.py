@@ -1,0 +1,55 @@
+"""`local:` models, on transformers. Nothing here imports torch until an engine is created."""
+
+import platform
+from importlib import util
+from typing import Any
+
+from woc_ray.backends import machine, weights
+from woc_ray.backends.base import Backend, ModelSpec
+from woc_ray.errors import InputError, did_you_mean, missing_extra
+from woc_ray.study import Model
+
+_ARGUMENTS = ("device", "dtype", "max_num_seqs", "revision", "threads")
+
+
+def fingerprint(model: Model) -> dict[str, Any]:
+    return {}
+
+
+def prepare(model: Model, *, here: bool) -> ModelSpec:
+    _check_arguments(model)
+    if here or not util.find_spec("huggingface_hub"):
+        _require_packages()
+    token = weights.hub_token(model)
+    found = weights.locate(model, token)
+    if here:
+        device = model.engine_args.get("device", "auto")
+        gpus = machine.nvidia_memory() if device in ("auto", "cuda") else []
+        apple = device in ("auto", "mps") and (platform.system(), platform.machine()) == ("Darwin", "arm64")
+        needed = weights.size_in_memory(found, weights.precision(model) or ("float16" if gpus or apple else "float32"))
+        machine.require_room(model.name, needed, max(gpus or [machine.memory()]), "GPU memory" if gpus else "memory")
+    folder = weights.download(model, found, token) if here else None
+    return ModelSpec(model, weights.served_before_start(model, found), folder, secret=token)
+
+
+def create(spec: ModelSpec) -> Backend:
+    _require_packages()
+    from woc_ray.backends.local.engine import LocalEngine
+
+    return LocalEngine(spec)
+
+
+def _require_packages() -> None:
+    if not (util.find_spec("torch") and util.find_spec("transformers")):
+        raise missing_extra("The local engine", "local")
+
+
+def _check_arguments(model: Model) -> None:
+    for key, value in model.engine_args.items():
+        if key not in _ARGUMENTS:
+            raise InputError(f"{model.name}: there is no engine argument '{key}'. {did_you_mean(key, _ARGUMENTS)}")
+        if key in ("max_num_seqs", "threads") and not (type(value) is int and value >= 1):
+            raise InputError(f"{model.name}: {key} must be a whole number, 1 or more.")
+        if key == "device" and value not in ("auto", "cpu", "cuda", "mps"):
+            raise InputError(f"{model.name}: unknown device '{value}'. Choose from: auto, cpu, cuda, mps.")
+    weights.precision(model)

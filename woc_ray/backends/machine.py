@@ -1,0 +1,58 @@
+"""What this machine offers an engine, found without importing one."""
+
+import os
+import shutil
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from woc_ray.errors import InputError
+
+
+def memory() -> int:
+    """Bytes of main memory, or a container's limit if that is less."""
+    limits = [psutil.virtual_memory().total]
+    for name in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(name).read_text()))
+    return min(limits)
+
+
+def free_memory() -> int:
+    return min(psutil.virtual_memory().available, memory() - psutil.Process().memory_info().rss)
+
+
+def cores() -> int:
+    usable = [os.cpu_count() or 1, psutil.cpu_count(logical=False) or 1]
+    if hasattr(os, "sched_getaffinity"):
+        usable.append(len(os.sched_getaffinity(0)))
+    with suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        usable.append(max(1, quota // period))
+    return min(usable)
+
+
+def nvidia_memory() -> list[int]:
+    """Bytes on each NVIDIA GPU."""
+    if not shutil.which("nvidia-smi") or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return []
+    query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
+    try:
+        lines = subprocess.run(query, capture_output=True, text=True, timeout=20, check=True).stdout.splitlines()
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return [int(line) << 20 if line.strip().isdigit() else memory() for line in lines]  # some share main memory
+
+
+def has_other_accelerator() -> bool:
+    return any(os.path.exists(device) for device in ("/dev/kfd", "/dev/accel0", "/dev/accel", "/dev/neuron0"))
+
+
+def require_room(name: str, needed: float, available: float, where: str) -> None:
+    if needed > 0.9 * available:
+        raise InputError(
+            f"{name} is too large for this machine: its weights take {needed / 1e9:.1f} GB, and there is "
+            f"{available / 1e9:.1f} GB of {where}. Choose a smaller model or a larger machine."
+        )

@@ -1,0 +1,155 @@
+"""Finding a model's weights, on the Hugging Face Hub or in a folder, and telling one revision from another."""
+
+import hashlib
+import json
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from woc_ray.backends.base import ModelSpec
+from woc_ray.errors import InputError, one_line
+from woc_ray.study import Model
+
+_PRECISIONS = {"float32": 4, "bfloat16": 2, "float16": 2}
+_PRECISION_NAMES = {"float": "float32", "fp32": "float32", "half": "float16", "fp16": "float16", "bf16": "bfloat16"}
+_SETTINGS_FILES = (".json", ".txt", ".jinja", ".model", ".tiktoken", ".py")
+
+
+@dataclass(frozen=True)
+class Weights:
+    revision: str
+    parameters: int | None
+    folder: str | None  # None until they are downloaded
+    files: tuple[str, ...] = ()
+
+
+def precision(model: Model) -> str | None:
+    """The precision asked for, or None where the engine chooses."""
+    name = str(model.engine_args.get("dtype", "auto"))
+    name = _PRECISION_NAMES.get(name, name)
+    if name != "auto" and name not in _PRECISIONS:
+        raise InputError(f"{model.name}: unknown dtype '{name}'. Choose from: auto, {', '.join(_PRECISIONS)}.")
+    return None if name == "auto" else name
+
+
+def size_in_memory(weights: Weights, precision: str) -> int:
+    return (weights.parameters or 0) * _PRECISIONS[precision]
+
+
+def served_before_start(model: Model, weights: Weights) -> dict[str, Any]:
+    return {"model revision": weights.revision} | ({"precision": asked} if (asked := precision(model)) else {})
+
+
+def hub_token(model: Model) -> str | None:
+    from huggingface_hub import get_token
+
+    given = model.engine_args.get("hf_token")
+    return given if isinstance(given, str) else get_token()
+
+
+def locate(model: Model, token: str | None, revision: str | None = None) -> Weights:
+    """Downloads nothing. With no network, the last download serves."""
+    folder = Path(model.path).expanduser()
+    if folder.is_dir():
+        return _in_folder(model, folder.absolute())
+    from huggingface_hub import HfApi, errors, try_to_load_from_cache
+
+    revision = revision or (str(asked) if (asked := model.engine_args.get("revision")) else None)
+    try:
+        info = HfApi(token=token).model_info(model.path, revision=revision, timeout=15)
+    except errors.HFValidationError:
+        raise InputError(f"{model.name}: '{model.path}' is neither a folder nor a Hugging Face model id.") from None
+    except Exception as error:  # the Hub's client lets its HTTP library's errors through
+        cached = try_to_load_from_cache(model.path, "config.json", revision=revision)
+        if isinstance(cached, str):
+            return _in_folder(model, Path(cached).parent, Path(cached).parent.name)
+        raise _hub_error(model, error) from None
+    files = _needed([sibling.rfilename for sibling in info.siblings or []])
+    if "config.json" not in files or not any(name.endswith((".safetensors", ".bin")) for name in files):
+        raise InputError(f"{model.name} has no weights in the transformers format. Choose a model that has.")
+    return Weights(str(info.sha), info.safetensors.total if info.safetensors else None, None, files)
+
+
+def download(model: Model, weights: Weights, token: str | None) -> str:
+    if weights.folder:
+        return weights.folder
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
+
+    cached = [try_to_load_from_cache(model.path, name, revision=weights.revision) for name in weights.files]
+    if all(isinstance(path, str) for path in cached):
+        return os.path.dirname(str(cached[0]))
+    # By name where possible: only then does the cache note which revision to use with no network.
+    for revision in (model.engine_args.get("revision"), weights.revision):
+        try:
+            folder = snapshot_download(
+                model.path, revision=revision and str(revision), allow_patterns=list(weights.files), token=token
+            )
+        except Exception as error:
+            raise _hub_error(model, error) from None
+        if os.path.basename(folder) == weights.revision:
+            break
+    return str(folder)
+
+
+def fetch(spec: ModelSpec) -> str:
+    """The weights' folder on this machine, at the revision that the driver saw."""
+    return spec.weights or download(
+        spec.model, locate(spec.model, spec.secret, spec.served["model revision"]), spec.secret
+    )
+
+
+def _needed(names: list[str]) -> tuple[str, ...]:
+    """Repositories often hold the same weights in several formats."""
+    names = [name for name in names if "/" not in name]
+    tensors = (
+        [name for name in names if name.endswith(".safetensors") and not name.startswith("consolidated")]
+        or [name for name in names if name.endswith(".safetensors")]
+        or [name for name in names if name.startswith("pytorch_model") and name.endswith(".bin")]
+    )
+    return (*(name for name in names if name.endswith(_SETTINGS_FILES)), *tensors)
+
+
+def _in_folder(model: Model, folder: Path, revision: str | None = None) -> Weights:
+    files = [folder / name for name in _needed(sorted(os.listdir(folder)))]
+    if folder / "config.json" not in files or not any(file.suffix in (".safetensors", ".bin") for file in files):
+        raise InputError(f"{model.name}: {folder} lacks config.json or the weights. Download or save the whole model.")
+    try:
+        parameters = sum(_count_parameters(file) for file in files if file.suffix == ".safetensors")
+        return Weights(revision or _hash_of(files), parameters or None, str(folder))
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{model.name}: cannot read the weights ({one_line(error)}). Fetch them again.") from None
+
+
+def _count_parameters(file: Path) -> int:
+    with file.open("rb") as content:
+        header = json.loads(content.read(min(int.from_bytes(content.read(8), "little"), 100 << 20)))
+    return sum(math.prod(tensor["shape"]) for name, tensor in header.items() if name != "__metadata__")
+
+
+def _hash_of(files: list[Path]) -> str:
+    """Small files whole, and 1,024 evenly spread pieces of large ones: any retraining shows, in under a second."""
+    piece, found = 16 << 10, hashlib.sha256()
+    for file in files:
+        size = file.stat().st_size
+        with file.open("rb") as content:
+            for offset in range(0, size, max(piece, size // 1024)):
+                content.seek(offset)
+                found.update(content.read(piece))
+    return found.hexdigest()[:40]
+
+
+def _hub_error(model: Model, error: Exception) -> InputError:
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    if status in (401, 403, 404):
+        return InputError(
+            f"{model.name}: the Hugging Face Hub has no such model or revision, or none that you may download "
+            f"(HTTP {status}). Check the name. For a gated or private model, accept its terms and set HF_TOKEN."
+        )
+    if isinstance(error, OSError) and error.strerror and error.filename:
+        return InputError(f"{model.name}: cannot store the download: {error.strerror}. Make room, or set HF_HOME.")
+    return InputError(
+        f"{model.name} is not on this machine and could not be downloaded. Check the name and the network. "
+        f"({one_line(error, 160)})"
+    )

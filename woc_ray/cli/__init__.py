@@ -1,0 +1,39 @@
+"""The `woc` command. Its flags and JSON keys are public; this package is internal."""
+
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from woc_ray.cli.arguments import parser
+from woc_ray.errors import InputError, WocError
+
+COMPLETE, STOPPED_SHORT, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    arguments = parser().parse_args(argv)
+    # `ray job stop` sends SIGTERM. SIGINT is set too, since a shell starts background jobs with it ignored.
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
+    try:
+        from woc_ray.cli import commands
+
+        status: int = getattr(commands, arguments.command)(arguments)
+        sys.stdout.flush()
+        return status
+    except WocError as error:
+        from woc_ray._api.terminal import printable
+
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        return BAD_INPUT if isinstance(error, InputError) else STOPPED_SHORT
+    except KeyboardInterrupt:
+        print("Interrupted. The same command goes on from here.", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return STOPPED_SHORT

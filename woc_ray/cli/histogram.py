@@ -1,0 +1,37 @@
+"""A crowd's answers, drawn in text."""
+
+from bisect import bisect_right
+from collections import Counter
+
+from woc_ray._api.terminal import number
+from woc_ray.stats import Counts, lower_median, order_statistics
+
+_BINS, _WIDTH = 12, 40
+
+
+def histogram(counts: Counts, *, ascii_only: bool = False) -> list[str]:
+    """A line per answer, or per span of answers where there are many."""
+    if not counts:
+        return ["No answers to draw."]
+    values, median = sorted(counts), lower_median(counts)
+    edges = values[1:] if len(values) <= _BINS else _edges(counts)
+    bins: dict[int, Counter[float]] = {}
+    for value in values:
+        bins.setdefault(bisect_right(edges, value), Counter())[value] = counts[value]
+    labels = [" to ".join(dict.fromkeys([number(min(held)), number(max(held))])) for held in bins.values()]
+    tallest, label_width = max(held.total() for held in bins.values()), max(map(len, labels))
+    return [
+        f"{label:>{label_width}} {('#' if ascii_only else '█') * max(1, round(_WIDTH * held.total() / tallest))} "
+        f"{held.total():,}{'  <- median' if median in held else ''}"
+        for label, held in zip(labels, bins.values(), strict=True)
+    ]
+
+
+def _edges(counts: Counts) -> list[float]:
+    """Even steps, by ratio where that can be, over the middle 90%: one wild answer must not flatten the rest."""
+    n = sum(counts.values())
+    low, high = order_statistics(counts, [n // 20 + 1, n - n // 20])
+    steps = [step / (_BINS - 2) for step in range(_BINS - 1)]
+    if low <= 0 < high and min(counts) >= 0:
+        low = min(value for value in counts if value > 0)
+    return [low ** (1 - step) * high**step if low > 0 else low * (1 - step) + high * step for step in steps]

@@ -1,0 +1,25 @@
+"""The only code that imports Ray, and it does so on first use. Internal."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from woc_ray.sampling.runtime import Runtime
+
+
+def on_a_cluster() -> bool:
+    """Whether there is a Ray to join: `ray job submit` sets RAY_ADDRESS, and a program may have called `ray.init`."""
+    ray = sys.modules.get("ray")
+    return os.environ.get("RAY_ADDRESS", "") not in ("", "local") or bool(ray and ray.is_initialized())
+
+
+@contextmanager
+def ray_runtime(*, verbose: bool) -> Iterator[Runtime]:
+    from woc_ray.runtime.startup import ray_started
+
+    joined = on_a_cluster()
+    with ray_started(join=joined, verbose=verbose):
+        from woc_ray.runtime.actors import RayRuntime
+
+        yield RayRuntime(joined=joined, verbose=verbose)

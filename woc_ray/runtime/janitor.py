@@ -1,0 +1,37 @@
+"""A script that ends embedded Ray's processes once the driver is gone, however it went.
+
+Ray's agents would outlive a killed driver by a minute. The first line of input names Ray's processes; the end of
+input means that the driver has exited.
+"""
+
+import sys
+import threading
+from contextlib import suppress
+
+import psutil
+
+
+def main() -> None:
+    family: set[psutil.Process] = set()  # a Process knows its start time, so a reused id is never hit
+    for pid in sys.stdin.readline().split():
+        with suppress(psutil.Error):
+            family.add(psutil.Process(int(pid)))
+    roots = list(family)
+    driver = threading.Thread(target=sys.stdin.read)
+    driver.start()
+    while True:
+        was_alive = driver.is_alive()
+        family = {process for process in family if process.is_running()}
+        for root in roots:
+            with suppress(psutil.Error):
+                family.update(root.children(recursive=True))
+        if not was_alive:
+            break
+        driver.join(3)
+    for process in family:
+        with suppress(psutil.Error):
+            process.kill()
+
+
+if __name__ == "__main__":
+    main()

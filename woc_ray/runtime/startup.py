@@ -1,0 +1,111 @@
+"""Starting a private Ray, or joining a cluster. Ray reads its settings when imported, so that waits until here."""
+
+import logging
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import psutil
+
+from woc_ray.errors import WocError, one_line
+
+_ALWAYS = {
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` would upload the working directory, .env included
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+}
+_EMBEDDED = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds to loopback
+    "RAY_worker_niceness": "0",
+    "RAY_raylet_start_wait_time_s": "120",
+    "RAY_enable_worker_prestart": "0",
+    # Ray's housekeeping shares a laptop's cores with the engine.
+    "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
+    "RAY_enable_metrics_collection": "0",
+}
+_OBJECT_STORE_BYTES = 512 << 20
+
+
+@contextmanager
+def ray_started(*, join: bool, verbose: bool) -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.enter_context(_environment(_ALWAYS if join else _ALWAYS | _EMBEDDED))
+        import ray
+        from ray._private import ray_constants
+
+        if not ray.is_initialized():
+            # For a program that imported Ray before the environment was set.
+            stack.enter_context(_replaced(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
+            level = logging.INFO if verbose else logging.CRITICAL
+            try:
+                if join:
+                    ray.init(log_to_driver=verbose, logging_level=level)
+                    stack.callback(ray.shutdown)
+                else:
+                    _start_embedded(stack, level, verbose)
+            except Exception as error:
+                what = f"join the Ray cluster at {os.environ.get('RAY_ADDRESS')}" if join else "start Ray"
+                raise WocError(f"Could not {what}: {one_line(error)} Run with --verbose for its log.") from error
+        yield
+
+
+def _start_embedded(stack: ExitStack, level: int, verbose: bool) -> None:
+    import ray
+    from ray._private import node, ray_constants
+
+    stack.enter_context(_replaced(ray_constants, "ENABLE_RAY_CLUSTER", False))
+    # Even without the dashboard, that server asks the cloud metadata addresses where it runs. It has no switch.
+    stack.enter_context(_replaced(node.Node, "start_api_server", lambda *_, **__: None))
+    janitor = stack.enter_context(_janitor())
+    before = set(psutil.Process().children())
+    stack.callback(ray.shutdown)
+    ray.init(
+        address="local",
+        include_dashboard=False,
+        object_store_memory=_OBJECT_STORE_BYTES,
+        log_to_driver=verbose,
+        logging_level=level,
+    )
+    assert janitor.stdin
+    rays = (child.pid for child in psutil.Process().children() if child not in before and _is_rays(child))
+    print(*rays, file=janitor.stdin, flush=True)
+
+
+def _is_rays(process: psutil.Process) -> bool:
+    """Another thread of the program may have started a process of its own meanwhile."""
+    try:
+        return any(f"{os.sep}ray{os.sep}" in word for word in process.cmdline())
+    except psutil.Error:
+        return False
+
+
+@contextmanager
+def _janitor() -> Iterator["subprocess.Popen[str]"]:
+    command = [sys.executable, "-P", str(Path(__file__).with_name("janitor.py"))]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, text=True, start_new_session=True) as process:
+        yield process
+
+
+@contextmanager
+def _environment(settings: Mapping[str, str]) -> Iterator[None]:
+    """Defaults: a variable that the user has set stays as it is."""
+    added = {name: value for name, value in settings.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
+
+
+@contextmanager
+def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    original = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)

@@ -1,0 +1,58 @@
+"""From a study to its crowds, each with the fingerprint of its distribution."""
+
+from collections.abc import Iterator, Mapping
+from itertools import product
+from pathlib import Path
+
+from woc_ray.answers import READER_VERSION
+from woc_ray.backends import provider
+from woc_ray.records import Crowd, Image, digest
+from woc_ray.store.manifest import CrowdEntry
+from woc_ray.study import Study
+
+_SEED_RANGE = 1 << 30  # with any index added, a seed still fits the signed 32 bits of llama.cpp
+
+
+def crowds_of(study: Study, seed: int, images: Mapping[Path, Image]) -> Iterator[tuple[Crowd, CrowdEntry]]:
+    for model in study.models:
+        of_the_model = provider(model).fingerprint(model)
+        for question, variant in product(study.questions, study.variants):
+            shown = tuple(images[path].digest for path in question.images)
+            condition = "multimodal" if shown else "verbal"
+            crowd_id = digest(model.name, question.id, variant.name, condition)[:16]
+            crowd = Crowd(
+                id=crowd_id,
+                model=model.name,
+                question_id=question.id,
+                variant=variant.name,
+                condition=condition,
+                system=variant.system,
+                prompt=variant.prompt.replace("{question}", question.question),
+                images=shown,
+                temperature=variant.temperature,
+                max_tokens=model.max_tokens or variant.max_tokens or study.max_tokens,
+                extract=study.extract,
+                first_seed=1 + int(digest(seed, crowd_id), 16) % _SEED_RANGE,  # the greedy index is -1
+            )
+            fingerprint = {
+                "question text": question.question,
+                "system prompt": variant.system,
+                "prompt": variant.prompt,
+                "images": list(shown),
+                "temperature": crowd.temperature,
+                "token cap": crowd.max_tokens,
+                "extraction mode": crowd.extract,
+                "number reader version": READER_VERSION,
+                **of_the_model,
+            }
+            yield (
+                crowd,
+                CrowdEntry(
+                    model=model.name,
+                    question_id=question.id,
+                    variant=variant.name,
+                    condition=condition,
+                    n=study.n,
+                    fingerprint=fingerprint,
+                ),
+            )

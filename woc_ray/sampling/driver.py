@@ -1,0 +1,113 @@
+"""The driver: runs a lane for each model, side by side, and tells the user how it is going."""
+
+import asyncio
+import time
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from typing import Protocol
+
+from woc_ray.backends.base import ModelSpec
+from woc_ray.errors import InputError, WocError
+from woc_ray.records import Crowd, Failure
+from woc_ray.sampling.halt import Halt, Halted
+from woc_ray.sampling.lane import Lane
+from woc_ray.sampling.plan import plan
+from woc_ray.sampling.reducer import CrowdProgress, Reducer
+from woc_ray.sampling.requester import GRACE
+from woc_ray.sampling.runtime import Runtime
+from woc_ray.sampling.session import Session
+
+PROGRESS_INTERVAL = 1.0
+
+
+@dataclass(frozen=True)
+class Progress:
+    done: int
+    total: int
+    crowds: list[tuple[Crowd, CrowdProgress]]
+    sampling: bool  # False while every model is still loading
+
+
+class Observer(Protocol):
+    def note(self, message: str) -> None: ...
+
+    def progress(self, progress: Progress) -> None: ...
+
+
+class Driver:
+    def __init__(self, session: Session, observer: Observer) -> None:
+        self._session, self._observer = session, observer
+        self._stop = Halt()
+        self._stop_asked = asyncio.Event()
+        self._sampling = False
+        self._failures: dict[Failure, None] = {}
+
+    def stop(self) -> None:
+        """Send nothing new, and wait briefly for what is in flight."""
+        self._stop.set()
+        self._stop_asked.set()
+
+    async def run(self, runtime: Runtime) -> list[Failure]:
+        async with runtime.reducer(self._session.folder) as reducer:
+            try:
+                if failure := await reducer.failure():
+                    return [failure]
+                await self._run_lanes(runtime, reducer)
+                await self._show_progress(reducer)
+            finally:
+                if failure := await reducer.close():
+                    self._report(failure)
+        return list(self._failures)
+
+    async def _run_lanes(self, runtime: Runtime, reducer: Reducer) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            lanes = [tasks.create_task(self._run_lane(runtime, reducer, spec)) for spec in self._session.specs]
+            helpers = [tasks.create_task(self._watch(reducer)), tasks.create_task(self._relay_stop(reducer, lanes))]
+            if lanes:
+                await asyncio.wait(lanes)
+            for helper in helpers:
+                helper.cancel()
+
+    async def _run_lane(self, runtime: Runtime, reducer: Reducer, spec: ModelSpec) -> None:
+        session, name = self._session, spec.model.name
+        try:
+            async with AsyncExitStack() as stack:
+                async with self._stop.scope():
+                    worker = await stack.enter_async_context(runtime.worker(spec, reducer))
+                    ready = await worker.ready()
+                session.confirm_served(name, ready.served)
+                self._sampling = True
+                blocks = plan(
+                    session.crowds_of(name), session.study.n, session.state.tallies, session.pending, ready.window
+                )
+                await Lane(name, worker, reducer, ready.window, self._stop, self._report).run(blocks)
+        except Halted:
+            pass
+        except WocError as error:
+            self._report(Failure("model", str(error), bad_input=isinstance(error, InputError)))
+
+    async def _relay_stop(self, reducer: Reducer, lanes: list[asyncio.Task[None]]) -> None:
+        await self._stop_asked.wait()
+        await reducer.stop()
+        await asyncio.sleep(GRACE + 5)
+        for lane in lanes:  # whose workers did not answer in time
+            lane.cancel()
+
+    async def _watch(self, reducer: Reducer) -> None:
+        while True:
+            started = time.monotonic()
+            await self._show_progress(reducer)
+            await asyncio.sleep(max(PROGRESS_INTERVAL, 20 * (time.monotonic() - started)))
+
+    async def _show_progress(self, reducer: Reducer) -> None:
+        found, each = await reducer.progress(), self._session.study.n + 1
+        crowds = [(crowd, found[crowd.id]) for crowd in self._session.crowds if crowd.id in found]
+        done = sum(min(each, progress.stored) for _, progress in crowds)
+        self._observer.progress(Progress(done, each * len(self._session.crowds), crowds, self._sampling))
+
+    def _report(self, failure: Failure) -> None:
+        if failure not in self._failures and failure.scope == "model" and len(self._session.specs) > 1:
+            self._observer.note(f"The other models go on. {failure.message}")
+        self._failures[failure] = None
+        if failure.scope == "run":
+            self.stop()

@@ -1,0 +1,152 @@
+"""The one writer of a run's rows: it stores each index once and keeps the running counts."""
+
+import asyncio
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from woc_ray import stats
+from woc_ray.analysis.state import despite_sealing, read_pending, read_state
+from woc_ray.errors import StorageError
+from woc_ray.records import SAMPLES, Block, Failure, Row
+from woc_ray.sampling.plan import LARGEST_BLOCK, runs
+from woc_ray.store.folder import Folder
+from woc_ray.store.log import REQUEST_LOG, SAMPLE_LOG, LogWriter
+
+JOURNAL_LOCK_WAIT = 60  # a killed run's reducer outlives its driver by a moment
+_SPARE_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class CrowdProgress:
+    stored: int
+    cut_off: int
+    median: float | None
+
+
+class Reducer:
+    def __init__(self, folder: Folder, *, restarted: bool = False) -> None:
+        """`restarted` says that it replaces a reducer that died, whose last batches may be sent again."""
+        self._folder, self._restarted = folder, restarted
+        self._stopping = asyncio.Event()
+        self._sealing: asyncio.Task[None] | None = None
+        self._failure: Failure | None = None
+        self._unwritten: list[tuple[LogWriter, pa.RecordBatch]] = []
+        self._senders: set[str] = set()
+        self._held, self._spare = ExitStack(), ExitStack()
+        self._held.enter_context(folder.locked("journal", JOURNAL_LOCK_WAIT))
+        self._held.enter_context(self._spare)
+        self._samples, self._requests = LogWriter(SAMPLE_LOG, folder), LogWriter(REQUEST_LOG, folder)
+        self._state = read_state(folder)
+        self._pending = read_pending(folder, self._state)
+        try:
+            # Given up when the disk fills, so that the replies in flight still fit.
+            self._spare.enter_context(folder.spare_space(_SPARE_BYTES))
+        except StorageError as error:
+            self._failure = Failure("run", str(error), bad_input=True)
+
+    async def failure(self) -> Failure | None:
+        return self._failure
+
+    async def add(self, samples: pa.RecordBatch, requests: pa.RecordBatch) -> Failure | None:
+        """Store and count a worker's rows. Rows of an index that is already there are dropped."""
+        samples, requests = self._without_repeats(samples), self._not_yet_in_ledger(requests)
+        self._write((self._requests, requests), (self._samples, samples))
+        self._state.add_requests(requests)
+        self._state.add_samples(samples)
+        for row in samples.filter(pc.field("status") == "pending").to_pylist():
+            self._pending[row["crowd_id"], row["sample_index"]] = row
+        self._pending = {key: self._pending[key] for key in self._state.pending}
+        if not self._failure and (self._sealing is None or self._sealing.done()):
+            due = [writer for writer in (self._samples, self._requests) if writer.is_due]
+            self._sealing = asyncio.create_task(self._seal(due)) if due else None
+        return self._failure
+
+    async def remainder(self, block: Block) -> list[Block]:
+        """What is left of a block whose worker died."""
+        crowd, losses = block.crowd, block.losses + 1
+        indexes = [*block.indexes, *(row["sample_index"] for row in block.pending)]
+        left = [index for index in indexes if not self._state.tallies[crowd.id].has(index)]
+        pending: list[Row] = [self._pending[crowd.id, index] for index in left if (crowd.id, index) in self._pending]
+        undrawn = (index for index in left if (crowd.id, index) not in self._pending)
+        blocks = [Block(crowd, indexes, losses=losses) for indexes in runs(undrawn, LARGEST_BLOCK)]
+        return blocks + ([Block(crowd, pending=tuple(pending), losses=losses)] if pending else [])
+
+    async def progress(self) -> dict[str, CrowdProgress]:
+        return {
+            crowd_id: CrowdProgress(
+                tally.n + len(tally.ahead) + bool(tally.greedy or tally.greedy_unavailable),
+                tally.count(ending="cut_off"),
+                stats.lower_median(tally.values),
+            )
+            for crowd_id, tally in self._state.tallies.items()
+        }
+
+    async def stop(self) -> None:
+        self._stopping.set()
+
+    async def until_stopped(self) -> None:
+        """Every worker waits here, which lets one call reach all replicas."""
+        await self._stopping.wait()
+
+    async def close(self) -> Failure | None:
+        self._stopping.set()
+        with self._held:
+            if self._sealing:
+                await self._sealing
+            self._write()
+            await self._seal([self._samples, self._requests])
+        if lost := sum(rows.num_rows for writer, rows in self._unwritten if writer is self._samples):
+            return Failure("run", f"{self._failure and self._failure.message} {lost:,} replies could not be stored.")
+        return self._failure
+
+    def _without_repeats(self, samples: pa.RecordBatch) -> pa.RecordBatch:
+        keys = list(zip(samples["crowd_id"].to_pylist(), samples["sample_index"].to_pylist(), strict=True))
+        kept: dict[tuple[str, int], int] = {}
+        statuses = samples["status"].to_pylist()
+        for position, key in enumerate(keys):
+            if not self._state.tallies[key[0]].has(key[1]) and (key not in kept or statuses[kept[key]] == "pending"):
+                kept[key] = position
+        return samples if len(kept) == len(keys) else samples.take(pa.array(kept.values(), pa.int64()))
+
+    def _not_yet_in_ledger(self, requests: pa.RecordBatch) -> pa.RecordBatch:
+        # A worker sends one batch at a time, so only its first to this reducer can be a repeat.
+        sender = requests["request_id"][0].as_py().partition("-")[0] if requests.num_rows else None
+        if not self._restarted or sender is None or sender in self._senders:
+            return requests
+        self._senders.add(sender)
+        first = requests["request_id"][0]
+        ids = despite_sealing(self._folder, lambda: list(REQUEST_LOG.scan(self._folder, ["request_id"])))
+        return requests[:0] if any(pc.index(rows["request_id"], first).as_py() >= 0 for rows in ids) else requests
+
+    def _write(self, *batches: tuple[LogWriter, pa.RecordBatch]) -> None:
+        self._unwritten += batches
+        for _ in range(2):  # the second time with the spare space
+            try:
+                while self._unwritten:
+                    writer, rows = self._unwritten[0]
+                    writer.append(rows)
+                    del self._unwritten[0]
+                return
+            except StorageError as error:
+                self._fail(error)
+
+    async def _seal(self, writers: list[LogWriter]) -> None:
+        for writer in writers:
+            numbers = writer.start_sealing()
+            try:
+                if writer is self._samples and numbers:
+                    # Sealed files are final, so replies that await extraction move on to a later batch.
+                    writer.append(pa.RecordBatch.from_pylist(list(self._pending.values()), SAMPLES))
+                if numbers:
+                    await asyncio.to_thread(writer.log.seal, self._folder, numbers)
+                    writer.mark_sealed(numbers)
+            except StorageError as error:
+                self._fail(error)
+
+    def _fail(self, error: StorageError) -> None:
+        self._failure = self._failure or Failure("run", str(error))
+        self._stopping.set()
+        self._spare.close()

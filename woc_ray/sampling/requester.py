@@ -1,0 +1,153 @@
+"""Getting one request answered: its turn at the gate, its retries and its rows in the ledger."""
+
+import asyncio
+import random
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from tenacity import AsyncRetrying, RetryCallState, retry_if_exception
+
+from woc_ray.backends.base import Backend, RequestFailed
+from woc_ray.records import Completion, Crowd, Request
+from woc_ray.sampling.gates import Gate, Result
+from woc_ray.sampling.halt import Halt, Halted
+from woc_ray.sampling.outbox import Outbox
+
+GRACE = 10.0  # seconds that an orderly stop waits for what is in flight
+MOST_TRIES = {"transient": 10, "overloaded": 15, "timeout": 4, "throttled": 60, "adapted": 15}
+FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 10.0
+# Seconds of nothing but failures after which a model is given up. A wrong address should fail soon.
+PATIENCE_AT_FIRST, PATIENCE, PATIENCE_WHEN_THROTTLED = 15.0, 120.0, 600.0
+_OUTAGE_FAILURES = 4
+
+
+@dataclass
+class Job:
+    """What one request is for. `indexes` shrinks if the gate admits fewer; `overflow` gets the rest."""
+
+    crowd: Crowd
+    indexes: range
+    purpose: str
+    request: Request
+    overflow: Callable[[range], object] | None = None
+    failures: Counter[str] = field(default_factory=Counter)
+    request_id: str = ""
+
+    @property
+    def attempt(self) -> int:
+        return self.failures.total() + 1
+
+    def ledger_columns(self) -> dict[str, object]:
+        where = {"crowd_id": self.crowd.id, "first_index": self.indexes.start, "n": len(self.indexes)}
+        return where | {"purpose": self.purpose, "attempt": self.attempt}
+
+
+class Requester:
+    def __init__(self, backend: Backend, gate: Gate, outbox: Outbox) -> None:
+        self._backend, self._gate, self._outbox = backend, gate, outbox
+        self._no_new, self._abandon = Halt(), Halt()
+        self._closed_crowds: set[str] = set()
+        self._ever_answered = False
+        self._outage_start, self._outage_failures = 0.0, 0
+
+    def send_nothing_new(self) -> None:
+        self._no_new.set()
+
+    def stop(self) -> None:
+        self._no_new.set()
+        asyncio.get_running_loop().call_later(GRACE, self._abandon.set)
+
+    def close_crowd(self, crowd: Crowd) -> None:
+        self._closed_crowds.add(crowd.id)
+
+    async def send(self, job: Job) -> Completion:
+        """Raises RequestFailed once trying again is pointless, and Halted if the job is no longer wanted."""
+        retrying = AsyncRetrying(
+            retry=retry_if_exception(lambda error: _may_retry(job, error)), wait=_backoff, sleep=self._no_new.sleep
+        )
+        return await retrying(self._try, job)
+
+    async def _try(self, job: Job) -> Completion:
+        request = await self._admit(job)
+        result: Result = None
+        sent_at = time.monotonic()
+        try:
+            result = await self._call(request, job.failures["timeout"])
+            self._ever_answered, self._outage_failures = True, 0
+            return result
+        except RequestFailed as failure:
+            result = failure
+            if failure.kind == "fatal" or self._is_an_outage(failure):
+                self._no_new.set()  # before this request's place goes to another
+                raise RequestFailed("fatal", self._last_words(failure)) from None
+            raise
+        finally:
+            self._gate.leave(request, result, sent_at)
+            self._record(job, result, time.monotonic() - sent_at)
+
+    async def _admit(self, job: Job) -> Request:
+        self._require_wanted(job)
+        request = replace(job.request, n=len(job.indexes), seed=job.crowd.seed(job.indexes.start))
+        async with self._no_new.scope():
+            request = await self._gate.enter(request, job.indexes.start)
+        try:
+            self._require_wanted(job)
+        except Halted:
+            self._gate.leave(request, None, time.monotonic())
+            raise
+        job.indexes, rest = job.indexes[: request.n], job.indexes[request.n :]
+        if rest and job.overflow:
+            job.overflow(rest)
+        return request
+
+    def _require_wanted(self, job: Job) -> None:
+        if self._no_new.is_set or job.crowd.id in self._closed_crowds:
+            raise Halted
+
+    async def _call(self, request: Request, timeouts: int) -> Completion:
+        # The limit grows on retry, lest it weed out the long replies.
+        limit = first_limit * 2**timeouts if (first_limit := self._gate.timeout(request)) else None
+        try:
+            async with self._abandon.scope(), asyncio.timeout(limit):
+                return await self._backend.complete(request)
+        except TimeoutError:
+            raise RequestFailed("timeout", f"no answer within {limit or 0:.0f} s", maybe_billed=True) from None
+
+    def _is_an_outage(self, failure: RequestFailed) -> bool:
+        if failure.kind not in ("transient", "timeout", "overloaded", "throttled"):
+            return False
+        if not self._outage_failures:
+            self._outage_start = time.monotonic()
+        self._outage_failures += 1
+        patience = PATIENCE if self._ever_answered or failure.kind != "transient" else PATIENCE_AT_FIRST
+        patience = PATIENCE_WHEN_THROTTLED if failure.kind == "throttled" else patience
+        return self._outage_failures >= _OUTAGE_FAILURES and time.monotonic() - self._outage_start > patience
+
+    def _last_words(self, failure: RequestFailed) -> str:
+        if failure.kind == "fatal":
+            return str(failure)
+        return f"every request has failed for {time.monotonic() - self._outage_start:.0f} s, the last with: {failure}"
+
+    def _record(self, job: Job, result: Result, seconds: float) -> None:
+        columns = job.ledger_columns() | {"seconds": seconds}
+        if isinstance(result, Completion):
+            usage = vars(result.usage) if result.usage else {}
+            job.request_id = self._outbox.add_request(event="ok", served_model=result.served_model, **columns, **usage)
+        else:
+            kind, message = (result.kind, str(result)) if result else ("abandoned", "the run stopped first")
+            self._outbox.add_request(event="failed", error_kind=kind, error=message, **columns)
+            job.failures[kind] += 1
+
+
+def _may_retry(job: Job, error: BaseException) -> bool:
+    return isinstance(error, RequestFailed) and job.failures[error.kind] < MOST_TRIES.get(error.kind, 0)
+
+
+def _backoff(state: RetryCallState) -> float:
+    failure = state.outcome.exception() if state.outcome else None
+    if not isinstance(failure, RequestFailed) or failure.kind in ("adapted", "throttled"):
+        return 0  # a throttled request waits at the gate, with all the others
+    ceiling = min(LONGEST_BACKOFF, FIRST_BACKOFF * 2.0 ** (state.attempt_number - 1))
+    return (failure.retry_after or 0) + ceiling * random.uniform(0.5, 1)

@@ -1,0 +1,38 @@
+"""Where the reducer and the workers live. `InProcess` is one answer; woc_ray.runtime has Ray's."""
+
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Protocol
+
+from woc_ray.backends.base import ModelSpec
+from woc_ray.records import Block, Failure
+from woc_ray.sampling.reducer import Reducer
+from woc_ray.sampling.sampler import Readiness, Sampler
+from woc_ray.store.folder import Folder
+
+
+class Worker(Protocol):
+    async def ready(self) -> Readiness: ...
+
+    async def draw(self, block: Block) -> Failure | None:
+        """Raises WorkerLost if the worker dies first."""
+
+
+class Runtime(Protocol):
+    def reducer(self, folder: Folder) -> AbstractAsyncContextManager[Reducer]: ...
+
+    def worker(self, spec: ModelSpec, reducer: Reducer) -> AbstractAsyncContextManager[Worker]: ...
+
+
+class InProcess:
+    @asynccontextmanager
+    async def reducer(self, folder: Folder) -> AsyncIterator[Reducer]:
+        yield Reducer(folder)
+
+    @asynccontextmanager
+    async def worker(self, spec: ModelSpec, reducer: Reducer) -> AsyncIterator[Worker]:
+        sampler = await Sampler.start(spec, reducer)
+        try:
+            yield sampler
+        finally:
+            await sampler.close()

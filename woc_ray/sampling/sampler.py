@@ -1,0 +1,155 @@
+"""The worker: draws blocks from one backend, and hands each reply to the reducer as it ends."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from woc_ray.backends import provider
+from woc_ray.backends.base import Backend, EngineDied, ModelSpec, RequestFailed
+from woc_ray.errors import InputError, WocError, one_line
+from woc_ray.records import GREEDY_INDEX, Block, Completion, Crowd, Failure, Image, Request, Row
+from woc_ray.sampling.gates import EngineGate, Gate
+from woc_ray.sampling.halt import Halted
+from woc_ray.sampling.outbox import Outbox
+from woc_ray.sampling.reducer import Reducer
+from woc_ray.sampling.requester import Job, Requester
+from woc_ray.sampling.rows import extraction_request, final_row, first_row
+
+GIVE_UPS_PER_CROWD = 3  # in a row, before the rest of a crowd is left undrawn
+
+
+@dataclass(frozen=True)
+class Readiness:
+    served: dict[str, Any]
+    window: int
+
+
+class WorkerLost(Exception):
+    """The worker died with a block. Another may take its place."""
+
+
+class Sampler:
+    def __init__(self, backend: Backend, gate: Gate, reducer: Reducer, model: str, images: Mapping[str, Image]) -> None:
+        self._backend, self._images, self._window = backend, images, gate.window
+        self._outbox = Outbox(reducer, model, self._fail)
+        self._requester = Requester(backend, gate, self._outbox)
+        self._failure: Failure | None = None
+        self._crowd_failures: dict[str, Failure] = {}
+        self._give_ups: Counter[str] = Counter()
+        self._answered: set[str] = set()
+        self._blocks = 0
+        self._listener = asyncio.create_task(reducer.until_stopped())
+        self._listener.add_done_callback(lambda _: self._requester.stop())
+
+    @classmethod
+    async def start(cls, spec: ModelSpec, reducer: Reducer) -> "Sampler":
+        try:
+            backend = await asyncio.to_thread(provider(spec.model).create, spec)
+        except WocError:
+            raise
+        except Exception as error:
+            reason = one_line(error)
+            raise InputError(f"{spec.model.name} could not start: {reason} Run with --verbose for its log.") from error
+        return cls(backend, EngineGate(backend.concurrency), reducer, spec.model.name, spec.images)
+
+    async def ready(self) -> Readiness:
+        return Readiness(self._backend.served, self._window)
+
+    async def draw(self, block: Block) -> Failure | None:
+        """Returns once all that came of the block is on disk."""
+        self._blocks += 1
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for row in block.pending:
+                    tasks.create_task(self._extract(block.crowd, row))
+                if block.indexes:
+                    tasks.create_task(self._draw(block.crowd, block.indexes, tasks))
+        except* EngineDied as errors:
+            raise WorkerLost(str(errors.exceptions[0])) from None
+        finally:
+            self._blocks -= 1
+            await self._outbox.delivered(hurry=not self._blocks)
+        return self._failure or self._crowd_failures.get(block.crowd.id)
+
+    def check_health(self) -> None:
+        self._backend.check_health()
+
+    async def close(self) -> None:
+        self._listener.cancel()
+        await self._outbox.delivered(hurry=True)
+        await self._backend.close()
+
+    async def _draw(self, crowd: Crowd, indexes: range, tasks: asyncio.TaskGroup) -> None:
+        def draw_apart(rest: range) -> None:
+            tasks.create_task(self._draw(crowd, rest, tasks))
+
+        greedy = indexes.start == GREEDY_INDEX
+        images = tuple(self._images[digest] for digest in crowd.images)
+        request = Request(
+            crowd.system, crowd.prompt, 0 if greedy else crowd.temperature, crowd.max_tokens, 0, 1, images
+        )
+        job = Job(crowd, indexes, "greedy" if greedy else "sample", request, draw_apart)
+        try:
+            completion = await self._send(job)
+        except Halted:
+            return
+        except RequestFailed as failure:
+            return self._give_up(job, failure)
+        for index, reply in zip(job.indexes, completion.replies, strict=False):
+            row = first_row(
+                crowd, index, reply, seeded=completion.seeded, attempt=job.attempt, request_id=job.request_id
+            )
+            self._outbox.add_sample(row)  # a pending one too: it is paid for, and extraction can take long
+            if row["status"] == "pending":
+                tasks.create_task(self._extract(crowd, row))
+        if shortfall := job.indexes[len(completion.replies) :]:
+            draw_apart(shortfall)
+
+    async def _extract(self, crowd: Crowd, row: Row) -> None:
+        index = row["sample_index"]
+        job = Job(crowd, range(index, index + 1), "extraction", extraction_request(crowd, row))
+        try:
+            try:
+                completion = await self._send(job)
+            except RequestFailed as failure:
+                if failure.kind != "unavailable":
+                    raise
+                completion = await self._send(replace(job, request=replace(job.request, temperature=1)))
+            self._outbox.add_sample(final_row(row, completion.replies[0]))
+        except Halted:
+            pass
+        except RequestFailed as failure:
+            if failure.kind == "rejected":
+                self._outbox.add_sample(final_row(row, None))
+            else:
+                self._give_up(job, failure)
+
+    async def _send(self, job: Job) -> Completion:
+        completion = await self._requester.send(job)
+        self._answered.add(job.crowd.id)
+        self._give_ups.pop(job.crowd.id, None)
+        return completion
+
+    def _give_up(self, job: Job, failure: RequestFailed) -> None:
+        crowd, columns = job.crowd, job.ledger_columns() | {"error_kind": failure.kind, "error": str(failure)}
+        if failure.kind == "fatal":
+            return self._fail(Failure("model", f"{crowd.model}: {failure}"))
+        if failure.kind == "unavailable":
+            self._outbox.add_request(event="unavailable", **columns)
+            return
+        self._give_ups[crowd.id] += 1
+        never_accepted = failure.kind == "rejected" and crowd.id not in self._answered and job.purpose == "sample"
+        hopeless = never_accepted or self._give_ups[crowd.id] >= GIVE_UPS_PER_CROWD
+        if not never_accepted:
+            self._outbox.add_request(event="given_up", **columns)
+        if hopeless:
+            self._requester.close_crowd(crowd)
+        if hopeless or crowd.id not in self._crowd_failures:
+            message = f"{crowd.model} on '{crowd.question_id}': {failure}"
+            self._crowd_failures[crowd.id] = Failure("crowd" if hopeless else "block", message)
+
+    def _fail(self, failure: Failure) -> None:
+        self._failure = self._failure or failure
+        self._requester.send_nothing_new()
