@@ -163,6 +163,10 @@ REPLIES = {
     "1. Measure the cup": None,
     "As of 2023 I have no data.": None,
     "Error 429": None,
+    "Hence, the number of quarters required to fill the cup is 1,000.": 1000,
+    "So the number of marbles in each layer is 15.": None,
+    "For one layer the answer is 15. Now take 5 layers, which gives 75.": None,
+    "The answer is 75. This assumes 16 mm marbles.": 75,
 }
 
 
@@ -218,6 +222,7 @@ def test_where_the_answer_stands(reply, value):
         ("The answer is 62", False, None),
         ("62.", False, None),
         ("I do not know.", True, None),
+        ("To find out, you need to multiply 10,000 by a number. Here are the", False, None),
     ],
 )
 def test_replies_to_the_extraction_step(reply, finished, value):

@@ -71,7 +71,7 @@ class _Display:
         if progress.done == done_then or now == since:
             return counts
         rate = (progress.done - done_then) / (now - since)
-        return f"{counts}, {rate:,.1f}/s, {timedelta(seconds=round((progress.total - progress.done) / rate))} left"
+        return f"{counts}, {number(float(f'{rate:.2g}'))}/s, {timedelta(seconds=round((progress.total - progress.done) / rate))} left"
 
     def _warn_of_cut_offs(self, progress: Progress) -> None:
         """While there is still money to save. The results have the exact count."""

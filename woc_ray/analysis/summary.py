@@ -102,7 +102,7 @@ def _warnings(estimates: list[Row]) -> Iterator[str]:
         cap = max(row["max_tokens"] for row in rows)
         for count, what, remedy in [
             ("n_cut_off", f"were cut off at {cap:,} tokens", f"a larger --max-tokens, such as {4 * cap}"),
-            ("n_unreadable", "gave no readable answer", "--extract missing, a clearer prompt or a stronger model"),
+            ("n_unreadable", "gave no readable answer", "a stronger model, a clearer prompt or --extract missing"),
             ("n_refused", "were refused", "the question reworded"),
         ]:
             if share := _notable(rows, count):

@@ -33,7 +33,12 @@ _SECOND_THOUGHT = re.compile(
 _CONCLUDES = re.compile(r"\W*(?:therefore|so|thus|hence|in (?:total|conclusion|summary)|overall|altogether)\b", re.I)
 _ANSWERS = re.compile(
     r"\b(?:(?:would|will|it) (?:take|hold)s?|(?:you|we)(?:'d|'ll| would| will)? need|"
-    r"(?:would|will|can|could) fi(?:t|ll)|(?:are|be) (?:needed|required)|there (?:are|would be)|i(?:'d| would)? (?:estimate|guess|say))\b",
+    r"(?:would|will|can|could) fi(?:t|ll)|(?:are|be) (?:needed|required)|there (?:are|would be)|i(?:'d| would)? (?:estimate|guess|say)|"
+    r"number of\b.{1,200}\b(?:is|would be)(?= [^.]{0,20}\d))\b",
+    re.I,
+)
+_MORE_WORKING = re.compile(
+    r"(?:\n|[.!] )\W{0,8}(?:step \d|(?:now|next|then|finally|so|therefore|thus|hence|but|however)\b[^.\n]{0,200}\d)",
     re.I,
 )
 _NOT_BARE = re.compile(r"\b(?:is|are|has|holds?)\b|^(?:an?|the) \d|^\d+[.)] \D", re.I)
@@ -54,7 +59,9 @@ def read_number(text: str) -> float | None:
     for markers in (_FINAL, _ANSWER):
         marked = [marker for marker in markers.finditer(text) if not _TEMPLATE.match(text, marker.end())]
         if marked:
-            return _after_marker(text, marked[-1])
+            # Short of "final answer", the words may only close one step of the working.
+            still_working = markers is _ANSWER and _MORE_WORKING.search(text, marked[-1].end())
+            return None if still_working else _after_marker(text, marked[-1])
         if markers is _FINAL and (boxes := list(_BOXED.finditer(text))):
             return _from_boxes(text, boxes)
     return _from_conclusion(text)

@@ -14,6 +14,12 @@ _FILLER = re.compile(
     r"somewhere|then|therefore|thus|still|indeed|number|on the order)\b|[\W_])*",
     re.I,
 )
+# In prose, a number counts only after a word that asserts it: not in "multiply 10 by the height".
+_ASSERTS = re.compile(
+    r"\b(?:is|are|be|it's|that's|ha(?:ve|s)|(?:take|hold|fit|need|require|contain|weigh|cost|accommodate|give)s?|"
+    r"estimated?(?: at)?|guess|say|go with|get|(?:fill|filled)(?: it)? with|answer|total|so|yes)\b|[:,=]",
+    re.I,
+)
 _DOUBT = re.compile(
     r"\b(?:cannot|can ?not|unable|impossible|unknown|undefined|undetermined|indeterminate|insufficient|sorry|"
     r"infinit\w+|nan|n/a)\b|n't\b|∞|\\infty|\?",
@@ -72,7 +78,9 @@ def read_statement(sentence: str) -> Statement | None:
     value = as_float(stated[0].value)
     if value is None or _BEFORE_SPOILS.search(before) or _AFTER_SPOILS.match(after):
         return None
-    return Statement(value, bool(_FILLER.fullmatch(before)), bool(_MEASURE.match(after)))
+    direct = bool(_FILLER.fullmatch(before))
+    asserted = direct or any(_FILLER.fullmatch(before, verb.end()) for verb in _ASSERTS.finditer(before))
+    return Statement(value, direct, bool(_MEASURE.match(after))) if asserted else None
 
 
 def _without_asides(text: str) -> str:

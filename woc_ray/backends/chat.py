@@ -10,7 +10,7 @@ def prompt_tokens(tokenizer: Any, request: Request, context: int) -> list[int]:
     if getattr(tokenizer, "chat_template", None):
         tokens = tokenizer.encode(_chat(tokenizer, request), add_special_tokens=False)
     else:
-        tokens = tokenizer.encode(_as_one_text(request) + "\n")  # a base model
+        tokens = tokenizer.encode(_as_one_text(request))  # a base model
     if len(tokens) >= context:
         raise RequestFailed(
             "rejected", f"the prompt has {len(tokens):,} tokens and the model's context holds {context:,}. Shorten it."

@@ -60,7 +60,7 @@ def _add_sampling_flags(command: argparse.ArgumentParser, default_n: int) -> Non
     add(
         "--engine-arg",
         action="append",
-        type=_setting,
+        type=parse_setting,
         dest="engine_args",
         metavar="KEY=VALUE",
         help="an option for vLLM or the local engine; repeatable",
@@ -78,7 +78,7 @@ def _count(text: str) -> int:
     return count
 
 
-def _setting(text: str) -> tuple[str, Any]:
+def parse_setting(text: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not (key and equals):
         raise argparse.ArgumentTypeError(f"must be KEY=VALUE, as in dtype=float32, not {key!r}")

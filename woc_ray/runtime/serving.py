@@ -23,7 +23,7 @@ from woc_ray.sampling.reducer import Reducer
 from woc_ray.sampling.sampler import Readiness, WorkerLost
 from woc_ray.study import Model, slug
 
-_STATUS_INTERVAL = 3.0
+_STATUS_INTERVAL = 5.0
 
 
 @asynccontextmanager

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
@@ -24,8 +25,15 @@ _EMBEDDED = {
     "RAY_enable_worker_prestart": "0",
     # Ray's housekeeping shares a laptop's cores with the engine.
     "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
+    "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "10000",
     "RAY_enable_metrics_collection": "0",
+    "RAY_event_stats": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_raylet_report_resources_period_milliseconds": "500",
+    "RAY_get_check_signal_interval_milliseconds": "1000",
+    "REPORTER_UPDATE_INTERVAL_MS": "600000",
 }
+_TOKEN = secrets.token_hex(32)  # one for the whole process, since Ray reads it only once
 _OBJECT_STORE_BYTES = 512 << 20
 
 
@@ -59,6 +67,10 @@ def _start_embedded(stack: ExitStack, level: int, verbose: bool) -> None:
     stack.enter_context(_replaced(ray_constants, "ENABLE_RAY_CLUSTER", False))
     # Even without the dashboard, that server asks the cloud metadata addresses where it runs. It has no switch.
     stack.enter_context(_replaced(node.Node, "start_api_server", lambda *_, **__: None))
+    for unused in ["start_monitor"] + ["start_log_monitor"] * (not verbose):  # the autoscaler, and the log relay
+        stack.enter_context(_replaced(node.Node, unused, lambda *_, **__: None))
+    if "RAY_AUTH_TOKEN_PATH" not in os.environ and not (Path.home() / ".ray" / "auth_token").exists():
+        stack.enter_context(_environment({"RAY_AUTH_TOKEN": _TOKEN}))  # or Ray would write one there, and say so
     janitor = stack.enter_context(_janitor())
     before = set(psutil.Process().children())
     stack.callback(ray.shutdown)

@@ -17,7 +17,7 @@ from woc_ray.sampling.requester import GRACE
 from woc_ray.sampling.runtime import Runtime
 from woc_ray.sampling.session import Session
 
-PROGRESS_INTERVAL = 1.0
+PROGRESS_INTERVAL = 1.5
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,8 @@ class LocalEngine:
         transformers.logging.disable_progress_bar()
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         model = _load(spec, folder, precision).to(device).eval()
+        if device == "cpu":
+            _store_by_column(model)
         self._context = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 1 << 20
         stops = model.generation_config.eos_token_id
         self._stop_tokens = {*(stops if isinstance(stops, list) else [stops]), self._tokenizer.eos_token_id}
@@ -64,6 +66,13 @@ def _load(spec: ModelSpec, folder: str, precision: str) -> Any:
             f"{spec.model.name} is not a whole text generator: it lacks {missing[0]}. Choose a chat model."
         )
     return model
+
+
+def _store_by_column(model: Any) -> None:
+    """The CPU's matrix product is markedly faster this way round for the half-empty batches that end a run."""
+    for module in model.modules():
+        if isinstance(module, torch.nn.Linear):
+            module.weight.data = module.weight.data.t().contiguous().t()
 
 
 def _device(spec: ModelSpec) -> str:
