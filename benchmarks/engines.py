@@ -11,6 +11,7 @@ import asyncio
 import multiprocessing
 import tempfile
 import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from woc_ray.sampling.crowds import crowds_of
 
 
 def whole_path(study):
+    warnings.simplefilter("ignore")  # of the many replies that the low token cap cuts off
     with tempfile.TemporaryDirectory() as out:
         ledger = woc_ray.run(study, out=out, progress=False).requests
         sealed = max(file.stat().st_mtime for file in Path(out, "samples").iterdir())

@@ -11,12 +11,13 @@ if TYPE_CHECKING:
     from woc_ray.analysis.run import IncompleteRun, Run, load
     from woc_ray.answers import read_number
     from woc_ray.errors import InputError
-    from woc_ray.study import Model, Question, Study, Variant
+    from woc_ray.study import Model, Prices, Question, Study, Variant
 
 __all__ = [
     "IncompleteRun",
     "InputError",
     "Model",
+    "Prices",
     "Question",
     "Run",
     "Study",
@@ -33,7 +34,7 @@ _HOMES = {
     "analysis.run": ("IncompleteRun", "Run", "load"),
     "answers": ("read_number",),
     "errors": ("InputError",),
-    "study": ("Model", "Question", "Study", "Variant"),
+    "study": ("Model", "Prices", "Question", "Study", "Variant"),
 }
 
 if not TYPE_CHECKING:

@@ -2,7 +2,11 @@
 
 import hashlib
 import json
+import time
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -74,6 +78,11 @@ REQUESTS = pa.schema(
 )
 
 
+def now() -> int:
+    """A value for `created_at`."""
+    return time.time_ns() // 1_000_000
+
+
 def digest(*parts: object) -> str:
     """A hash of JSON values that is the same in every process and release."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
@@ -86,6 +95,14 @@ class Image:
     width: int
     height: int
     digest: str
+
+    @cached_property
+    def base64(self) -> str:
+        return b64encode(self.data).decode()
+
+    @property
+    def data_url(self) -> str:
+        return f"data:{self.media_type};base64,{self.base64}"
 
 
 @dataclass(frozen=True)
@@ -104,9 +121,15 @@ class Crowd:
     max_tokens: int
     extract: Extract
     first_seed: int
+    n: int
 
     def seed(self, index: int) -> int:
         return self.first_seed + index
+
+    def request(self, images: Mapping[str, Image], *, greedy: bool = False) -> "Request":
+        """Its seed and number of choices are set when it is sent."""
+        shown, temperature = tuple(images[digest] for digest in self.images), 0 if greedy else self.temperature
+        return Request(self.system, self.prompt, temperature, self.max_tokens, 0, images=shown, repeated=self.n > 1)
 
 
 @dataclass(frozen=True)
@@ -132,6 +155,7 @@ class Request:
     seed: int
     n: int = 1
     images: tuple[Image, ...] = ()
+    repeated: bool = False  # the same prompt will be sent again
 
 
 @dataclass(frozen=True)
@@ -153,7 +177,7 @@ class Usage:
 
 @dataclass(frozen=True)
 class Completion:
-    replies: list[Reply]
+    replies: Sequence[Reply | None]  # None for a choice that the server broke off
     usage: Usage | None
     seeded: bool = True
     served_model: str | None = None

@@ -3,8 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
+from urllib.parse import urlsplit, urlunsplit
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
@@ -13,7 +15,7 @@ from woc_ray.records import Extract, digest
 
 DEFAULT_MODEL = "local:Qwen/Qwen2.5-1.5B-Instruct"
 ENGINES = ("vllm", "local")
-APIS: tuple[str, ...] = ()
+APIS = ("openai", "anthropic")
 
 # The prompts of Chuang et al., arXiv 2501.17310.
 SYSTEM_PROMPT = "You must provide a final answer."
@@ -33,6 +35,12 @@ def _not_a_truth_value(value: object) -> object:
 T = TypeVar("T", bound=BaseModel)
 Count = Annotated[int, BeforeValidator(_not_a_truth_value), Field(ge=1, le=10**9)]
 Positive = Annotated[float, BeforeValidator(_not_a_truth_value), Field(gt=0)]
+Price = Annotated[float, BeforeValidator(_not_a_truth_value), Field(ge=0)]
+
+_ENGINE_SETTINGS = ("engine_args", "start_timeout")
+# These are the product's to set: it relies on them, or promises that they are neutral.
+_RESERVED_FIELDS = {"model", "messages", "system", "n", "seed", "stream", "max_tokens", "max_completion_tokens"}
+_RESERVED_FIELDS |= {"temperature"}
 
 
 class _Settings(BaseModel):
@@ -86,6 +94,15 @@ class Variant(_Settings):
         return prompt
 
 
+class Prices(_Settings):
+    """US dollars per million tokens."""
+
+    input: Price
+    output: Price
+    cache_read: Price | None = None
+    cache_write: Price | None = None
+
+
 class Model(_Settings):
     """A model and how to reach it. docs/studies.md explains each setting."""
 
@@ -93,6 +110,15 @@ class Model(_Settings):
     max_tokens: Count | None = None
     engine_args: dict[str, Any] = Field(default_factory=dict, repr=False)
     start_timeout: Positive = 1200
+    base_url: str | None = Field(default=None, repr=False)
+    api_key_env: str | None = Field(default=None, pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,63}$")
+    self_hosted: bool | None = None
+    rpm: Positive | None = None
+    tpm: Positive | None = None
+    concurrency: Count | None = None
+    timeout: Positive | None = None
+    prices: Prices | None = None
+    request_args: dict[str, Any] = Field(default_factory=dict)
 
     @field_validator("name")
     @classmethod
@@ -106,6 +132,18 @@ class Model(_Settings):
         if not rest.strip():
             raise ValueError(f"'{name}' needs a model's name after the colon")
         return f"{prefix}:{rest.strip()}"
+
+    @model_validator(mode="after")
+    def _settings_suit_the_provider(self) -> Self:
+        defaults = Model.model_construct(name=self.name, max_tokens=self.max_tokens)
+        for setting, value in self:
+            is_for_engines = setting in _ENGINE_SETTINGS
+            if value != getattr(defaults, setting) and is_for_engines != (self.provider in ENGINES):
+                kinds = " and ".join(f"{provider}:" for provider in (ENGINES if is_for_engines else APIS))
+                raise ValueError(f"{setting} is for {kinds} models, not for {self.name}. Leave it out.")
+        if reserved := sorted(_RESERVED_FIELDS & self.request_args.keys()):
+            raise ValueError(f"request_args cannot set '{reserved[0]}', which comes from the study. Leave it out.")
+        return self
 
     @property
     def provider(self) -> str:
@@ -127,6 +165,7 @@ class Study(_Settings):
     seed: int | None = Field(default=None, ge=0)
     max_tokens: Count = 1024
     extract: Extract = "missing"
+    max_cost: Price | None = None
 
     @field_validator("questions", "models", mode="before")
     @classmethod
@@ -142,6 +181,9 @@ class Study(_Settings):
         _require_distinct("question", (question.id for question in self.questions))
         _require_distinct("model", (model.name for model in self.models))
         _require_distinct("variant", (variant.name for variant in self.variants))
+        for model, variant in product(self.models, self.variants):
+            if model.provider == "anthropic" and variant.temperature != 1:
+                raise ValueError(f"{model.name} samples at temperature 1 only, so it cannot run '{variant.name}'")
         return self
 
 
@@ -156,6 +198,12 @@ def _require_distinct(what: str, names: Iterable[str]) -> None:
 
 def slug(text: str, length: int) -> str:
     return "-".join(re.findall(r"[a-z0-9]+", text.lower()))[:length].strip("-")
+
+
+def public_url(url: str) -> str:
+    """Without the parts that can hold a key."""
+    parts = urlsplit(url)
+    return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2].lower(), parts.path.rstrip("/"), "", ""))
 
 
 def validated(kind: type[T], settings: object, source: str = "") -> T:

@@ -9,12 +9,13 @@ from woc_ray.errors import InputError
 from woc_ray.experiments import marbles
 from woc_ray.questions.study_file import read_study_file
 from woc_ray.questions.table import read_questions
-from woc_ray.study import DEFAULT_MODEL, ENGINES, Model, Question, Study, slug, validated
+from woc_ray.study import APIS, DEFAULT_MODEL, ENGINES, Model, Question, Study, slug, validated
 
 Source = Study | str | os.PathLike[str]
 Models = str | Model | Sequence[str | Model]
 
 ASK_N = 32
+_API_FLAGS = {"rpm": "--rpm", "tpm": "--tpm", "prices": "--price"}
 
 
 def compose(source: Source, models: Models | None = None, **options: Any) -> Study:
@@ -23,6 +24,7 @@ def compose(source: Source, models: Models | None = None, **options: Any) -> Stu
     study = validated(Study, settings, origin)
     options = {name: value for name, value in options.items() if value is not None}
     engine_args = options.pop("engine_args", None)
+    api_options = {name: options.pop(name) for name in _API_FLAGS if name in options}
     if models:
         listed = {model.name: model for model in study.models}
         named = [models] if isinstance(models, str | Model) else models
@@ -33,6 +35,9 @@ def compose(source: Source, models: Models | None = None, **options: Any) -> Stu
     if engine_args:
         for model in _of_kind(chosen, ENGINES, "--engine-arg"):
             model["engine_args"] = model["engine_args"] | dict(engine_args)
+    for name, value in api_options.items():
+        for model in _of_kind(chosen, APIS, _API_FLAGS[name]):
+            model[name] = value
     variants = [dict(variant) for variant in study.variants]
     for part in (chosen + variants) if "max_tokens" in options else ():
         part["max_tokens"] = None

@@ -71,7 +71,8 @@ class _Display:
         if progress.done == done_then or now == since:
             return counts
         rate = (progress.done - done_then) / (now - since)
-        return f"{counts}, {number(float(f'{rate:.2g}'))}/s, {timedelta(seconds=round((progress.total - progress.done) / rate))} left"
+        left = timedelta(seconds=round((progress.total - progress.done) / rate))
+        return f"{counts}, {rate:,.{0 if rate >= 10 else 2}f}/s, {left} left"
 
     def _warn_of_cut_offs(self, progress: Progress) -> None:
         """While there is still money to save. The results have the exact count."""

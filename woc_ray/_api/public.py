@@ -23,6 +23,9 @@ def run(
     max_tokens: int | None = None,
     extract: Extract | None = None,
     engine_args: Mapping[str, Any] | None = None,
+    rpm: float | None = None,
+    tpm: float | None = None,
+    max_cost: float | None = None,
     progress: bool = True,
 ) -> Run:
     """Draw what the folder `out` lacks of a study: a `Study`, "marbles", a questions file or a study file.
@@ -30,7 +33,18 @@ def run(
     The options are those of `woc run`. Raises InputError before anything is paid for, and IncompleteRun if the run
     stops short.
     """
-    composed = compose(study, models, n=n, seed=seed, max_tokens=max_tokens, extract=extract, engine_args=engine_args)
+    composed = compose(
+        study,
+        models,
+        n=n,
+        seed=seed,
+        max_tokens=max_tokens,
+        extract=extract,
+        engine_args=engine_args,
+        rpm=rpm,
+        tpm=tpm,
+        max_cost=max_cost,
+    )
     return _carry_out(composed, out, progress, use_ray=True)
 
 
@@ -45,11 +59,25 @@ def ask(
     max_tokens: int | None = None,
     extract: Extract | None = None,
     engine_args: Mapping[str, Any] | None = None,
+    rpm: float | None = None,
+    tpm: float | None = None,
+    max_cost: float | None = None,
     progress: bool = True,
 ) -> Run:
     """`run` for one question, in this process where it can be."""
     study = one_question(question, images)
-    composed = compose(study, models, n=n, seed=seed, max_tokens=max_tokens, extract=extract, engine_args=engine_args)
+    composed = compose(
+        study,
+        models,
+        n=n,
+        seed=seed,
+        max_tokens=max_tokens,
+        extract=extract,
+        engine_args=engine_args,
+        rpm=rpm,
+        tpm=tpm,
+        max_cost=max_cost,
+    )
     return _carry_out(composed, out, progress, use_ray=needs_ray_to_ask(composed))
 
 

@@ -28,12 +28,14 @@ class RunState:
         self.pending: set[Key] = set()  # replies on disk that await the extraction step
         self.totals: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
         self.failures: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.unpriced: defaultdict[str, Counter[str]] = defaultdict(Counter)  # tokens of requests with no cost
+        self.dropped_fields: defaultdict[str, set[str]] = defaultdict(set)
         self.served_models: dict[str, str] = {}
 
     @property
     def sampled(self) -> set[str]:
         """The crowds that have a row."""
-        return {key for key, tally in self.tallies.items() if tally.has_rows} | {crowd for crowd, _ in self.pending}
+        return {key for key, tally in self.tallies.items() if tally.n_stored} | {crowd for crowd, _ in self.pending}
 
     def add_samples(self, rows: pa.RecordBatch) -> None:
         for crowd_id, index, *outcome in zip(*(rows[name].to_pylist() for name in _SAMPLE_COLUMNS), strict=True):
@@ -50,12 +52,16 @@ class RunState:
             for name in TOKENS + MONEY:
                 totals[name] += pc.sum(mine[name]).as_py() or 0
             totals["priced"] += pc.count(mine["cost"]).as_py()
+            without_cost = mine.filter(pc.is_null(mine["cost"]))
+            self.unpriced[model].update({name: pc.sum(without_cost[name]).as_py() or 0 for name in TOKENS})
             totals["ok"] += pc.sum(pc.equal(mine["event"], "ok")).as_py()
             for served in pc.unique(mine["served_model"]).drop_null().to_pylist():
                 self.served_models.setdefault(model, served)
         for row in rows.filter(pc.not_equal(rows["event"], "ok")).select(_REQUEST_COLUMNS).to_pylist():
             if row["event"] == "failed":
                 self.failures[row["model"]][row["error_kind"]] += 1
+                if row["error_kind"] == "dropped":
+                    self.dropped_fields[row["model"]].add(row["error"].partition(" (")[0])
             elif row["event"] == "unavailable":
                 self.tallies[row["crowd_id"]].greedy_unavailable = row["error"]
             elif row["event"] == "given_up":

@@ -13,6 +13,7 @@ from woc_ray.store.manifest import CrowdEntry, Manifest
 METHODS = ("median", "mode", "mean", "greedy")
 GROUP = ("model", "variant", "condition")
 NOTABLE_SHARE = 0.1
+_NOTABLE_TIMEOUTS = 0.05
 
 Summary = dict[str, Any]
 
@@ -31,7 +32,7 @@ def summarise(manifest: Manifest, state: RunState) -> Summary:
         "estimates": estimates,
         "errors": list(errors(estimates)),
         "usage": usage,
-        "warnings": list(_warnings(estimates)),
+        "warnings": [*_warnings(estimates, {row["model"]: row for row in usage}), *_request_warnings(state)],
     }
 
 
@@ -93,15 +94,19 @@ def _usage(model: str, state: RunState) -> Row:
         "requests": int(totals["ok"]) + failed,
         "failed_requests": failed,
         **{name: int(totals[name]) for name in TOKENS},
+        "cost": round(totals["cost"], 9) if totals["priced"] else None,
+        "cost_at_risk": round(max(0.0, totals["cost_at_risk"] + totals["reserved"]), 9),
     }
 
 
-def _warnings(estimates: list[Row]) -> Iterator[str]:
+def _warnings(estimates: list[Row], usage: dict[str, Row]) -> Iterator[str]:
     for model in dict.fromkeys(row["model"] for row in estimates):
         rows = [row for row in estimates if row["model"] == model]
-        cap = max(row["max_tokens"] for row in rows)
+        cap, used = max(row["max_tokens"] for row in rows), usage[model]
+        thinks = used["reasoning_tokens"] > used["output_tokens"] / 2
+        larger = f"{max(25_000, 4 * cap)}, since thinking counts against it" if thinks else 4 * cap
         for count, what, remedy in [
-            ("n_cut_off", f"were cut off at {cap:,} tokens", f"a larger --max-tokens, such as {4 * cap}"),
+            ("n_cut_off", f"were cut off at {cap:,} tokens", f"a larger --max-tokens, such as {larger}"),
             ("n_unreadable", "gave no readable answer", "a stronger model, a clearer prompt or --extract missing"),
             ("n_refused", "were refused", "the question reworded"),
         ]:
@@ -111,6 +116,20 @@ def _warnings(estimates: list[Row]) -> Iterator[str]:
             yield f"{model}: {given_up:,} samples were given up and are skipped. Running again retries them."
         for reason in dict.fromkeys(row["greedy_reason"] for row in rows if row["greedy_reason"]):
             yield f"{model} has no greedy answer: {reason}"
+
+
+def _request_warnings(state: RunState) -> Iterator[str]:
+    for model, totals in state.totals.items():
+        timeouts, answered = state.failures[model]["timeout"], int(totals["ok"])
+        if timeouts and timeouts >= _NOTABLE_TIMEOUTS * (timeouts + answered):
+            yield (
+                f"{model}: {timeouts:,} of {timeouts + answered:,} requests timed out, which favours short replies. "
+                "In a study file, raise the model's timeout or lower its concurrency."
+            )
+        for dropped in sorted(state.dropped_fields[model]):
+            yield f"{model}: {dropped}. Check that its defaults do not truncate the distribution."
+        if totals["priced"] and state.unpriced[model].total():
+            yield f"{model}: the cost leaves out requests that were made with no price known."
 
 
 def _notable(rows: list[Row], count: str) -> str | None:

@@ -33,8 +33,8 @@ class Tally:
         return self.kinds.total()
 
     @property
-    def has_rows(self) -> bool:
-        return bool(self.kinds or self.ahead or self.greedy)
+    def n_stored(self) -> int:
+        return self.n + len(self.ahead) + bool(self.greedy)
 
     def has(self, index: int) -> bool:
         if index == GREEDY_INDEX:

@@ -33,7 +33,8 @@ _SECOND_THOUGHT = re.compile(
 _CONCLUDES = re.compile(r"\W*(?:therefore|so|thus|hence|in (?:total|conclusion|summary)|overall|altogether)\b", re.I)
 _ANSWERS = re.compile(
     r"\b(?:(?:would|will|it) (?:take|hold)s?|(?:you|we)(?:'d|'ll| would| will)? need|"
-    r"(?:would|will|can|could) fi(?:t|ll)|(?:are|be) (?:needed|required)|there (?:are|would be)|i(?:'d| would)? (?:estimate|guess|say)|"
+    r"(?:would|will|can|could) fi(?:t|ll)|(?:are|be) (?:needed|required)|there (?:are|would be)|"
+    r"i(?:'d| would)? (?:estimate|guess|say)|"
     r"number of\b.{1,200}\b(?:is|would be)(?= [^.]{0,20}\d))\b",
     re.I,
 )

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from woc_ray.records import Completion, Image, Request
-from woc_ray.study import Model
+from woc_ray.study import Model, Prices
 
 FailureKind = Literal[
     "transient",  # may succeed if sent again
@@ -12,6 +12,7 @@ FailureKind = Literal[
     "throttled",  # a rate limit: everything that shares it must wait
     "overloaded",  # the server is busy: slow down
     "adapted",  # the backend has changed how it asks: send again at once
+    "dropped",  # likewise, without a sampling field, which the user should hear of
     "unavailable",  # the model cannot decode greedily
     "rejected",  # this prompt will never succeed
     "fatal",  # nothing will succeed with this model
@@ -45,12 +46,16 @@ class ModelSpec:
     weights: str | None = None  # a folder, where the driver has fetched them for this machine
     images: dict[str, Image] = field(default_factory=dict)
     secret: str | None = field(default=None, repr=False)
+    prices: Prices | None = None
+    max_cost: float | None = None  # of the whole run, less what the ledger cannot price
+    served_model: str | None = None  # what answered to this name in the stored requests
     machine_share: float = 1.0  # of the cores and the memory, when several engines run side by side
 
 
 class Backend(Protocol):
     served: dict[str, Any]  # what shapes the distribution and is only known once loaded, such as the precision
     concurrency: int  # how many requests keep it full
+    no_greedy: str | None  # why it cannot decode at temperature 0, if it cannot
 
     async def complete(self, request: Request) -> Completion:
         """At least one reply and at most `request.n`, or RequestFailed."""

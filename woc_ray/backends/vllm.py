@@ -70,6 +70,8 @@ def create(spec: ModelSpec) -> "VllmEngine":
 
 
 class VllmEngine:
+    no_greedy: str | None = None
+
     def __init__(self, spec: ModelSpec) -> None:
         from vllm import AsyncEngineArgs
         from vllm.v1.engine.async_llm import AsyncLLM

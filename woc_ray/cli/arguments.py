@@ -46,7 +46,7 @@ def _add_sampling_flags(command: argparse.ArgumentParser, default_n: int) -> Non
         action="append",
         dest="models",
         metavar="MODEL",
-        help="vllm:HF_ID or local:HF_ID; repeatable (default: a small local model)",
+        help="vllm:HF_ID, local:HF_ID, openai:NAME or anthropic:NAME; repeatable (default: a small local model)",
     )
     add("-n", type=_count, metavar="N", help=f"samples per question and model (default: {default_n})")
     add("--out", metavar="DIR", help="the run folder (default: under runs/, the same for the same command)")
@@ -65,6 +65,17 @@ def _add_sampling_flags(command: argparse.ArgumentParser, default_n: int) -> Non
         metavar="KEY=VALUE",
         help="an option for vLLM or the local engine; repeatable",
     )
+    add("--rpm", type=_amount, metavar="R", help="each API model's requests a minute (default: learnt)")
+    add("--tpm", type=_amount, metavar="T", help="each API model's tokens a minute (default: learnt)")
+    add("--max-cost", type=_amount, metavar="USD", help="a hard cap on the whole run's cost, resumes included")
+    add(
+        "--price",
+        type=_prices,
+        dest="prices",
+        metavar="INPUT,OUTPUT",
+        help="each API model's US dollars per million tokens (default: its list price)",
+    )
+    add("--dry-run", action="store_true", help="print the requests, tokens, cost and time to expect; send nothing")
     add("-v", "--verbose", action="store_true", help="show Ray's and the engine's logs")
 
 
@@ -76,6 +87,22 @@ def _count(text: str) -> int:
     if count < 1:
         raise argparse.ArgumentTypeError(f"must be a whole number, at least 1, not {text!r}")
     return count
+
+
+def _amount(text: str) -> float:
+    try:
+        amount = float(text.removeprefix("$"))
+    except ValueError:
+        amount = -1
+    if not 0 <= amount < float("inf"):
+        raise argparse.ArgumentTypeError(f"must be a positive number, as in 12.5, not {text!r}")
+    return amount
+
+
+def _prices(text: str) -> dict[str, float]:
+    if text.count(",") != 1:
+        raise argparse.ArgumentTypeError(f"must be two prices, as in 0.15,0.60, not {text!r}")
+    return dict(zip(("input", "output"), map(_amount, text.split(",")), strict=True))
 
 
 def parse_setting(text: str) -> tuple[str, Any]:

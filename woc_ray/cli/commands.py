@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from woc_ray.analysis.run import Run
     from woc_ray.study import Study
 
-_STUDY_OPTIONS = ("n", "seed", "max_tokens", "extract", "engine_args")
+_STUDY_OPTIONS = ("n", "seed", "max_tokens", "extract", "engine_args", "rpm", "tpm", "prices", "max_cost")
 _REASONS_SHOWN = 8
 
 
@@ -46,6 +46,8 @@ def _compose(source: "Study | str", arguments: Namespace) -> "Study":
 
 
 def _sample(study: "Study", arguments: Namespace, *, use_ray: bool) -> int:
+    if arguments.dry_run:
+        return _dry_run(study, arguments)
     from woc_ray._api.execute import execute
     from woc_ray._api.progress import watching
     from woc_ray.cli.streams import results_only_on_stdout
@@ -63,6 +65,18 @@ def _sample(study: "Study", arguments: Namespace, *, use_ray: bool) -> int:
         sys.stdout.flush()
         os._exit(status)
     return status
+
+
+def _dry_run(study: "Study", arguments: Namespace) -> int:
+    from woc_ray.cli.tables import print_forecast
+    from woc_ray.sampling.forecast import forecast
+
+    expected = forecast(study, arguments.out)
+    if arguments.json:
+        print(json.dumps(expected, indent=2))
+    else:
+        print_forecast(expected)
+    return COMPLETE
 
 
 def _print_results(stored: "Run", *, as_json: bool) -> None:

@@ -1,6 +1,7 @@
 """A run's results as tables."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 
 from rich import box
 from rich.console import Console
@@ -11,6 +12,7 @@ from woc_ray.analysis.summary import GROUP, Summary, grouped
 from woc_ray.cli.histogram import histogram
 from woc_ray.records import Row
 from woc_ray.stats import Counts
+from woc_ray.study import ENGINES
 
 _METHOD_NAMES = {"median": "median (wisdom of crowds)", "mode": "mode (self-consistency)"}
 _INTERVAL_NOTE = "* For the model's own median: it says how settled the crowd is, not where the truth lies."
@@ -102,4 +104,42 @@ def _counts(rows: list[Row]) -> str:
 def _usage(usage: Row) -> str:
     failed = f" ({usage['failed_requests']:,} failed)" if usage["failed_requests"] else ""
     tokens = f"{usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out"
-    return f"{usage['model']}: {usage['requests']:,} requests{failed}, {tokens}."
+    thinking = f" ({usage['reasoning_tokens']:,} thinking)" if usage["reasoning_tokens"] else ""
+    is_free = usage["model"].partition(":")[0] in ENGINES
+    cost = "" if is_free else ", cost unknown" if usage["cost"] is None else f", cost {_dollars(usage['cost'])}"
+    at_risk = f", and up to {_dollars(usage['cost_at_risk'])} for unanswered requests" if usage["cost_at_risk"] else ""
+    return f"{usage['model']}: {usage['requests']:,} requests{failed}, {tokens}{thinking}{cost}{at_risk}."
+
+
+def _dollars(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 1 or not amount else f"${amount:.4f}" if amount >= 1e-3 else f"${amount:.6f}"
+
+
+def print_forecast(forecast: Summary) -> None:
+    out = console()
+    for model in forecast["models"]:
+        requests = " to ".join(dict.fromkeys(f"{model[key]:,}" for key in ("requests_fewest", "requests")))
+        cost, seconds = model["cost"], model["seconds"]
+        is_free = model["model"].partition(":")[0] in ENGINES
+        lines = {
+            "replies": f"{model['replies']:,}",
+            "requests": requests + " (fewer where the server honours n)" * (" to " in requests),
+            "tokens": f"about {model['input_tokens']:,} in and {model['output_tokens']:,} out, at "
+            f"{model['tokens_per_reply']:,} a reply ({'as so far' if model['measured'] else 'a guess'})",
+            "cost": f"about {_dollars(cost)}; {_dollars(model['cost_at_cap'])} if every reply ran to the token cap"
+            if cost is not None
+            else "none beyond the machine's"
+            if is_free
+            else "unknown; give --price",
+            "time": f"about {timedelta(seconds=round(seconds))} at the rate limit"
+            if seconds is not None
+            else "depends on the machine"
+            if is_free
+            else "unknown until the limits are learnt; give --rpm or --tpm",
+        }
+        _say(out, model["model"], style="bold")
+        for name, line in lines.items():
+            _say(out, f"  {name:<9}{line}")
+    if forecast["max_cost"] is not None:
+        _say(out, f"The run stops before its whole cost can pass {_dollars(forecast['max_cost'])}.")
+    _say(out, f"Retries and extraction requests come on top. Nothing was sent, or written to {forecast['folder']}.")

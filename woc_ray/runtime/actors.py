@@ -1,5 +1,6 @@
 """The sampling classes, held in Ray actors."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, cast
@@ -9,13 +10,18 @@ from ray.exceptions import RayActorError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from woc_ray.backends.base import ModelSpec
-from woc_ray.errors import WocError, one_line
+from woc_ray.errors import WocError
+from woc_ray.records import Block, Failure
+from woc_ray.runtime.failures import last_words, plain_errors
 from woc_ray.runtime.placement import Placer
 from woc_ray.sampling.reducer import Reducer
 from woc_ray.sampling.runtime import Worker
+from woc_ray.sampling.sampler import Readiness, Sampler, WorkerLost
 from woc_ray.store.folder import Folder
+from woc_ray.study import APIS
 
-_RESTARTS = 5
+_RESTARTS = 20
+_RESTART_WAIT = 60  # seconds
 
 
 class ReducerActor(Reducer):
@@ -42,6 +48,69 @@ class RemoteReducer:
         return call
 
 
+class ApiActor:
+    """The one holder of an API model's rate limits: every request to that model goes through it."""
+
+    def __init__(self, spec: ModelSpec, reducer: Reducer) -> None:
+        self._spec, self._reducer = spec, reducer
+        self._starting: asyncio.Task[Sampler] | None = None
+
+    async def ready(self) -> Readiness:
+        return await (await self._sampler()).ready()
+
+    async def draw(self, block: Block) -> Failure | None:
+        return await (await self._sampler()).draw(block)
+
+    async def _sampler(self) -> Sampler:
+        self._starting = self._starting or asyncio.create_task(Sampler.start(self._spec, self._reducer))
+        return await asyncio.shield(self._starting)
+
+
+class ApiWorker:
+    def __init__(self, actor: Any, model: str) -> None:
+        self._actor, self._model = actor, model
+
+    async def ready(self) -> Readiness:
+        for _ in range(_RESTART_WAIT):
+            try:
+                with plain_errors():
+                    readiness: Readiness = await self._actor.ready.remote()
+                return readiness
+            except WorkerLost as loss:
+                last_loss = loss
+                await asyncio.sleep(1)
+        raise WocError(f"{self._model}: {last_loss}")
+
+    async def draw(self, block: Block) -> Failure | None:
+        try:
+            with plain_errors():
+                failure: Failure | None = await self._actor.draw.remote(block)
+            return failure
+        except WorkerLost:
+            await self.ready()  # calls fail at once while Ray restarts an actor
+            raise
+
+
+@asynccontextmanager
+async def _api_worker(spec: ModelSpec, reducer: Reducer) -> AsyncIterator[Worker]:
+    actor = _beside_the_driver(ApiActor, spec, reducer)
+    try:
+        yield ApiWorker(actor, spec.model.name)
+    finally:
+        ray.kill(actor)
+
+
+def _beside_the_driver(held: type, *arguments: object, max_task_retries: int = 0) -> Any:
+    """There the folder is, a key stays on its machine, and no autoscaler takes the node away."""
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    options = {"num_cpus": 0, "max_concurrency": 100_000, "max_restarts": _RESTARTS}
+    return (
+        ray.remote(held)
+        .options(scheduling_strategy=here, max_task_retries=max_task_retries, **options)
+        .remote(*arguments)
+    )
+
+
 class RayRuntime:
     def __init__(self, *, joined: bool, verbose: bool) -> None:
         self._joined, self._verbose = joined, verbose
@@ -49,31 +118,15 @@ class RayRuntime:
 
     @asynccontextmanager
     async def reducer(self, folder: Folder) -> AsyncIterator[Reducer]:
-        # Beside the driver, where the folder is.
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        actor: Any = (
-            ray.remote(ReducerActor)
-            .options(
-                num_cpus=0,
-                scheduling_strategy=here,
-                max_concurrency=100_000,
-                max_restarts=_RESTARTS,
-                max_task_retries=-1,
-            )
-            .remote(folder)
-        )
+        actor = _beside_the_driver(ReducerActor, folder, max_task_retries=-1)
         try:
             yield cast(Reducer, RemoteReducer(actor))
         finally:
             ray.kill(actor)
 
     def worker(self, spec: ModelSpec, reducer: Reducer) -> AbstractAsyncContextManager[Worker]:
+        if spec.model.provider in APIS:
+            return _api_worker(spec, reducer)
         from woc_ray.runtime.serving import deployed
 
         return deployed(spec, reducer, self._placer, verbose=self._verbose)
-
-
-def last_words(error: BaseException | str) -> str:
-    """The end of one of Ray's messages, which is where the cause stands, after any traceback."""
-    lines = [line for line in str(error).splitlines() if line.strip()]
-    return one_line(lines[-1] if lines else error, 300)

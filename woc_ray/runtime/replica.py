@@ -7,6 +7,7 @@ import os
 from woc_ray.backends.base import ModelSpec
 from woc_ray.errors import InputError, WocError
 from woc_ray.records import Block, Failure
+from woc_ray.runtime.failures import first_logged_error
 from woc_ray.sampling.reducer import Reducer
 from woc_ray.sampling.sampler import Readiness, Sampler, WorkerLost
 
@@ -20,8 +21,11 @@ class Replica:
             self._sampler = await Sampler.start(spec, reducer)
         except WocError as error:
             # Raised here, it would reach the user as Serve's traceback, and only after more tries.
+            cause = first_logged_error() if "root cause" in str(error) else None
+            self._why_not = (
+                f"{spec.model.name} could not start: {cause} Options go in --engine-arg." if cause else str(error)
+            )
             logging.getLogger(__name__).exception("The engine did not start")
-            self._why_not = str(error)
 
     async def ready(self) -> Readiness:
         if self._sampler is None:

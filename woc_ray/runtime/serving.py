@@ -9,13 +9,13 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from ray import serve
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import RayError
 from ray.serve.exceptions import RayServeException
 
 from woc_ray.backends.base import ModelSpec
 from woc_ray.errors import InputError, WocError
 from woc_ray.records import Block, Failure
-from woc_ray.runtime.actors import last_words
+from woc_ray.runtime.failures import last_words, plain_errors
 from woc_ray.runtime.placement import Placer
 from woc_ray.runtime.replica import EXIT_DELAY, Replica
 from woc_ray.sampling.halt import Halt, Halted
@@ -115,12 +115,7 @@ class ServedWorker:
     async def _call(self, method: str, *arguments: object) -> Any:
         try:
             async with self._hopeless.scope():
-                return await getattr(self._handle, method).remote(*arguments)
+                with plain_errors(RayServeException):
+                    return await getattr(self._handle, method).remote(*arguments)
         except Halted:
             raise InputError(f"{self._model.name} could not start: {self._why}".strip()) from None
-        except RayTaskError as error:
-            if isinstance(error.cause, WocError):
-                raise type(error.cause)(*error.cause.args) from None
-            raise WorkerLost(last_words(error.cause)) from None
-        except (RayError, RayServeException) as error:
-            raise WorkerLost(f"its process died ({last_words(error)})") from None

@@ -33,6 +33,7 @@ def crowds_of(study: Study, seed: int, images: Mapping[Path, Image]) -> Iterator
                 max_tokens=model.max_tokens or variant.max_tokens or study.max_tokens,
                 extract=study.extract,
                 first_seed=1 + int(digest(seed, crowd_id), 16) % _SEED_RANGE,  # the greedy index is -1
+                n=study.n,
             )
             fingerprint = {
                 "question text": question.question,

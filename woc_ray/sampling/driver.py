@@ -85,6 +85,7 @@ class Driver:
             pass
         except WocError as error:
             self._report(Failure("model", str(error), bad_input=isinstance(error, InputError)))
+        await reducer.write_off(name)
 
     async def _relay_stop(self, reducer: Reducer, lanes: list[asyncio.Task[None]]) -> None:
         await self._stop_asked.wait()

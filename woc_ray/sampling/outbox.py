@@ -3,13 +3,12 @@
 import asyncio
 import itertools
 import secrets
-import time
 from collections.abc import Callable
 from contextlib import suppress
 
 import pyarrow as pa
 
-from woc_ray.records import REQUESTS, SAMPLES, Failure, Row
+from woc_ray.records import REQUESTS, SAMPLES, Failure, Row, now
 from woc_ray.sampling.reducer import Reducer
 
 INTERVAL = 0.5  # seconds; the promise is a reply on disk within two
@@ -63,7 +62,3 @@ class Outbox:
         )
         if failure:
             self._on_failure(failure)
-
-
-def now() -> int:
-    return time.time_ns() // 1_000_000

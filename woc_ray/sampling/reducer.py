@@ -1,6 +1,7 @@
 """The one writer of a run's rows: it stores each index once and keeps the running counts."""
 
 import asyncio
+import secrets
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -8,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from woc_ray import stats
-from woc_ray.analysis.state import despite_sealing, read_pending, read_state
+from woc_ray.analysis.state import MONEY, despite_sealing, read_pending, read_state
 from woc_ray.errors import StorageError
-from woc_ray.records import SAMPLES, Block, Failure, Row
+from woc_ray.records import REQUESTS, SAMPLES, Block, Failure, Row, now
 from woc_ray.sampling.plan import LARGEST_BLOCK, runs
 from woc_ray.store.folder import Folder
 from woc_ray.store.log import REQUEST_LOG, SAMPLE_LOG, LogWriter
@@ -41,6 +42,7 @@ class Reducer:
         self._samples, self._requests = LogWriter(SAMPLE_LOG, folder), LogWriter(REQUEST_LOG, folder)
         self._state = read_state(folder)
         self._pending = read_pending(folder, self._state)
+        self._written_off = {model: totals["reserved"] for model, totals in self._state.totals.items()}
         try:
             # Given up when the disk fills, so that the replies in flight still fit.
             self._spare.enter_context(folder.spare_space(_SPARE_BYTES))
@@ -74,10 +76,27 @@ class Reducer:
         blocks = [Block(crowd, indexes, losses=losses) for indexes in runs(undrawn, LARGEST_BLOCK)]
         return blocks + ([Block(crowd, pending=tuple(pending), losses=losses)] if pending else [])
 
+    async def reserve(self, model: str, least: float, most: float, cap: float) -> tuple[float, bool]:
+        """Set money aside under the cap: how much, 0 if `least` does not fit, and whether other workers hold any."""
+        totals = self._state.totals
+        left = cap - sum(of_a_model[name] for of_a_model in totals.values() for name in MONEY)
+        granted = min(most, left) if left >= least else 0.0
+        if granted:
+            row = {"request_id": secrets.token_hex(8), "model": model, "event": "reservation", "reserved": granted}
+            rows = pa.RecordBatch.from_pylist([row | {"created_at": now()}], REQUESTS)
+            self._write((self._requests, rows))
+            self._state.add_requests(rows)
+        held = (totals[other]["reserved"] - self._written_off.get(other, 0) for other in totals if other != model)
+        return 0.0 if self._unwritten else granted, any(amount > 1e-9 for amount in held)
+
+    async def write_off(self, model: str) -> None:
+        """What a model's past workers still have reserved stays counted, and nobody should wait for its return."""
+        self._written_off[model] = self._state.totals[model]["reserved"]
+
     async def progress(self) -> dict[str, CrowdProgress]:
         return {
             crowd_id: CrowdProgress(
-                tally.n + len(tally.ahead) + bool(tally.greedy or tally.greedy_unavailable),
+                tally.n_stored + bool(tally.greedy_unavailable and not tally.greedy),
                 tally.count(ending="cut_off"),
                 stats.lower_median(tally.values),
             )

@@ -14,9 +14,10 @@ from woc_ray.records import Completion, Crowd, Request
 from woc_ray.sampling.gates import Gate, Result
 from woc_ray.sampling.halt import Halt, Halted
 from woc_ray.sampling.outbox import Outbox
+from woc_ray.sampling.purse import Purse
 
 GRACE = 10.0  # seconds that an orderly stop waits for what is in flight
-MOST_TRIES = {"transient": 10, "overloaded": 15, "timeout": 4, "throttled": 60, "adapted": 15}
+MOST_TRIES = {"transient": 10, "overloaded": 15, "timeout": 4, "throttled": 60, "adapted": 20, "dropped": 20}
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 10.0
 # Seconds of nothing but failures after which a model is given up. A wrong address should fail soon.
 PATIENCE_AT_FIRST, PATIENCE, PATIENCE_WHEN_THROTTLED = 15.0, 120.0, 600.0
@@ -39,14 +40,22 @@ class Job:
     def attempt(self) -> int:
         return self.failures.total() + 1
 
+    def shrink_to(self, n: int) -> None:
+        self.indexes, rest = self.indexes[:n], self.indexes[n:]
+        if rest and self.overflow:
+            self.overflow(rest)
+
     def ledger_columns(self) -> dict[str, object]:
         where = {"crowd_id": self.crowd.id, "first_index": self.indexes.start, "n": len(self.indexes)}
         return where | {"purpose": self.purpose, "attempt": self.attempt}
 
 
 class Requester:
-    def __init__(self, backend: Backend, gate: Gate, outbox: Outbox) -> None:
-        self._backend, self._gate, self._outbox = backend, gate, outbox
+    def __init__(
+        self, backend: Backend, gate: Gate, purse: Purse | None, outbox: Outbox, served_model: str | None
+    ) -> None:
+        self._backend, self._gate, self._purse, self._outbox = backend, gate, purse, outbox
+        self._served_model = served_model
         self._no_new, self._abandon = Halt(), Halt()
         self._closed_crowds: set[str] = set()
         self._ever_answered = False
@@ -70,41 +79,53 @@ class Requester:
         return await retrying(self._try, job)
 
     async def _try(self, job: Job) -> Completion:
-        request = await self._admit(job)
+        self._require_wanted(job)
+        request = replace(job.request, n=len(job.indexes), seed=job.crowd.seed(job.indexes.start))
+        async with self._no_new.scope():
+            admitted = await self._gate.enter(request, job.indexes.start)
         result: Result = None
-        sent_at = time.monotonic()
+        promised, sent_at = None, None
         try:
+            self._require_wanted(job)
+            request = admitted
+            if self._purse:
+                async with self._no_new.scope():
+                    request, promised = await self._purse.promise(admitted)
+                self._require_wanted(job)
+            job.shrink_to(request.n)
+            sent_at = time.monotonic()
             result = await self._call(request, job.failures["timeout"])
-            self._ever_answered, self._outage_failures = True, 0
+            self._note_answer(result)
             return result
         except RequestFailed as failure:
-            result = failure
+            result = result or failure
             if failure.kind == "fatal" or self._is_an_outage(failure):
                 self._no_new.set()  # before this request's place goes to another
                 raise RequestFailed("fatal", self._last_words(failure)) from None
             raise
         finally:
-            self._gate.leave(request, result, sent_at)
-            self._record(job, result, time.monotonic() - sent_at)
-
-    async def _admit(self, job: Job) -> Request:
-        self._require_wanted(job)
-        request = replace(job.request, n=len(job.indexes), seed=job.crowd.seed(job.indexes.start))
-        async with self._no_new.scope():
-            request = await self._gate.enter(request, job.indexes.start)
-        try:
-            self._require_wanted(job)
-        except Halted:
-            self._gate.leave(request, None, time.monotonic())
-            raise
-        job.indexes, rest = job.indexes[: request.n], job.indexes[request.n :]
-        if rest and job.overflow:
-            job.overflow(rest)
-        return request
+            self._gate.leave(admitted, result if sent_at else None, sent_at or 0)
+            money = (
+                self._purse.settle(promised, result, sent=bool(sent_at)) if self._purse and promised is not None else {}
+            )
+            if sent_at:
+                self._record(job, result, money | {"seconds": time.monotonic() - sent_at})
 
     def _require_wanted(self, job: Job) -> None:
         if self._no_new.is_set or job.crowd.id in self._closed_crowds:
             raise Halted
+        if job.request.temperature == 0 and self._backend.no_greedy:
+            raise RequestFailed("unavailable", self._backend.no_greedy)
+
+    def _note_answer(self, completion: Completion) -> None:
+        self._ever_answered, self._outage_failures = True, 0
+        self._served_model = self._served_model or completion.served_model
+        if completion.served_model not in (None, self._served_model):
+            raise RequestFailed(
+                "fatal",
+                f"the model revision was {self._served_model} and is now {completion.served_model}. Mixing them "
+                "would bias the results. Choose another --out, and name a dated snapshot if there is one.",
+            )
 
     async def _call(self, request: Request, timeouts: int) -> Completion:
         # The limit grows on retry, lest it weed out the long replies.
@@ -130,8 +151,8 @@ class Requester:
             return str(failure)
         return f"every request has failed for {time.monotonic() - self._outage_start:.0f} s, the last with: {failure}"
 
-    def _record(self, job: Job, result: Result, seconds: float) -> None:
-        columns = job.ledger_columns() | {"seconds": seconds}
+    def _record(self, job: Job, result: Result, measured: dict[str, float]) -> None:
+        columns = job.ledger_columns() | measured
         if isinstance(result, Completion):
             usage = vars(result.usage) if result.usage else {}
             job.request_id = self._outbox.add_request(event="ok", served_model=result.served_model, **columns, **usage)
@@ -147,7 +168,7 @@ def _may_retry(job: Job, error: BaseException) -> bool:
 
 def _backoff(state: RetryCallState) -> float:
     failure = state.outcome.exception() if state.outcome else None
-    if not isinstance(failure, RequestFailed) or failure.kind in ("adapted", "throttled"):
+    if not isinstance(failure, RequestFailed) or failure.kind in ("adapted", "dropped", "throttled"):
         return 0  # a throttled request waits at the gate, with all the others
     ceiling = min(LONGEST_BACKOFF, FIRST_BACKOFF * 2.0 ** (state.attempt_number - 1))
     return (failure.retry_after or 0) + ceiling * random.uniform(0.5, 1)

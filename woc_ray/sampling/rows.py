@@ -1,8 +1,7 @@
 """From a reply to its row: reading the answer, and the extraction step where that finds none."""
 
 from woc_ray.answers import read_continuation, read_number, visible
-from woc_ray.records import GREEDY_INDEX, Crowd, Reply, Request, Row
-from woc_ray.sampling.outbox import now
+from woc_ray.records import GREEDY_INDEX, Crowd, Reply, Request, Row, now
 from woc_ray.study import EXTRACTION_PROMPT
 
 _EXTRACTION_TOKENS = 64

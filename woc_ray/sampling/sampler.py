@@ -2,17 +2,23 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 from woc_ray.backends import provider
 from woc_ray.backends.base import Backend, EngineDied, ModelSpec, RequestFailed
+from woc_ray.backends.hosted.client import ApiBackend
+from woc_ray.backends.hosted.tokens import PromptSizes, worth_caching
 from woc_ray.errors import InputError, WocError, one_line
-from woc_ray.records import GREEDY_INDEX, Block, Completion, Crowd, Failure, Image, Request, Row
+from woc_ray.records import GREEDY_INDEX, Block, Completion, Crowd, Failure, Row
 from woc_ray.sampling.gates import EngineGate, Gate
 from woc_ray.sampling.halt import Halted
 from woc_ray.sampling.outbox import Outbox
+from woc_ray.sampling.plan import LARGEST_BLOCK, runs
+from woc_ray.sampling.purse import Purse
+from woc_ray.sampling.quota import Quota
 from woc_ray.sampling.reducer import Reducer
 from woc_ray.sampling.requester import Job, Requester
 from woc_ray.sampling.rows import extraction_request, final_row, first_row
@@ -31,10 +37,17 @@ class WorkerLost(Exception):
 
 
 class Sampler:
-    def __init__(self, backend: Backend, gate: Gate, reducer: Reducer, model: str, images: Mapping[str, Image]) -> None:
-        self._backend, self._images, self._window = backend, images, gate.window
-        self._outbox = Outbox(reducer, model, self._fail)
-        self._requester = Requester(backend, gate, self._outbox)
+    def __init__(self, spec: ModelSpec, backend: Backend, reducer: Reducer) -> None:
+        name, sizes = spec.model.name, PromptSizes(spec.model.name)
+        self._is_hosted = isinstance(backend, ApiBackend)
+        gate: Gate = (
+            Quota(spec.model, backend, sizes) if isinstance(backend, ApiBackend) else EngineGate(backend.concurrency)
+        )
+        self._backend, self._images, self._window = backend, spec.images, gate.window
+        self._outbox = Outbox(reducer, name, self._fail)
+        self._purse = Purse(name, spec.prices, spec.max_cost, sizes, reducer, self._outbox) if spec.prices else None
+        self._requester = Requester(backend, gate, self._purse, self._outbox, spec.served_model)
+        self._cache_writes: dict[str, asyncio.Event] = {}
         self._failure: Failure | None = None
         self._crowd_failures: dict[str, Failure] = {}
         self._give_ups: Counter[str] = Counter()
@@ -52,7 +65,8 @@ class Sampler:
         except Exception as error:
             reason = one_line(error)
             raise InputError(f"{spec.model.name} could not start: {reason} Run with --verbose for its log.") from error
-        return cls(backend, EngineGate(backend.concurrency), reducer, spec.model.name, spec.images)
+        await reducer.write_off(spec.model.name)
+        return cls(spec, backend, reducer)
 
     async def ready(self) -> Readiness:
         return Readiness(self._backend.served, self._window)
@@ -70,6 +84,8 @@ class Sampler:
             raise WorkerLost(str(errors.exceptions[0])) from None
         finally:
             self._blocks -= 1
+            if self._purse and not self._blocks:
+                self._purse.give_back()
             await self._outbox.delivered(hurry=not self._blocks)
         return self._failure or self._crowd_failures.get(block.crowd.id)
 
@@ -86,26 +102,43 @@ class Sampler:
             tasks.create_task(self._draw(crowd, rest, tasks))
 
         greedy = indexes.start == GREEDY_INDEX
-        images = tuple(self._images[digest] for digest in crowd.images)
-        request = Request(
-            crowd.system, crowd.prompt, 0 if greedy else crowd.temperature, crowd.max_tokens, 0, 1, images
+        job = Job(
+            crowd, indexes, "greedy" if greedy else "sample", crowd.request(self._images, greedy=greedy), draw_apart
         )
-        job = Job(crowd, indexes, "greedy" if greedy else "sample", request, draw_apart)
         try:
-            completion = await self._send(job)
+            async with self._after_cache_write(job):
+                completion = await self._send(job)
         except Halted:
             return
         except RequestFailed as failure:
             return self._give_up(job, failure)
-        for index, reply in zip(job.indexes, completion.replies, strict=False):
+        replies = {index: reply for index, reply in zip(job.indexes, completion.replies, strict=False) if reply}
+        for index, reply in replies.items():
             row = first_row(
                 crowd, index, reply, seeded=completion.seeded, attempt=job.attempt, request_id=job.request_id
             )
             self._outbox.add_sample(row)  # a pending one too: it is paid for, and extraction can take long
             if row["status"] == "pending":
                 tasks.create_task(self._extract(crowd, row))
-        if shortfall := job.indexes[len(completion.replies) :]:
+        for shortfall in runs((index for index in job.indexes if index not in replies), LARGEST_BLOCK):
             draw_apart(shortfall)
+
+    @asynccontextmanager
+    async def _after_cache_write(self, job: Job) -> AsyncIterator[None]:
+        """A provider's cache can be read only once one request has written it, so a crowd's first goes alone."""
+        if not (self._is_hosted and worth_caching(job.request)) or (
+            job.purpose == "greedy" and self._backend.no_greedy
+        ):
+            yield
+        elif job.crowd.id in self._cache_writes:
+            await self._cache_writes[job.crowd.id].wait()
+            yield
+        else:
+            written = self._cache_writes[job.crowd.id] = asyncio.Event()
+            try:
+                yield
+            finally:
+                written.set()
 
     async def _extract(self, crowd: Crowd, row: Row) -> None:
         index = row["sample_index"]

@@ -9,15 +9,18 @@ from typing import Any
 
 from woc_ray.analysis.state import Key, RunState, read_pending, read_state
 from woc_ray.backends import provider
-from woc_ray.backends.base import ModelSpec
+from woc_ray.backends.base import ModelSpec, RequestFailed
+from woc_ray.backends.hosted.prices import cost, prices_of
+from woc_ray.backends.hosted.tokens import PromptSizes
 from woc_ray.errors import InputError, StorageError
 from woc_ray.questions.images import load_image
-from woc_ray.records import Crowd, Image, Row, digest
+from woc_ray.records import Crowd, Image, Row, Usage, digest
 from woc_ray.sampling.crowds import crowds_of
+from woc_ray.sampling.quota import require_fit
 from woc_ray.sampling.reducer import JOURNAL_LOCK_WAIT
 from woc_ray.store.folder import Folder
 from woc_ray.store.manifest import Manifest, read_manifest
-from woc_ray.study import ENGINES, Study, slug
+from woc_ray.study import APIS, ENGINES, Model, Prices, Study, slug
 
 
 @dataclass
@@ -44,7 +47,8 @@ class Session:
 @contextmanager
 def open_session(study: Study, out: str | None, *, here: bool) -> Iterator[Session]:
     """Holds the folder against other writers. `here` says that self-hosted models will run on this machine."""
-    images = {path: load_image(path) for path in {path for question in study.questions for path in question.images}}
+    images = images_of(study)
+    require_sendable(study, images)
     folder = Folder(out or default_folder(study, images))
     # Bad input should leave no new folder behind, and a busy folder be refused before a long download.
     specs = None if read_manifest(folder) else _prepare(study, images, here)
@@ -54,8 +58,10 @@ def open_session(study: Study, out: str | None, *, here: bool) -> Iterator[Sessi
             folder.delete_drafts()
         for spec in specs or _prepare(study, images, here):
             session.manifest.confirm_served(spec.model.name, spec.served, session.state.sampled)
+            spec.served_model = session.state.served_models.get(spec.model.name)
             if session.n_missing(session.crowds_of(spec.model.name)):
                 session.specs.append(spec)
+        _apply_cost_cap(session)
         engines = [spec for spec in session.specs if spec.model.provider in ENGINES]
         for spec in engines:
             spec.machine_share = 1 / len(engines)
@@ -65,6 +71,10 @@ def open_session(study: Study, out: str | None, *, here: bool) -> Iterator[Sessi
         except StorageError as error:
             raise InputError(str(error)) from None
         yield session
+
+
+def images_of(study: Study) -> dict[Path, Image]:
+    return {path: load_image(path) for path in {path for question in study.questions for path in question.images}}
 
 
 def inspect(study: Study, folder: Folder, images: Mapping[Path, Image]) -> Session:
@@ -98,3 +108,42 @@ def _prepare(study: Study, images: Mapping[Path, Image], here: bool) -> list[Mod
         specs.append(spec := provider(model).prepare(model, here=here))
         spec.images = {image.digest: image for image in images.values()}
     return specs
+
+
+def require_sendable(study: Study, images: Mapping[Path, Image]) -> None:
+    if study.max_cost is not None:
+        for model in study.models:
+            if model.provider in APIS:
+                _known_prices(model)
+    by_digest = {image.digest: image for image in images.values()}
+    limited = {model.name: model for model in study.models if model.tpm}
+    for crowd, _ in crowds_of(study, 0, images) if limited else ():
+        if crowd.model in limited:
+            model = limited[crowd.model]
+            try:
+                sizes, request = PromptSizes(model.name), crowd.request(by_digest)
+                require_fit(request, sizes, model.provider == "openai", "tokens", model.tpm or 0)
+            except RequestFailed as failure:
+                raise InputError(f"{model.name}: {failure}") from None
+
+
+def _apply_cost_cap(session: Session) -> None:
+    """The cap is over the whole folder, so requests made before a price was known are priced now."""
+    cap = session.manifest.study.max_cost
+    if cap is None:
+        return
+    for model in session.manifest.study.models:
+        unpriced = session.state.unpriced[model.name]
+        if model.provider in APIS and (unpriced.total() or session.crowds_of(model.name)):
+            cap -= cost(_known_prices(model), Usage(**unpriced))
+    for spec in session.specs:
+        spec.max_cost = cap
+
+
+def _known_prices(model: Model) -> Prices:
+    if prices := prices_of(model):
+        return prices
+    raise InputError(
+        f"The price of {model.name} is not known, so --max-cost cannot be kept. "
+        "Give it with --price INPUT,OUTPUT, in US dollars per million tokens."
+    )

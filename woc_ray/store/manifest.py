@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from woc_ray.errors import InputError, one_line
 from woc_ray.store.folder import Folder
-from woc_ray.study import Model, Study
+from woc_ray.study import Model, Study, public_url
 
 FORMAT = 1
 _NAME = "run.json"
@@ -82,13 +82,17 @@ def _merged(old: Study, new: Study, crowds: Collection[CrowdEntry]) -> Study:
         update={
             "questions": union(old.questions + new.questions, "id", {crowd.question_id for crowd in crowds}),
             "variants": union(old.variants + new.variants, "name", {crowd.variant for crowd in crowds}),
+            "max_cost": old.max_cost if new.max_cost is None else new.max_cost,  # forgetting the flag lifts no cap
             "models": tuple(map(_without_secrets, models)),
         }
     )
 
 
 def _without_secrets(model: Model) -> Model:
-    return model.model_copy(update={"engine_args": {k: v for k, v in model.engine_args.items() if k != "hf_token"}})
+    engine_args = {key: value for key, value in model.engine_args.items() if key != "hf_token"}
+    return model.model_copy(
+        update={"engine_args": engine_args, "base_url": model.base_url and public_url(model.base_url)}
+    )
 
 
 def _refuse_changes(crowd: CrowdEntry, stored: Fingerprint, given: Fingerprint, names: Iterable[str]) -> None:

@@ -17,6 +17,8 @@ from woc_ray.records import Completion, Reply, Request, Usage
 
 
 class LocalEngine:
+    no_greedy: str | None = None
+
     def __init__(self, spec: ModelSpec) -> None:
         arguments, folder = spec.model.engine_args, weights.fetch(spec)
         device = _device(spec)

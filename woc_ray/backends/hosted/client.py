@@ -1,0 +1,119 @@
+"""Posting a request through an official SDK, and turning whatever goes wrong into a RequestFailed."""
+
+import json
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from types import ModuleType
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from woc_ray.backends.base import FailureKind, ModelSpec, RequestFailed
+from woc_ray.backends.hosted import headers
+from woc_ray.backends.hosted.endpoint import MOST_CONNECTIONS, allow_many_connections, secrets_of
+from woc_ray.backends.hosted.faults import Fault
+from woc_ray.errors import one_line
+from woc_ray.records import Completion, Request
+from woc_ray.study import public_url
+
+Body = dict[str, Any]
+
+
+class ApiBackend(ABC):
+    path: str
+    charges_the_cap: bool  # whether the token limit counts the output cap up front, or the output as it is produced
+
+    def __init__(self, spec: ModelSpec, sdk: ModuleType, client_class: Any) -> None:
+        import httpx2
+
+        allow_many_connections()
+        self.served: dict[str, Any] = {}
+        self.concurrency = spec.model.concurrency or MOST_CONNECTIONS
+        self.max_choices = 1
+        self.no_greedy: str | None = None
+        self._model, self._sdk, self._secrets = spec.model, sdk, secrets_of(spec)
+        self._response_class = httpx2.Response
+        self._ever_answered = False
+        url = urlsplit(spec.model.base_url or "")
+        pool = httpx2.Limits(max_connections=self.concurrency, max_keepalive_connections=self.concurrency)
+        # The requester retries and times out, so that every try draws on the budget and is in the ledger.
+        self._client = client_class(
+            api_key=spec.secret or "none",
+            base_url=url._replace(query="").geturl(),
+            default_query=dict(parse_qsl(url.query)),
+            max_retries=0,
+            timeout=httpx2.Timeout(None, connect=15),
+            http_client=sdk.DefaultAioHttpClient(limits=pool),
+        )
+
+    @abstractmethod
+    def body(self, request: Request) -> Body: ...
+
+    @abstractmethod
+    def parse(self, reply: Body, request: Request, sent: Body) -> Completion:
+        """May raise KeyError, TypeError and the like on a body of another shape."""
+
+    def adapt(self, fault: Fault, request: Request, sent: Body) -> tuple[FailureKind, str] | None:
+        """Change how requests are made, if that is what the fault calls for, and say what was done."""
+        return None
+
+    async def complete(self, request: Request) -> Completion:
+        sent = self.body(request)
+        try:
+            # `post` is the SDK's way round its typed layer, which costs more CPU than the rest of a request.
+            response = await self._client.post(self.path, body=sent, cast_to=self._response_class)
+        except self._sdk.APIStatusError as error:
+            raise self._failure(error.response, request, sent) from None
+        except Exception as error:  # the SDKs let some of aiohttp's errors through
+            raise self._connection_failure(error) from None
+        try:
+            completion = self.parse(json.loads(response.content), request, sent)
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise self._failure(response, request, sent) from None
+        self._ever_answered = True
+        return replace(completion, limits=headers.limits(response.headers))
+
+    def check_health(self) -> None:  # noqa: B027
+        """There is no engine to die."""
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    def _failure(self, response: Any, request: Request, sent: Body) -> RequestFailed:
+        fault = Fault.of(response.status_code, response.content, response.headers)
+        kind = fault.kind(ever_answered=self._ever_answered)
+        said = f'HTTP {fault.status}, "{self._quoted(fault.message)}"'
+        if (kind != "fatal" or fault.is_too_large_for_the_limit) and (adapted := self.adapt(fault, request, sent)):
+            kind, said = adapted[0], f"{adapted[1]} ({said})"
+        elif kind == "fatal":
+            said = f"{said}. {fault.advice()}"
+        elif fault.status == 200:
+            said = f"the server's answer was not a completion: {said}"
+        if kind == "unavailable":
+            self.no_greedy = said
+        return RequestFailed(
+            kind,
+            said,
+            retry_after=fault.retry_after,
+            maybe_billed=fault.status in (200, 504, 524),
+            limits=headers.limits(response.headers),
+        )
+
+    def _connection_failure(self, error: BaseException) -> RequestFailed:
+        causes = [error]
+        while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
+            causes.append(cause)
+        never_sent = any(type(cause).__name__.startswith(("ClientConnector", "ConnectTimeout")) for cause in causes)
+        what = "could not connect to" if never_sent else "lost the connection to"
+        detail = next((str(cause) for cause in causes[1:] if str(cause)), type(causes[-1]).__name__)
+        message = f"{what} {public_url(self._model.base_url or '')} ({self._quoted(detail)})"
+        return RequestFailed("transient", message, maybe_billed=not never_sent)
+
+    def _quoted(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "[hidden]")
+        return one_line(text).encode(errors="replace").decode()
+
+
+def count(value: object) -> int:
+    """A token count, which servers also give as null."""
+    return int(value) if isinstance(value, int | float) and 0 <= value < 1e12 else 0

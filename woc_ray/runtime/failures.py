@@ -1,0 +1,42 @@
+"""Ray's errors in our terms, without their tracebacks."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ray.exceptions import RayError, RayTaskError
+
+from woc_ray.errors import WocError, one_line
+from woc_ray.sampling.sampler import WorkerLost
+
+
+@contextmanager
+def plain_errors(also_a_loss: type[Exception] = RayError) -> Iterator[None]:
+    """Around a call to a worker."""
+    try:
+        yield
+    except RayTaskError as error:
+        if isinstance(error.cause, WocError):
+            raise type(error.cause)(*error.cause.args) from None
+        raise WorkerLost(last_words(error.cause)) from None
+    except (RayError, also_a_loss) as error:
+        raise WorkerLost(f"its process died ({last_words(error)})") from None
+
+
+def last_words(error: BaseException | str) -> str:
+    """The end of one of Ray's messages, which is where the cause stands."""
+    lines = [line for line in str(error).splitlines() if line.strip()]
+    return one_line(lines[-1] if lines else error, 300)
+
+
+def first_logged_error() -> str | None:
+    """The first error that this worker's child processes logged. vLLM tells why it failed only there."""
+    from ray._private.worker import global_worker
+
+    for path in (global_worker.get_out_file_path(), global_worker.get_err_file_path()):
+        with suppress(OSError):
+            log = Path(path).read_text(errors="replace")
+            if found := re.search(r"\bERROR\b[^\n]*?\] ([\w.]*(?:Error|Exception): .+)", log):
+                return one_line(found[1])
+    return None

@@ -1,0 +1,64 @@
+"""What a run would take, for `--dry-run`. It needs no key, and sends and writes nothing."""
+
+from dataclasses import replace
+from typing import Any
+
+from woc_ray.backends.hosted import tokens
+from woc_ray.backends.hosted.prices import cost, prices_of
+from woc_ray.records import GREEDY_INDEX, Image, Row, Usage
+from woc_ray.sampling.pace import SHARE_USED
+from woc_ray.sampling.plan import LARGEST_BLOCK
+from woc_ray.sampling.quota import charges
+from woc_ray.sampling.session import Session, default_folder, images_of, inspect, require_sendable
+from woc_ray.store.folder import Folder
+from woc_ray.study import APIS, Model, Study
+
+USUAL_REPLY_TOKENS = 300  # a guess, until the folder has replies to measure
+
+
+def forecast(study: Study, out: str | None) -> dict[str, Any]:
+    images = images_of(study)
+    require_sendable(study, images)
+    session = inspect(study, Folder(out or default_folder(study, images)), images)
+    by_digest = {image.digest: image for image in images.values()}
+    return {
+        "folder": session.folder.location,
+        "max_cost": session.manifest.study.max_cost,
+        "models": [_forecast(model, session, by_digest) for model in study.models],
+    }
+
+
+def _forecast(model: Model, session: Session, images: dict[str, Image]) -> Row:
+    """Tokens, cost and time are for one reply a request: a server that honours `n` needs less of each."""
+    crowds, tallies, sizes = session.crowds_of(model.name), session.state.tallies, tokens.PromptSizes(model.name)
+    stored = sum(tallies[key].n_stored for key, entry in session.manifest.crowds.items() if entry.model == model.name)
+    measured = session.state.totals[model.name]["output_tokens"] / stored if stored else 0
+    usual = round(measured) or min(USUAL_REPLY_TOKENS, max(crowd.max_tokens for crowd in crowds))
+    replies = fewest = prompts = output = output_at_cap = 0
+    against_the_limit = 0.0
+    for crowd in crowds:
+        request, greedy = crowd.request(images), GREEDY_INDEX in tallies[crowd.id].missing(0)
+        samples = tallies[crowd.id].n_missing(crowd.n) - greedy
+        greedy &= model.provider != "anthropic"
+        count = samples + greedy
+        replies += count
+        fewest += greedy + -(-samples // LARGEST_BLOCK) if model.provider == "openai" else count
+        prompts += count * tokens.guess(request)
+        output += count * min(usual, crowd.max_tokens)
+        output_at_cap += count * crowd.max_tokens
+        against_the_limit += count * charges(request, sizes, model.provider == "openai", usual)["tokens"]
+    prices, usage = prices_of(model) if model.provider in APIS else None, Usage(prompts, output)
+    minutes = [amount / limit for amount, limit in [(replies, model.rpm), (against_the_limit, model.tpm)] if limit]
+    return {
+        "model": model.name,
+        "replies": replies,
+        "requests": replies,
+        "requests_fewest": fewest,
+        "input_tokens": prompts,
+        "output_tokens": output,
+        "tokens_per_reply": usual,
+        "measured": bool(measured),
+        "cost": cost(prices, usage) if prices else None,
+        "cost_at_cap": cost(prices, replace(usage, output_tokens=output_at_cap)) if prices else None,
+        "seconds": 60 * max(minutes) / SHARE_USED if minutes else None,
+    }

@@ -1,0 +1,100 @@
+"""A worker's money: what its requests cost and, under a cap, their share of it.
+
+Under a cap, a request is sent only when the most that it can cost has been reserved in the ledger. The reservation is
+on disk first, so after a kill it still counts. Money is reserved for a few requests at a time, to spare the reducer.
+"""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import replace
+
+from woc_ray.backends.base import RequestFailed
+from woc_ray.backends.hosted.prices import cost, highest_cost
+from woc_ray.backends.hosted.tokens import PromptSizes
+from woc_ray.records import Completion, Request
+from woc_ray.sampling.gates import Result
+from woc_ray.sampling.outbox import Outbox
+from woc_ray.sampling.reducer import Reducer
+from woc_ray.study import Prices
+
+_REQUESTS_AHEAD, _SHARE_AHEAD = 64, 0.02
+_POLL = 0.5
+
+
+class Purse:
+    def __init__(
+        self, model: str, prices: Prices, cap: float | None, sizes: PromptSizes, reducer: Reducer, outbox: Outbox
+    ) -> None:
+        self._model, self._prices, self._cap, self._sizes = model, prices, cap, sizes
+        self._reducer, self._outbox = reducer, outbox
+        self._held = 0.0  # reserved, and promised to no request
+        self._enough = 0.0
+        self._promises = 0
+        self._turn, self._settled = asyncio.Lock(), asyncio.Event()
+
+    async def promise(self, request: Request) -> tuple[Request, float]:
+        """The request, with fewer choices if need be, and the most that it can cost."""
+        if self._cap is not None:
+            async with self._turn:
+                await self._top_up(request, self._cap)
+                while request.n > 1 and self._worst(request) > self._held:
+                    request = replace(request, n=request.n - 1)
+                self._held -= self._worst(request)
+        self._promises += 1
+        return request, self._worst(request)
+
+    def settle(self, promised: float, result: Result, *, sent: bool = True) -> dict[str, float]:
+        """The ledger's money columns for a request that has ended."""
+        if isinstance(result, Completion) and result.usage:
+            columns = {"cost": cost(self._prices, result.usage)}
+        elif not sent or (isinstance(result, RequestFailed) and not result.maybe_billed):
+            columns = {}
+        else:
+            columns = {"cost_at_risk": promised}
+        self._promises -= 1
+        if self._cap is not None:
+            spent = sum(columns.values())
+            columns["reserved"] = -spent
+            self._held += promised - spent
+            self._settled.set()
+            if self._held > 3 * self._enough:
+                self.give_back(keep=self._enough)
+        return columns
+
+    def give_back(self, keep: float = 0.0) -> None:
+        if self._held != keep:
+            self._outbox.add_request(event="reservation", reserved=keep - self._held)
+            self._held = keep
+
+    async def _top_up(self, request: Request, cap: float) -> None:
+        while self._held < (worst := self._worst(request)):
+            least = self._worst(replace(request, n=1))
+            self._enough = max(worst, min(_REQUESTS_AHEAD * worst, _SHARE_AHEAD * cap))
+            self._settled.clear()
+            # Shielded: a grant that is in the ledger has to reach the purse, or it could never be given back.
+            others_may_return_some = await asyncio.shield(self._reserve(least, cap))
+            if self._held >= least:
+                return
+            if self._held:  # what is no use here may complete another model's share
+                self.give_back()
+                await self._outbox.delivered(hurry=True)
+            elif not (self._promises or others_may_return_some or self._settled.is_set()):
+                await self._outbox.delivered(hurry=True)
+                await asyncio.shield(self._reserve(least, cap))
+                if self._held < least:
+                    raise RequestFailed(
+                        "fatal",
+                        f"the cost cap is reached: the next request could cost up to ${least:.4f}, which no longer "
+                        "fits. Raise --max-cost to go on.",
+                    )
+            else:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._settled.wait(), _POLL)
+
+    async def _reserve(self, least: float, cap: float) -> bool:
+        granted, others = await self._reducer.reserve(self._model, least - self._held, self._enough - self._held, cap)
+        self._held += granted
+        return others
+
+    def _worst(self, request: Request) -> float:
+        return highest_cost(self._prices, self._sizes.at_most(request), request.n * request.max_tokens)

@@ -1,0 +1,148 @@
+"""An API model's gate: one budget of requests and tokens, on which samples, retries and extractions all draw."""
+
+import asyncio
+import random
+import time
+from dataclasses import replace
+
+from woc_ray.backends.base import RequestFailed
+from woc_ray.backends.hosted.client import ApiBackend
+from woc_ray.backends.hosted.tokens import PromptSizes
+from woc_ray.records import Completion, Request
+from woc_ray.sampling.gates import Places, Result
+from woc_ray.sampling.pace import FoundLimit, Meter
+from woc_ray.study import Model
+
+WINDOW = 8192
+_AFTER_FIRST_ANSWER, _MOST_WITHOUT_LIMITS = 16, 256  # requests in flight
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 15.0
+_FAULTS_BEFORE_PAUSING = 6
+
+
+class Quota:
+    window = WINDOW
+
+    def __init__(self, model: Model, backend: ApiBackend, sizes: PromptSizes) -> None:
+        self._model, self._backend, self._sizes = model, backend, sizes
+        self._given = {name: limit for name, limit in [("requests", model.rpm), ("tokens", model.tpm)] if limit}
+        self._meters = {name: Meter(limit) for name, limit in self._given.items()}
+        self._found = FoundLimit()
+        self._turn = Places(1)
+        self._places = Places(1)  # the first request goes alone: it shows the limits, and whether the key is good
+        self._charged: dict[int, dict[str, float]] = {}
+        self._answers = self._faults_in_a_row = self._pauses_in_a_row = 0
+        self._paused_until = self._slowed_at = self._slowest = 0.0
+        self._mean_output: float | None = None
+
+    async def enter(self, request: Request, priority: int) -> Request:
+        await self._turn.take(priority)
+        try:
+            await self._places.take(priority)
+            try:
+                while (wait := self._free_at() - time.monotonic()) > 0:  # noqa: ASYNC110
+                    await asyncio.sleep(wait)
+                request = replace(request, n=self._choices(request))
+                self._charge(request, time.monotonic())
+            except BaseException:
+                self._places.give_back()
+                raise
+            return request
+        finally:
+            self._turn.give_back()
+
+    def timeout(self, request: Request) -> float:
+        return max(self._model.timeout or 20 + request.max_tokens / 20, 3 * self._slowest)
+
+    def leave(self, request: Request, result: Result, sent_at: float) -> None:
+        charged = self._charged.pop(id(request))
+        if result:
+            self._learn_limits(result.limits, charged, sent_at)
+        if isinstance(result, Completion):
+            self._answered(request, result, charged, sent_at)
+        elif result and result.kind in ("throttled", "overloaded", "transient", "timeout"):
+            self._slow_down(result, sent_at)
+        self._places.give_back()
+
+    def _free_at(self) -> float:
+        return max(self._paused_until, self._found.free_at, *(meter.free_at for meter in self._meters.values()))
+
+    def _choices(self, request: Request) -> int:
+        most = self._backend.max_choices if self._answers else min(2, self._backend.max_choices)
+        if tokens := self._meters.get("tokens"):
+            # A second's worth keeps the pace even. Up to the prompt's size, more choices are not charged at all.
+            most = min(most, int(max(tokens.per_minute / 60, self._sizes.expected(request)) // request.max_tokens))
+        return max(1, min(request.n, most))
+
+    def _charge(self, request: Request, now: float) -> None:
+        amounts = charges(request, self._sizes, self._backend.charges_the_cap, self._mean_output)
+        for name, meter in self._meters.items():
+            require_fit(request, self._sizes, self._backend.charges_the_cap, name, meter.per_minute)
+        for name, meter in self._meters.items():
+            meter.charge(amounts[name], now)
+        self._found.charge(now)
+        self._charged[id(request)] = amounts
+
+    def _learn_limits(self, limits: dict[str, float], charged: dict[str, float], sent_at: float) -> None:
+        for name, limit in limits.items():
+            if name not in self._meters:
+                self._meters[name] = Meter(limit)
+                self._meters[name].charge(charged[name], sent_at)
+            self._meters[name].per_minute = min(limit, self._given.get(name, limit))
+
+    def _answered(self, request: Request, completion: Completion, charged: dict[str, float], sent_at: float) -> None:
+        self._found.accepted()
+        self._slowest = max(self._slowest, time.monotonic() - sent_at)
+        self._faults_in_a_row = self._pauses_in_a_row = 0
+        self._answers += 1
+        # Under a stated limit the pace alone holds requests back; without one, the flight doubles each round trip.
+        most = self._backend.concurrency if self._meters or self._model.concurrency else _MOST_WITHOUT_LIMITS
+        first = most if self._meters else _AFTER_FIRST_ANSWER
+        self._places.resize(min(most, first if self._answers == 1 else self._places.size + 1))
+        if usage := completion.usage:
+            self._sizes.learn(request, usage)
+            if not self._backend.charges_the_cap:
+                mean = usage.output_tokens if self._mean_output is None else self._mean_output
+                self._mean_output = mean + (usage.output_tokens - mean) / 10
+                actual = _amounts(usage.input_tokens - usage.cache_read_tokens, usage.output_tokens)
+                for name, meter in self._meters.items():
+                    meter.correct(actual[name] - charged[name])
+
+    def _slow_down(self, failure: RequestFailed, sent_at: float) -> None:
+        now = time.monotonic()
+        self._faults_in_a_row += 1
+        if failure.kind == "throttled":
+            self._found.refused(now)
+        elif failure.kind == "transient" and self._faults_in_a_row < _FAULTS_BEFORE_PAUSING:
+            return
+        is_news = sent_at >= self._slowed_at  # what was already in flight says nothing about the new pace
+        if is_news:
+            self._slowed_at = now
+            self._places.resize(max(1, min(self._places.size, max(self._places.taken, _AFTER_FIRST_ANSWER)) * 0.7))
+        if failure.kind == "throttled" or self._faults_in_a_row >= _FAULTS_BEFORE_PAUSING:
+            own = min(_LONGEST_PAUSE, _FIRST_PAUSE * 2.0 ** min(self._pauses_in_a_row, 10)) * is_news
+            trusted = failure.retry_after is not None and self._pauses_in_a_row < 3
+            pause = (failure.retry_after or 0) if trusted else max(own, failure.retry_after or 0)
+            self._paused_until = max(self._paused_until, now + pause * random.uniform(1, 1.05))
+            self._pauses_in_a_row += is_news
+
+
+def charges(request: Request, sizes: PromptSizes, charges_the_cap: bool, output: float | None) -> dict[str, float]:
+    """What the provider will count against each limit. `output` is the usual length of a reply, if known."""
+    if charges_the_cap:
+        prompt, cap = sizes.expected(request), request.n * request.max_tokens
+        return _amounts(prompt, cap) | {"tokens": max(prompt, cap)}
+    return _amounts(sizes.expected(request, uncached=True), min(request.max_tokens, output or request.max_tokens))
+
+
+def require_fit(request: Request, sizes: PromptSizes, charges_the_cap: bool, meter: str, per_minute: float) -> None:
+    needed = charges(replace(request, n=1), sizes, charges_the_cap, output=1)[meter]
+    if meter != "requests" and needed > per_minute:
+        raise RequestFailed(
+            "fatal" if charges_the_cap and needed == request.max_tokens else "rejected",
+            f"one request counts as {needed:,.0f} tokens, and the limit is {per_minute:,.0f} a minute, so it can "
+            "never be sent. Raise --tpm or the account's limit, or start a new run with a lower --max-tokens.",
+        )
+
+
+def _amounts(prompt: float, output: float) -> dict[str, float]:
+    return {"requests": 1, "input_tokens": prompt, "output_tokens": output, "tokens": prompt + output}
