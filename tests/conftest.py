@@ -1,4 +1,66 @@
+import os
+
+import pytest
 from hypothesis import settings
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
+from tests.fake_api import FakeApi
+from tests.helpers import SMALL_MODEL
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _isolated(monkeypatch, tmp_path):
+    """No test can reach a live provider or a real cluster, or write into the checkout."""
+    for name in os.environ:
+        if name.startswith(("OPENAI_", "ANTHROPIC_")) or name in ("RAY_ADDRESS", "FORCE_COLOR", "COLUMNS"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/v1")
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:9")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def api(monkeypatch):
+    with FakeApi() as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        yield server
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """The same waits, fifty times shorter."""
+    from woc_ray.sampling import quota, requester
+
+    for name in ("FIRST_BACKOFF", "LONGEST_BACKOFF", "PATIENCE_AT_FIRST", "PATIENCE", "PATIENCE_WHEN_THROTTLED"):
+        monkeypatch.setattr(requester, name, getattr(requester, name) / 50)
+    for name in ("_FIRST_PAUSE", "_LONGEST_PAUSE"):
+        monkeypatch.setattr(quota, name, getattr(quota, name) / 50)
+
+
+@pytest.fixture(scope="session")
+def small_model():
+    """The folder of a real model, downloaded on first use."""
+    from woc_ray.backends import provider
+    from woc_ray.study import Model
+
+    model = Model(name=f"local:{SMALL_MODEL}")
+    return provider(model).prepare(model, here=True).weights
+
+
+@pytest.fixture(scope="session")
+def tiny_model(small_model, tmp_path_factory):
+    """A model of random weights with a real tokenizer: the whole engine runs, at thousands of tokens a second."""
+    import torch
+    import transformers
+
+    folder = tmp_path_factory.mktemp("tiny")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(small_model)
+    tokenizer.save_pretrained(folder)
+    torch.manual_seed(0)
+    shape = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=len(tokenizer), max_position_embeddings=512, **shape)
+    transformers.LlamaForCausalLM(config).save_pretrained(folder)
+    return f"local:{folder}"

@@ -13,8 +13,6 @@ from woc_ray.sampling.session import Session, default_folder, images_of, inspect
 from woc_ray.store.folder import Folder
 from woc_ray.study import APIS, Model, Study
 
-USUAL_REPLY_TOKENS = 300  # a guess, until the folder has replies to measure
-
 
 def forecast(study: Study, out: str | None) -> dict[str, Any]:
     images = images_of(study)
@@ -33,7 +31,7 @@ def _forecast(model: Model, session: Session, images: dict[str, Image]) -> Row:
     crowds, tallies, sizes = session.crowds_of(model.name), session.state.tallies, tokens.PromptSizes(model.name)
     stored = sum(tallies[key].n_stored for key, entry in session.manifest.crowds.items() if entry.model == model.name)
     measured = session.state.totals[model.name]["output_tokens"] / stored if stored else 0
-    usual = round(measured) or min(USUAL_REPLY_TOKENS, max(crowd.max_tokens for crowd in crowds))
+    usual = round(measured) or min(tokens.USUAL_REPLY_TOKENS, max(crowd.max_tokens for crowd in crowds))
     replies = fewest = prompts = output = output_at_cap = 0
     against_the_limit = 0.0
     for crowd in crowds:

@@ -7,7 +7,8 @@ from collections import deque
 SHARE_USED = 0.97
 _CATCH_UP = 0.01  # seconds of lateness that the next request may make up
 
-_SHORTEST_CYCLE, _MEMORY, _GROWTH_TIME = 2.0, 300.0, 25.0
+_SHORTEST_CYCLE, _LONG_CYCLE, _MEMORY, _GROWTH_TIME = 4.0, 30.0, 300.0, 40.0  # seconds
+_FEWEST_IN_A_CYCLE = 100  # requests; a limit taken from fewer would mostly be luck
 
 
 class Meter:
@@ -37,14 +38,14 @@ class FoundLimit:
     def __init__(self) -> None:
         self.free_at = -math.inf
         self._rate: float | None = None
-        self._set_at = 0.0
+        self._refused_at = 0.0
         self._cycle_start: float | None = None
         self._accepted = self._refused = 0
         self._cycles: deque[tuple[float, float]] = deque()
 
     def rate(self, now: float) -> float:
         """Creeps up, then faster, in case the limit was found too low or has been raised."""
-        return self._rate * (1 + ((now - self._set_at) / _GROWTH_TIME) ** 2) if self._rate else math.inf
+        return self._rate * (1 + ((now - self._refused_at) / _GROWTH_TIME) ** 2) if self._rate else math.inf
 
     def charge(self, now: float) -> None:
         self.free_at = max(self.free_at, now - _CATCH_UP) + 1 / self.rate(now)
@@ -53,15 +54,17 @@ class FoundLimit:
         self._accepted += 1
 
     def refused(self, now: float) -> None:
+        self._refused_at = now
         if self._cycle_start is not None:
             self._refused += 1
-            if now - self._cycle_start < _SHORTEST_CYCLE or not self._accepted:
+            needed = _SHORTEST_CYCLE if self._accepted + self._refused >= _FEWEST_IN_A_CYCLE else _LONG_CYCLE
+            if now - self._cycle_start < needed or not self._accepted:
                 return
             if self._refused > self._accepted:
                 self._cycles.clear()  # the limit has fallen
             self._cycles.append((now, self._accepted / (now - self._cycle_start)))
             while now - self._cycles[0][0] > _MEMORY:
                 self._cycles.popleft()
-            if self._refused > self._accepted / 100:
-                self._rate, self._set_at = SHARE_USED * max(rate for _, rate in self._cycles), now
+            if self._rate or self._refused > self._accepted / 100:
+                self._rate = SHARE_USED * max(rate for _, rate in self._cycles)
         self._cycle_start, self._accepted, self._refused = now, 0, 0

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from woc_ray.backends.base import RequestFailed
 from woc_ray.backends.hosted.client import ApiBackend
-from woc_ray.backends.hosted.tokens import PromptSizes
+from woc_ray.backends.hosted.tokens import USUAL_REPLY_TOKENS, PromptSizes
 from woc_ray.records import Completion, Request
 from woc_ray.sampling.gates import Places, Result
 from woc_ray.sampling.pace import FoundLimit, Meter
@@ -39,6 +39,8 @@ class Quota:
         try:
             await self._places.take(priority)
             try:
+                for name, meter in self._meters.items():
+                    require_fit(request, self._sizes, self._backend.charges_the_cap, name, meter.per_minute)
                 while (wait := self._free_at() - time.monotonic()) > 0:  # noqa: ASYNC110
                     await asyncio.sleep(wait)
                 request = replace(request, n=self._choices(request))
@@ -75,8 +77,6 @@ class Quota:
 
     def _charge(self, request: Request, now: float) -> None:
         amounts = charges(request, self._sizes, self._backend.charges_the_cap, self._mean_output)
-        for name, meter in self._meters.items():
-            require_fit(request, self._sizes, self._backend.charges_the_cap, name, meter.per_minute)
         for name, meter in self._meters.items():
             meter.charge(amounts[name], now)
         self._found.charge(now)
@@ -131,7 +131,7 @@ def charges(request: Request, sizes: PromptSizes, charges_the_cap: bool, output:
     if charges_the_cap:
         prompt, cap = sizes.expected(request), request.n * request.max_tokens
         return _amounts(prompt, cap) | {"tokens": max(prompt, cap)}
-    return _amounts(sizes.expected(request, uncached=True), min(request.max_tokens, output or request.max_tokens))
+    return _amounts(sizes.expected(request, uncached=True), min(request.max_tokens, output or USUAL_REPLY_TOKENS))
 
 
 def require_fit(request: Request, sizes: PromptSizes, charges_the_cap: bool, meter: str, per_minute: float) -> None:

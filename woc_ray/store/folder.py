@@ -18,6 +18,8 @@ _UNFINISHED = ".unfinished"
 class Folder:
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.location = str(location)
+        if "://" in self.location:
+            raise InputError(f"{location} looks like object storage, which is not supported. Name a folder on disk.")
         self._root = Path(location).expanduser().absolute()
 
     def names(self, directory: str = "") -> list[str]:

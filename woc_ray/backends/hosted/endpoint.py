@@ -26,8 +26,10 @@ class Service:
             valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
         except ValueError:
             valid = False
+        source = "base_url" if model.base_url else variable
+        if valid and "@" in parts.netloc:
+            raise InputError(f"{model.name}: {source} holds a user name. Leave it out; the key has its own variable.")
         if not valid:
-            source = "base_url" if model.base_url else variable
             raise InputError(f"{model.name}: {source} is not a URL. Write it as in {self.official_url}.")
         return url.rstrip("/")
 
@@ -56,7 +58,7 @@ class Service:
 def secrets_of(spec: ModelSpec) -> list[str]:
     """What must not be quoted. Stand-in keys such as "none" are too short to be secrets, and too common to hide."""
     url = urlsplit(spec.model.base_url or "")
-    found = [spec.secret, url.password or url.username, *(value for _, value in parse_qsl(url.query))]
+    found = [spec.secret, *(value for _, value in parse_qsl(url.query))]
     return [secret for secret in found if secret and len(secret) >= 6]
 
 

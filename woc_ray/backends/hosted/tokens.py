@@ -2,6 +2,7 @@
 
 from woc_ray.records import Request, Usage
 
+USUAL_REPLY_TOKENS = 300  # a guess, until there are replies to measure
 CACHEABLE_TOKENS = 512  # the lowest of the providers' minimums
 _FRAMING = 16
 _PIXELS_PER_TOKEN = 750

@@ -1,0 +1,181 @@
+import json
+import logging
+import os
+import pty
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from tests.fake_api import error
+from tests.helpers import draw, woc
+from woc_ray.backends import machine
+from woc_ray.cli import main
+from woc_ray.cli.histogram import histogram
+
+
+@pytest.fixture
+def call(capsys):
+    """The command, in this process."""
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+
+    def run(*arguments):
+        try:
+            status = main(list(map(str, arguments)))
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    yield run
+    logging.disable(logging.NOTSET)
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
+
+
+def test_ask_draws_the_answers_and_show_prints_the_same(api, call):
+    status, out, _ = call("ask", "How many beans?", "-m", "openai:x", "-n", 200, "--out", "run")
+    assert status == 0
+    assert all(part in out for part in ("█", "<- median", "200/200", "not where the truth lies"))
+    assert call("show", "run")[:2] == (0, out)
+
+
+def test_the_json_has_the_promised_keys(api, call):
+    draw(questions=[{"question": "a", "answer": 62}])
+    results = json.loads(call("show", "run", "--json")[1])
+    keys = "model question_id variant condition n n_read median mode mean greedy low high answer"
+    assert set(keys.split()) <= results["estimates"][0].keys()
+    assert [row["method"] for row in results["errors"]] == ["median", "mode", "mean", "greedy"]
+    assert {"model", "variant", "condition", "error", "se"} <= results["errors"][0].keys()
+
+
+def test_without_out_the_same_command_resumes_and_another_does_not(api, call):
+    for flags in (["-n", 3], ["-n", 5], ["-n", 5, "--max-tokens", 9]):
+        assert call("ask", "a", "-m", "anthropic:x", *flags)[0] == 0
+    assert (len(os.listdir("runs")), api.count) == (2, 10)
+
+
+def test_stopping_short_says_why_and_how_to_go_on(api, call):
+    api.fault = lambda call: error(401, "Incorrect API key \x1b[2J")
+    status, out, err = call("ask", "[bold]a[/x] \x1b]0;x\a", "-m", "openai:x")
+    assert status == 1
+    assert all(part in err for part in ("Incorrect API key", "Check the API key", "same command again"))
+    assert "[bold]a[/x]" in out
+    assert "\x1b" not in out + err
+
+
+def test_a_dry_run_sends_and_writes_nothing(api, call):
+    status, out, _ = call("run", "marbles", "-m", "anthropic:claude-sonnet-4-5", "--rpm", 1500, "--dry-run")
+    assert (status, api.count, os.listdir()) == (0, 0, [])
+    assert all(part in out for part in ("1,500", "about $7.", "0:01:02"))
+
+
+FILES = {
+    "key.yaml": "questions: marbles\nvariants:\n  - temprature: 1",
+    "twice.yaml": "questions: marbles\nn: 5\nn: 6",
+    "syntax.yaml": "questions: [a",
+    "wrong.yaml": "questions: marbles\nmodels: [{name: 'local:x', rpm: 5}]",
+    "hot.yaml": "questions: marbles\nmodels: ['anthropic:x']\nvariants: [{temperature: 1.5}]",
+    "file.txt": "",
+}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("run marbles -m vlm:x", "Did you mean 'vllm:'?"),
+        ("run marbles -m gpt-4o", "needs a prefix"),
+        ("run marbles -m openai:", "name after the colon"),
+        ("run marbles -m openai:x -m openai:x", "2 times"),
+        ("run marbles -n 0", "at least 1"),
+        ("run marbles --seed -1", "seed"),
+        ("run marbels", "no file 'marbels'"),
+        ("run key.yaml", "unknown key 'temprature'. Did you mean 'temperature'?"),
+        ("run twice.yaml", "'n' is there twice"),
+        ("run syntax.yaml", "not valid YAML"),
+        ("run wrong.yaml", "rpm is for openai: and anthropic: models"),
+        ("run hot.yaml", "temperature 1 only"),
+        ("run marbles -m local:./nowhere", "neither a folder nor"),
+        ("run marbles -m local:x --engine-arg dtyp=half", "Did you mean 'dtype'?"),
+        ("run marbles -m local:x --engine-arg dtype", "KEY=VALUE"),
+        ("run marbles -m openai:x --engine-arg a=1", "this run has none"),
+        ("run marbles -m openai:x --rpm 0", "rpm"),
+        ("run marbles -m openai:x --max-cost 5", "--price"),
+        ("run marbles -m openai:x --out file.txt", "not a folder"),
+        ("run marbles -m openai:x --out s3://bucket/run", "object storage"),
+        ("ask a -m openai:x --image none.png", "Cannot read the image"),
+        ("ask a -m openai:x --image file.txt", "not an image"),
+        ("show nowhere", "no run in nowhere"),
+    ],
+)
+def test_bad_input_gets_one_message_and_leaves_nothing(api, call, arguments, message):
+    for name, content in FILES.items():
+        Path(name).write_text(content)
+    status, out, err = call(*arguments.split())
+    assert (status, out, err.count("\n"), api.count) == (2, "", 1, 0)
+    assert message in err
+    assert sorted(os.listdir()) == sorted(FILES)
+
+
+def test_an_unknown_model(monkeypatch):
+    done = woc("run", "marbles", "-m", "local:nobody/nothing", env=os.environ | {"HF_HUB_OFFLINE": "1"})
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "Check the name" in done.stderr
+
+
+def test_a_model_too_large_for_the_machine(call, small_model, monkeypatch):
+    monkeypatch.setattr(machine, "memory", lambda: 400_000_000)
+    status, _, err = call("run", "marbles", "-m", f"local:{small_model}", "--engine-arg", "device=cpu")
+    assert status == 2
+    assert "weights take 0.5 GB, and there is 0.4 GB" in err
+
+
+@pytest.mark.parametrize(("installed", "message"), [(None, "pip install '.[vllm]'"), (True, "needs a GPU")])
+def test_vllm_without_vllm_or_a_device(call, monkeypatch, installed, message):
+    from woc_ray.backends import vllm
+
+    monkeypatch.setattr(vllm.util, "find_spec", lambda name: installed)
+    monkeypatch.setattr(vllm, "runs_without_gpu", lambda: False)
+    monkeypatch.setattr(machine, "nvidia_memory", list)
+    monkeypatch.setattr(machine, "has_other_accelerator", lambda: False)
+    status, _, err = call("run", "marbles", "-m", "vllm:a/b")
+    assert (status, message in err, "local:a/b" in err) == (2, True, True)
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["show", "run"]])
+def test_help_and_show_import_neither_ray_nor_an_engine(api, arguments):
+    draw()
+    done = woc(*arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
+    assert done.returncode == 0
+    assert "woc_ray" in imported
+    assert not imported & {"ray", "torch", "transformers", "vllm", "openai", "anthropic"}
+
+
+def test_progress_is_a_bar_in_a_terminal_and_plain_lines_elsewhere(api):
+    command = [sys.executable, "-m", "woc_ray", "ask", "a", "-m", "anthropic:x", "-n", "100", "--rpm", "1200"]
+    screen, terminal = pty.openpty()
+    with subprocess.Popen(
+        [*command, "--out", "a"], stdout=terminal, stderr=terminal, env=os.environ | {"TERM": "xterm"}
+    ):
+        os.close(terminal)
+        plain, shown = woc(*command[3:], "--out", "b").stderr, b""
+        with suppress(OSError):
+            while chunk := os.read(screen, 4096):
+                shown += chunk
+    os.close(screen)
+    assert all(part in shown.decode() for part in ("━", "/s", " left", "medians:"))
+    assert "/101 replies" in plain
+    assert "\x1b" not in plain
+
+
+@pytest.mark.parametrize("values", [[5], range(-50, 50), [0] * 90 + list(range(30)), [*range(1, 99), 1e300, -1e300]])
+def test_the_histogram_counts_every_answer_once(values):
+    from collections import Counter
+
+    lines = histogram(Counter(map(float, values)))
+    assert len(lines) <= 12
+    assert sum(int(line.rpartition("█")[2].split()[0]) for line in lines) == len(values)
+    assert sum("median" in line for line in lines) == 1

@@ -1,0 +1,163 @@
+"""Real Ray, started by the command itself."""
+
+import json
+import os
+import shutil
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+import woc_ray
+from tests.fake_api import KEY
+from tests.helpers import assert_every_index_once, ctrl_c, sampled, started, stored, wait_for, woc
+
+pytestmark = pytest.mark.slow
+
+
+def family(process):
+    return psutil.Process(process.pid).children(recursive=True)
+
+
+def alive(processes):
+    found = []
+    for process in processes:
+        with suppress(psutil.Error):
+            found += [process] * (process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+    return found
+
+
+def titled(process, title):
+    for child in family(process):
+        with suppress(psutil.Error):
+            if title in " ".join(child.cmdline()):
+                return child
+    return None
+
+
+def test_a_run_on_serve_survives_a_dead_replica_a_kill_and_ctrl_c(api, tiny_model):
+    command = ["run", "marbles", "-m", tiny_model, "-m", "anthropic:x", "--max-tokens", 4, "--out", "run", "--json"]
+
+    def from_the_engine():
+        return stored() and int((woc_ray.load("run").samples.model == tiny_model).sum())
+
+    with started(*command, "-n", 100_000, "--rpm", 600) as first:
+        wait_for(from_the_engine)
+        (replica := titled(first, "ServeReplica")).kill()
+        wait_for(lambda: titled(first, "ServeReplica") not in (None, replica))
+        before = from_the_engine()
+        wait_for(lambda: from_the_engine() > before)
+        rays = family(first)
+        first.kill()
+    wait_for(lambda: not alive(rays), 20)
+    kept = woc_ray.load("run").samples
+
+    with started(*command, "-n", 100_000, "--rpm", 600) as second:
+        before = from_the_engine()
+        wait_for(lambda: from_the_engine() > before)
+        ctrl_c(second)
+        out, err = second.communicate()
+    assert second.returncode == 130
+    assert "same command again" in err
+    assert not any(noise in err for noise in ("Traceback", "INFO", "WARNING", "pid="))
+
+    n = int(sampled().sample_index.max()) + 1
+    done = woc(*command, "-n", n)
+    assert done.returncode == 0, done.stderr
+    assert_every_index_once("run", n, crowds=30)
+    assert set(kept.text) <= set(woc_ray.load("run").samples.text)
+    assert json.loads(out)["complete"] is False
+    assert json.loads(done.stdout)["complete"] is True
+
+
+def test_embedded_ray_is_private_and_outlives_its_actors(api, tmp_path_factory, monkeypatch):
+    for name in ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_USAGE_STATS_ENABLED"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("RAY_TMPDIR", str(logs := tmp_path_factory.mktemp("r")))
+    api.delay = lambda call: 0.3
+    with started("run", "marbles", "-m", "anthropic:x", "-n", 30, "--rpm", 2400, "--out", "run") as process:
+        wait_for(stored)
+        rays = family(process)
+        commands = [" ".join(child.cmdline()) for child in rays]
+        listening = [
+            connection.laddr.ip
+            for child in [psutil.Process(process.pid), *rays]
+            for connection in child.net_connections()
+            if connection.status == psutil.CONN_LISTEN
+        ]
+        settings = titled(process, "raylet/raylet").environ()
+        second_writer = woc("ask", "a", "-m", "anthropic:x", "--out", "run")
+        for actor in ("ray::ReducerActor", "ray::ApiActor"):
+            titled(process, actor).kill()
+            before = stored()
+            wait_for(lambda: stored() > before + 40 or process.poll() is not None)  # noqa: B023
+        out, err = process.communicate()
+    assert process.returncode == 0, err
+    assert_every_index_once("run", 30, crowds=15)
+    assert woc_ray.load("run").requests.request_id.is_unique
+    assert (second_writer.returncode, "Another run is writing" in second_writer.stderr) == (2, True)
+
+    assert not any("dashboard.py" in command for command in commands)  # the process that probes cloud metadata
+    assert {address.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
+    assert settings["RAY_USAGE_STATS_ENABLED"] == "0"
+    assert settings.get("RAY_AUTH_MODE", "token") == "token"
+    assert not alive(rays)
+    files = [file for folder in (logs, Path("run")) for file in folder.rglob("*") if file.is_file()]
+    assert len(files) > 10
+    assert [file for file in files if KEY.encode() in file.read_bytes()] == []
+    assert KEY not in out + err
+
+
+def test_a_kill_loses_only_the_last_two_seconds(api):
+    api.reply = lambda call, seed: "7" if call.is_extraction else f"unclear, {seed:x}"
+    api.fault = lambda call: "hang" if call.is_extraction else None
+    api.honours_n, api.delay = False, lambda call: 0.1
+    with started("run", "marbles", "-m", "openai:x", "-n", 5000, "--rpm", 1200, "--out", "run") as process:
+        wait_for(lambda: len(api.answered) > 50)
+        killed_at = time.monotonic()
+        os.killpg(process.pid, signal.SIGKILL)
+    old = {text for call in api.answered if call.answered_at < killed_at - 2 for text in call.texts}
+    assert len(old) > 5
+    assert old <= set(woc_ray.load("run").samples.text)
+
+
+def test_ctrl_c_keeps_what_is_in_flight_and_sends_nothing_new(api):
+    api.delay = lambda call: 4 if call.number else 0
+    with started("run", "marbles", "-m", "anthropic:x", "-n", 5000, "--out", "run") as process:
+        wait_for(lambda: api.count == 17)
+        ctrl_c(process)
+        out, _ = process.communicate()
+    assert (process.returncode, api.count, stored()) == (130, 17, 17)
+    assert "marbles-cup" in out
+    assert os.listdir("run/journal") == []
+
+
+def test_a_second_ctrl_c_does_not_wait(api):
+    api.delay = lambda call: 7 if call.number else 0
+    with started("run", "marbles", "-m", "anthropic:x", "--out", "run") as process:
+        wait_for(lambda: api.count == 17 and stored())
+        rays = family(process)
+        ctrl_c(process)
+        next(line for line in process.stderr if line.startswith("Stopping"))
+        ctrl_c(process)
+        assert process.wait() == 130
+        assert len(api.answered) == 1
+        assert "marbles-cup" in process.stdout.read()
+    wait_for(lambda: not alive(rays), 20)
+
+
+def test_a_replica_that_cannot_start_ends_the_run(tiny_model):
+    shutil.copytree(tiny_model.removeprefix("local:"), "broken")
+    Path("broken/config.json").write_text('{"model_type": "no-such-architecture"}')
+    shutil.copytree(tiny_model.removeprefix("local:"), "stuck")
+    Path("study.yaml").write_text(
+        "questions: marbles\nmodels: [local:broken, {name: 'local:stuck', start_timeout: 0.1}]"
+    )
+    done = woc("run", "study.yaml")
+    assert done.returncode == 2, done.stderr
+    assert "local:broken could not start" in done.stderr
+    assert "local:stuck could not start: no replica was running after 0.1 s" in done.stderr
+    assert "Traceback" not in done.stderr

@@ -1,0 +1,86 @@
+import random
+
+import pytest
+
+import woc_ray
+from tests.fake_api import INPUT_TOKENS, OUTPUT_TOKENS, TRANSIENT
+from tests.helpers import draw, started, study_of, summary, wait_for
+from woc_ray.sampling.forecast import forecast
+
+PRICES = {"input": 10, "output": 100}
+PRICED = [{"name": "openai:x", "prices": PRICES}, {"name": "anthropic:x", "prices": PRICES}]
+
+
+def bill(calls):
+    return sum(INPUT_TOKENS * 10 + len(call.texts) * OUTPUT_TOKENS * 100 for call in calls) / 1e6
+
+
+def test_the_cost_is_the_servers_bill(api):
+    usage = draw(n=30, models=PRICED).run.to_dict()["usage"]
+    assert sum(row["cost"] for row in usage) == pytest.approx(bill(api.calls))
+
+
+def test_list_prices_count_cached_tokens_apart(api):
+    api.usage = {"cache_read_input_tokens": 1000, "cache_creation_input_tokens": 200}
+    known, unknown = draw(n=1, models=["anthropic:claude-sonnet-4-5", "anthropic:x"]).run.to_dict()["usage"]
+    assert known["cost"] == pytest.approx((80 * 3 + 1000 * 0.3 + 200 * 3.75 + 40 * 15) / 1e6)
+    assert unknown["cost"] is None
+
+
+def test_the_cap_holds_over_models_and_resumes_and_is_nearly_all_used(api):
+    settings = {"n": 500, "models": PRICED, "max_tokens": 100}
+    assert all("--max-cost" in reason for reason in draw(max_cost=0.5, **settings).reasons)
+    assert 0.47 < bill(api.calls) <= 0.5
+    sent = api.count
+    assert draw(**settings).reasons  # leaving the flag out lifts nothing
+    assert api.count <= sent + 2
+    assert bill(api.calls) <= 0.5
+    draw(max_cost=0.8, **settings)
+    assert 0.77 < bill(api.calls) <= 0.8
+    assert [row["cost_at_risk"] for row in summary()["usage"]] == [0, 0]
+    assert draw(max_cost=100, **settings).run.complete
+
+
+def test_a_request_whose_answer_was_lost_counts_against_the_cap(api, impatient):
+    luck = random.Random(1)
+    api.fault = lambda call: TRANSIENT[luck.choice(["drop", "half json"])]() if luck.random() < 0.3 else None
+    draw(n=500, models=PRICED[1:], max_tokens=OUTPUT_TOKENS, max_cost=0.3)
+    assert api.count * (INPUT_TOKENS * 10 + OUTPUT_TOKENS * 100) / 1e6 <= 0.3
+    assert summary()["usage"][0]["cost_at_risk"] > 0
+
+
+def test_the_cap_counts_what_was_in_flight_at_a_kill(api):
+    command = ["ask", "a", "-m", "anthropic:x", "-n", 500, "--price", "10,100", "--max-tokens", OUTPUT_TOKENS]
+    command += ["--max-cost", 0.2, "--out", "run"]
+    api.fault = lambda call: "hang" if call.number else None
+    with started(*command):
+        wait_for(lambda: api.count > 15)
+    api.fault = lambda call: None
+    with started(*command) as again:
+        assert again.wait() == 1
+    assert 20 < api.count <= 0.2 / ((INPUT_TOKENS * 10 + OUTPUT_TOKENS * 100) / 1e6)
+
+
+def test_what_was_spent_before_the_price_was_known_counts(api):
+    draw(n=50, models=["anthropic:x"], max_tokens=100)
+    draw(n=500, models=PRICED[1:], max_tokens=100, max_cost=0.3)
+    assert 0.27 < bill(api.calls) <= 0.3
+
+
+def test_a_cap_with_an_unknown_price_is_refused(api):
+    with pytest.raises(woc_ray.InputError, match="price of openai:x is not known"):
+        draw(max_cost=1)
+    assert api.count == 0
+
+
+def test_a_forecast_counts_only_what_is_missing_and_learns_the_length(api, tmp_path):
+    models = [{"name": "anthropic:x", "prices": PRICES, "rpm": 6000}]
+    (fresh,) = forecast(study_of(n=100, models=models), "run")["models"]
+    assert (fresh["requests"], fresh["measured"], api.count, list(tmp_path.iterdir())) == (100, False, 0, [])
+
+    draw(n=20, models=models)
+    (rest,) = forecast(study_of(n=100, models=models), "run")["models"]
+    draw(n=100, models=models)
+    assert (rest["requests"], rest["output_tokens"]) == (80, 80 * OUTPUT_TOKENS)
+    assert rest["cost"] == pytest.approx(bill(api.calls[20:]), rel=0.05)
+    assert rest["seconds"] == pytest.approx(0.8, rel=0.05)

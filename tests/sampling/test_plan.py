@@ -1,0 +1,25 @@
+from collections import Counter, defaultdict
+from itertools import islice
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.helpers import study_of
+from woc_ray.analysis.tally import Tally
+from woc_ray.sampling.crowds import crowds_of
+from woc_ray.sampling.plan import plan, runs
+
+
+def test_a_billion_samples_are_planned_lazily_and_evenly():
+    crowds = [crowd for crowd, _ in crowds_of(study_of(["a", "b", "c"], n=10**9), 1, {})]
+    planned = Counter()
+    for block in islice(plan(crowds, 10**9, defaultdict(Tally), {}, window=600), 300):
+        planned[block.crowd.id] += block.size
+        assert max(planned.values()) - min(planned[crowd.id] for crowd in crowds) <= 100
+
+
+@given(st.sets(st.integers(-1, 300)), st.integers(1, 128))
+def test_runs_cover_the_indexes_once_and_keep_greedy_apart(indexes, largest):
+    found = list(runs(sorted(indexes), largest))
+    assert [index for run in found for index in run] == sorted(indexes)
+    assert all(len(run) <= (1 if -1 in run else largest) for run in found)

@@ -1,0 +1,74 @@
+import itertools
+import os
+import shutil
+from pathlib import Path
+
+import duckdb
+import pytest
+
+import woc_ray
+from tests.helpers import assert_every_index_once, draw, summary
+from woc_ray.records import REQUESTS, SAMPLES
+from woc_ray.store.folder import Folder
+from woc_ray.store.log import Log, LogWriter
+
+
+def test_a_finished_run_is_a_few_files_that_other_programs_read(api):
+    draw(n=3000)
+    assert (len(os.listdir("run/samples")), len(os.listdir("run/requests")), os.listdir("run/journal")) == (1, 1, [])
+    assert_every_index_once("run", 3000)
+    median = duckdb.sql("select quantile_disc(value, 0.5) from 'run/samples/*.parquet' where decoding = 'sample'")
+    assert median.fetchall()[0][0] == summary()["estimates"][0]["median"]
+
+
+def test_batches_are_sealed_as_they_add_up(api, monkeypatch):
+    monkeypatch.setattr(LogWriter, "SEAL_ROWS", 2000)
+    draw(n=12_000)
+    assert 2 <= len(os.listdir("run/samples")) <= 7
+    assert_every_index_once("run", 12_000)
+
+
+def test_a_kill_at_any_step_of_sealing_loses_and_doubles_nothing(api, monkeypatch):
+    """Copies the folder before every rename and deletion of the seal: each copy is what a kill would leave."""
+    api.honours_n, api.delay = False, lambda call: 0.4
+    copies, sealing = itertools.count(), []
+
+    def copying_first(step):
+        def wrapped(*arguments, **options):
+            if sealing:
+                shutil.copytree("run", f"killed-{next(copies)}")
+            return step(*arguments, **options)
+
+        return wrapped
+
+    with monkeypatch.context() as patch:
+        seal = Log.seal
+        patch.setattr(Log, "seal", lambda *arguments: (sealing.append(1), seal(*arguments)))
+        patch.setattr(Path, "replace", copying_first(Path.replace))
+        patch.setattr(Folder, "delete", copying_first(Folder.delete))
+        draw(n=40)
+    whole, sent = summary(), api.count
+    killed = list(Path().glob("killed-*"))
+    assert len(killed) >= 6
+    for folder in killed:
+        assert summary(folder) | {"folder": "run"} == whole
+        draw(folder, n=40)
+        assert_every_index_once(folder, 40)
+        assert summary(folder) | {"folder": "run"} == whole
+        assert os.listdir(folder / "journal") == list(folder.glob(".*unfinished")) == []
+    assert api.count == sent
+
+
+def test_a_damaged_file_is_named(api):
+    draw()
+    (sealed,) = Path("run/samples").iterdir()
+    sealed.write_bytes(sealed.read_bytes()[:100])
+    with pytest.raises(woc_ray.InputError, match=f"{sealed.name} in run is damaged"):
+        woc_ray.load("run")
+
+
+@pytest.mark.parametrize("schema", [SAMPLES, REQUESTS])
+def test_the_docs_describe_every_column(schema):
+    page = (Path(__file__).parents[2] / "docs" / "run-folder.md").read_text()
+    rows = [f"| `{column.name}` | {column.metadata[b'meaning'].decode()} |" for column in schema]
+    assert [row for row in rows if row not in page] == []

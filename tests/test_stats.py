@@ -1,0 +1,48 @@
+import statistics
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import quantile_test
+
+from woc_ray import stats
+
+answers = st.lists(st.integers(-20, 20).map(float) | st.floats(-1e308, 1e308), min_size=1, max_size=60)
+
+
+@given(answers)
+def test_median_mode_and_mean_agree_with_the_standard_library(values):
+    counts = Counter(values)
+    assert stats.lower_median(counts) == statistics.median_low(values)
+    assert stats.mode(counts, 1) in statistics.multimode(values)
+    assert stats.mean(counts) == statistics.mean(values)
+
+
+def test_the_statistics_of_nothing_are_none():
+    assert [stats.lower_median({}), stats.mode({}, 1), stats.mean({}), *stats.median_interval({})] == [None] * 5
+
+
+def test_a_tied_mode_follows_the_seed_and_not_the_order():
+    forwards, backwards = {1.0: 2, 2.0: 2, 3.0: 1}, {3.0: 1, 2.0: 2, 1.0: 2}
+    modes = [stats.mode(forwards, seed) for seed in range(200)]
+    assert modes == [stats.mode(backwards, seed) for seed in range(200)]
+    assert 70 < modes.count(1.0) < 130
+    assert set(modes) == {1.0, 2.0}
+
+
+@pytest.mark.parametrize("n", [6, 7, 10, 31, 100, 1001])
+def test_the_interval_is_scipys(n):
+    values = np.random.default_rng(n).normal(size=n)
+    assert stats.median_interval(Counter(values)) == tuple(quantile_test(values).confidence_interval(0.95))
+
+
+def test_five_answers_give_no_interval():
+    assert stats.median_interval(Counter(range(5))) == (None, None)
+
+
+def test_normalised_error_is_never_negative_or_infinite():
+    assert stats.normalised_error(93, 62) == 0.5
+    assert stats.normalised_error(-30, -60) == 0.5
+    assert [stats.normalised_error(*pair) for pair in [(1, 0), (None, 1), (1, None), (1e308, 1e-9)]] == [None] * 4
