@@ -31,13 +31,16 @@ def api(monkeypatch):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    """The same waits, fifty times shorter."""
-    from woc_ray.sampling import quota, requester
+    """The same waits, twenty times shorter."""
+    from woc_ray.sampling import health, quota, requester
 
-    for name in ("FIRST_BACKOFF", "LONGEST_BACKOFF", "PATIENCE_AT_FIRST", "PATIENCE", "PATIENCE_WHEN_THROTTLED"):
-        monkeypatch.setattr(requester, name, getattr(requester, name) / 50)
-    for name in ("_FIRST_PAUSE", "_LONGEST_PAUSE"):
-        monkeypatch.setattr(quota, name, getattr(quota, name) / 50)
+    for module, names in [
+        (requester, ("FIRST_BACKOFF", "LONGEST_BACKOFF")),
+        (health, ("PATIENCE_AT_FIRST", "PATIENCE", "PATIENCE_WHEN_THROTTLED")),
+        (quota, ("_FIRST_PAUSE", "_LONGEST_PAUSE")),
+    ]:
+        for name in names:
+            monkeypatch.setattr(module, name, getattr(module, name) / 20)
 
 
 @pytest.fixture(scope="session")

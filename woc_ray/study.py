@@ -1,5 +1,6 @@
 """A study: questions x models x variants, and the settings that they share."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -111,7 +112,7 @@ class Model(_Settings):
     engine_args: dict[str, Any] = Field(default_factory=dict, repr=False)
     start_timeout: Positive = 1200
     base_url: str | None = Field(default=None, repr=False)
-    api_key_env: str | None = Field(default=None, pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,63}$")
+    api_key_env: str | None = None
     self_hosted: bool | None = None
     rpm: Positive | None = None
     tpm: Positive | None = None
@@ -132,6 +133,21 @@ class Model(_Settings):
         if not rest.strip():
             raise ValueError(f"'{name}' needs a model's name after the colon")
         return f"{prefix}:{rest.strip()}"
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _is_a_name_and_no_key(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]{0,63}", name):
+            raise ValueError("must be the name of an environment variable, in capitals, and not the key itself")
+        return name
+
+    @field_validator("engine_args", "request_args")
+    @classmethod
+    def _as_it_will_be_stored(cls, arguments: dict[str, Any]) -> Any:
+        try:
+            return json.loads(json.dumps(arguments, allow_nan=False))
+        except (TypeError, ValueError):
+            raise ValueError("may hold only text, numbers, lists and mappings. Put quotes around a date.") from None
 
     @model_validator(mode="after")
     def _settings_suit_the_provider(self) -> Self:

@@ -175,3 +175,27 @@ def test_a_missing_key_is_found_before_anything_starts(monkeypatch):
     monkeypatch.delenv("OPENAI_BASE_URL")
     with pytest.raises(woc_ray.InputError, match="OPENAI_API_KEY"):
         openai.prepare(Model(name="openai:x"), here=True)
+
+
+def test_the_older_neutral_top_k(api):
+    api.fault = lambda call: (
+        error(400, "top_k must be -1 (disable), or at least 1") if call.body["top_k"] == 0 else None
+    )
+    assert draw().run.to_dict()["warnings"] == []
+    assert api.calls[-1].body["top_k"] == -1
+
+
+def test_the_extraction_step_gets_room_for_hidden_thinking(api):
+    def reply(call, seed):
+        if not call.is_extraction:
+            return "unclear"
+        return "12" if call.body["max_tokens"] > 500 else {"text": None, "finish": "length"}
+
+    api.reply = reply
+    assert draw(n=3).run.samples.value.tolist() == [12] * 4
+
+
+def test_request_arguments_are_sent_and_a_run_with_them_resumes(api):
+    for n in (1, 2):
+        assert draw(n=n, models=[{"name": "openai:x", "request_args": {"logit_bias": {5: -100}}}]).run.complete
+    assert api.calls[-1].body["logit_bias"] == {"5": -100}

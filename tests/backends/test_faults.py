@@ -109,7 +109,8 @@ def test_keys_reach_neither_the_folder_nor_a_message(api, monkeypatch):
     assert not any(secret in told for secret in (KEY, "url-query-key"))
 
 
-def test_a_study_file_cannot_send_the_usual_key_elsewhere(api):
+def test_a_study_file_cannot_send_the_usual_key_elsewhere(api, monkeypatch):
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", f"X-Gateway-Key: {KEY}")
     with FakeApi() as other:
         draw(n=1, models=["openai:x", {"name": "openai:y", "base_url": f"{other.url}/v1"}])
     assert api.calls[0].headers["authorization"] == f"Bearer {KEY}"
@@ -130,3 +131,22 @@ def test_every_form_of_delay_is_read():
     assert headers.until_refilled(empty) == 360.5
     past = {"anthropic-ratelimit-tokens-remaining": "0", "anthropic-ratelimit-tokens-reset": "2020-01-01T00:00:00Z"}
     assert headers.until_refilled(past) is None
+
+
+@pytest.mark.parametrize("refusal", [lambda: error(500), lambda: error(429, "Request too large for x")])
+def test_a_question_that_always_fails_does_not_sink_the_others(api, refusal):
+    api.honours_n, api.delay = False, lambda call: 0.02
+    api.fault = lambda call: refusal() if call.prompt.startswith("bad") else None
+    assert draw(n=200, questions=["bad", "good", "fine"]).reasons
+    assert [estimate["n"] for estimate in summary()["estimates"]] == [0, 200, 200]
+
+
+@pytest.mark.parametrize("message", ["Flagged: {prompt}", "Invalid request: {{'input': {body}}}"])
+def test_an_error_that_quotes_the_request_changes_nothing_for_other_questions(api, message):
+    bad = "At which temperature must a seed be kept?"
+    api.fault = lambda call: (
+        error(400, message.format(prompt=call.prompt, body=call.body)) if bad in call.prompt else None
+    )
+    results = draw(questions=[bad, "good"]).run.to_dict()
+    assert {"seed", "top_k"} <= api.answered[-1].body.keys()
+    assert (results["estimates"][1]["greedy_status"], results["estimates"][1]["n"]) == ("ok", 10)

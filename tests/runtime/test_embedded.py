@@ -39,7 +39,9 @@ def titled(process, title):
 
 
 def test_a_run_on_serve_survives_a_dead_replica_a_kill_and_ctrl_c(api, tiny_model):
-    command = ["run", "marbles", "-m", tiny_model, "-m", "anthropic:x", "--max-tokens", 4, "--out", "run", "--json"]
+    command = ["run", "q.csv", "-m", tiny_model, "-m", "anthropic:x", "--max-tokens", 4, "--extract", "never"]
+    command += ["--engine-arg", "max_num_seqs=8", "--out", "run", "--json"]
+    Path("q.csv").write_text("question\nBeans?\nRice?")
 
     def from_the_engine():
         return stored() and int((woc_ray.load("run").samples.model == tiny_model).sum())
@@ -67,7 +69,7 @@ def test_a_run_on_serve_survives_a_dead_replica_a_kill_and_ctrl_c(api, tiny_mode
     n = int(sampled().sample_index.max()) + 1
     done = woc(*command, "-n", n)
     assert done.returncode == 0, done.stderr
-    assert_every_index_once("run", n, crowds=30)
+    assert_every_index_once("run", n, crowds=4)
     assert set(kept.text) <= set(woc_ray.load("run").samples.text)
     assert json.loads(out)["complete"] is False
     assert json.loads(done.stdout)["complete"] is True

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 import pytest
 
@@ -92,7 +93,7 @@ class Dying(InProcess):
             yield self
 
     async def ready(self):
-        return await self.sampler.ready()
+        return replace(await self.sampler.ready(), fragile=True)
 
     async def draw(self, block):
         deaths = self.deaths

@@ -91,5 +91,7 @@ def test_a_limit_that_is_not_stated_is_found():
 
 def test_stray_refusals_do_not_talk_the_rate_down():
     luck = random.Random(1)
-    accepted, _ = simulate(lambda now: luck.random() < 0.05)
-    assert accepted > 0.4 * 19 * 120  # the pauses alone allow 19 a second
+    early, _ = simulate(lambda now: luck.random() < 0.05, seconds=120)
+    luck.seed(1)
+    in_all, _ = simulate(lambda now: luck.random() < 0.05, seconds=240)
+    assert in_all - early > 0.7 * early > 120

@@ -84,3 +84,15 @@ def test_a_forecast_counts_only_what_is_missing_and_learns_the_length(api, tmp_p
     assert (rest["requests"], rest["output_tokens"]) == (80, 80 * OUTPUT_TOKENS)
     assert rest["cost"] == pytest.approx(bill(api.calls[20:]), rel=0.05)
     assert rest["seconds"] == pytest.approx(0.8, rel=0.05)
+
+
+@pytest.mark.parametrize("usage", [{"completion_tokens": 1000}, {"total_tokens": INPUT_TOKENS + 1000}])
+def test_the_cap_holds_on_a_server_that_bills_past_the_token_cap(api, usage):
+    api.honours_n, api.usage, api.delay = False, usage, lambda call: 0.05
+    draw(n=100, models=PRICED[:1], max_tokens=50, max_cost=1)
+    assert 0.5 < api.count * (INPUT_TOKENS * 10 + 1000 * 100) / 1e6 <= 1
+
+
+def test_a_forecast_counts_extractions_that_are_certain():
+    (model,) = forecast(study_of(n=100, models=["anthropic:x"], extract="always"), "run")["models"]
+    assert (model["replies"], model["requests"]) == (100, 200)

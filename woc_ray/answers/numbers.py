@@ -3,7 +3,7 @@
 import re
 
 from woc_ray.answers.quantities import as_float, find_quantities
-from woc_ray.answers.statement import LONGEST, Statement, read_statement
+from woc_ray.answers.statement import LONGEST, SCALE_NOTE, Statement, read_statement
 from woc_ray.answers.text import plain, visible
 
 _USUAL_ENDING = re.compile(r"(?:^|\n|\. )Final answer: (\d{1,15}(?:\.\d{1,15})?)\.?\s{0,4}\Z", re.A)
@@ -23,17 +23,20 @@ _ANSWER = re.compile(
 _BOXED = re.compile(r"\\(?:boxed|fbox) ?\{((?:[^{}]|\{[^{}]{0,80}\}){0,200})\}")
 _TEMPLATE = re.compile(r"\W{0,8}[\[<] ?(?:a |your |the |insert )?(?:number|answer)\b[^\d\n]{0,60}?[\]>]", re.I)
 _JSON_VALUE = re.compile(r""" ?\n? ?(?:"([^"\n]*)"|'([^'\n]*)'|(\[[^\]]*\]|[^\n}"']*?)(?=,? ?(?:["'\n}]|\Z)))""")
+_JSON_SCALE = re.compile(r"""["'](?:units?|scale)["'] ?: ?["'](?:in )?(?:thousand|\w{1,8}illion)""", re.I)
 _SENTENCE_END = re.compile(r"(?<![ .(][A-Za-z])(?<!approx)(?<!Approx)(?<!\bca)(?<!\bfl)(?<!\.)[.!](?= |$)(?! [a-z])")
 _LIST_ITEM = re.compile(r"(?:[-•+]|\d{1,2}[.)]|Step \d{1,2}\W) ?[^\d\n]{0,40}\d|\d{1,2}[.)] [A-Za-z]", re.I)
 _SECOND_THOUGHT = re.compile(
-    r"\b(?:wait|actually|correction|oops|i meant?|scratch that|on second thought|mistake|wrong|incorrect|"
-    r"let me re\w+)\b|(?:^|\n) ?(?:or|no)\b",
+    r"\b(?:wait|actually|correction|oops|i meant?|scratch that|on second thought|mistake|(?:is|was|'s) wrong|incorrect|"
+    r"hmm+|update|should be|"
+    r"let me re\w+)\b|(?:^|\n) ?(?:or|no|but)\b",
     re.I,
 )
 _CONCLUDES = re.compile(r"\W*(?:therefore|so|thus|hence|in (?:total|conclusion|summary)|overall|altogether)\b", re.I)
 _ANSWERS = re.compile(
     r"\b(?:(?:would|will|it) (?:take|hold)s?|(?:you|we)(?:'d|'ll| would| will)? need|"
-    r"(?:would|will|can|could) fi(?:t|ll)|(?:are|be) (?:needed|required)|there (?:are|would be)|"
+    r"(?:would|will|can|could) fi(?:t|ll)|fit in(?:to|side)?|"
+    r"(?:are|be) (?:needed|required)|there (?:are|would be)|"
     r"i(?:'d| would)? (?:estimate|guess|say)|"
     r"number of\b.{1,200}\b(?:is|would be)(?= [^.]{0,20}\d))\b",
     re.I,
@@ -62,7 +65,7 @@ def read_number(text: str) -> float | None:
         if marked:
             # Short of "final answer", the words may only close one step of the working.
             still_working = markers is _ANSWER and _MORE_WORKING.search(text, marked[-1].end())
-            return None if still_working else _after_marker(text, marked[-1])
+            return None if still_working else _after_marker(text, marked[-1], final=markers is _FINAL)
         if markers is _FINAL and (boxes := list(_BOXED.finditer(text))):
             return _from_boxes(text, boxes)
     return _from_conclusion(text)
@@ -76,8 +79,10 @@ def read_continuation(text: str, *, finished: bool = True) -> float | None:
     return read_number("Final answer: " + text.lstrip(" :"))
 
 
-def _after_marker(text: str, marker: re.Match[str]) -> float | None:
+def _after_marker(text: str, marker: re.Match[str], *, final: bool) -> float | None:
     rest = text[marker.end() :]
+    if SCALE_NOTE.match(marker[0].partition("(")[2]) or _JSON_SCALE.search(text):
+        return None
     if re.search(r"""["'] ?:$""", marker[0]):
         value = _JSON_VALUE.match(rest[:LONGEST])
         statement = value and read_statement(next(filter(None, value.groups()), ""))
@@ -87,6 +92,8 @@ def _after_marker(text: str, marker: re.Match[str]) -> float | None:
     line, _, below = re.sub(r"^[\s:#]+", "", rest).partition("\n")
     if line.rstrip().endswith(":") and not find_quantities(line[:LONGEST]):
         on_a_later_line, (line, _, below) = True, below.lstrip().partition("\n")
+    if re.match(r"1[.)] [A-Za-z]", line) and re.search(r"(?m)^ ?2[.)] ", below):
+        return None
     if on_a_later_line and (re.match(r"\d{1,2}[.)] [A-Za-z]", line) or _LIST_ITEM.match(below.lstrip(" "))):
         return None
     sentence, *more = _SENTENCE_END.split(line[: LONGEST + 1], maxsplit=1)
@@ -96,6 +103,8 @@ def _after_marker(text: str, marker: re.Match[str]) -> float | None:
         return None
     # Prose after the marker may be the start of the working, whose first number is not the answer.
     following = (" ".join(more) + "\n" + below).strip()
+    if not final and _is_one_step(statement, following):
+        return None
     if not statement.direct and _has_other_number(following if statement.measure else " ".join(more), statement):
         return None
     return statement.value
@@ -106,8 +115,16 @@ def _from_boxes(text: str, boxes: list[re.Match[str]]) -> float | None:
     if len(boxes) > 1 and re.fullmatch(r"[^.\n]{0,30}", text[boxes[-2].end() : last.start()]):
         return None  # side by side, they are alternatives or the ends of a range
     scale = re.match(r" ?(?:hundred|thousand|\w{1,8}illion)\b| ?× ?10 ?\^-?\d+", text[last.end() : last.end() + 30])
-    statement = read_statement(last[1] + (scale[0] if scale else ""))
-    return statement.value if statement and not _is_taken_back(statement, text[last.end() :]) else None
+    statement, later = read_statement(last[1] + (scale[0] if scale else "")), text[last.end() :]
+    in_its_sentence = read_statement(last[1] + _SENTENCE_END.split(later[:LONGEST].partition("\n")[0])[0])
+    if statement is None or (in_its_sentence and _is_one_step(in_its_sentence, later)):
+        return None
+    return None if _is_taken_back(statement, later) else statement.value
+
+
+def _is_one_step(statement: Statement, later: str) -> bool:
+    """Short of a "final answer", a measurement with more numbers after it is part of the working."""
+    return statement.measure and _has_other_number(later, statement)
 
 
 def _from_conclusion(text: str) -> float | None:

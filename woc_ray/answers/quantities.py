@@ -18,6 +18,7 @@ _SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "lakh": 10**5, "crore
     for power, prefix in enumerate(["m", "b", "tr", "quadr", "quint", "sext", "sept", "oct", "non", "dec"])
 }
 _SUFFIXES = {"k": 10**3, "K": 10**3, "M": 10**6, "B": 10**9, "T": 10**12, "mn": 10**6, "bn": 10**9, "tn": 10**12}
+_SUFFIXES |= {"Mn": 10**6, "Bn": 10**9, "Tn": 10**12}
 _SUFFIXES |= {"千": 10**3, "万": 10**4, "萬": 10**4, "亿": 10**8, "億": 10**8}
 _PARTS = {"half": 2, "third": 3, "quarter": 4, "fourth": 4, "fifth": 5, "sixth": 6, "eighth": 8, "tenth": 10}
 
@@ -39,14 +40,15 @@ _QUANTITY = re.compile(
     )
     (?P<and_a_half>\ and\ a\ half\b)?
     (?P<scales>(?:[ -]?(?:{_SCALE})s?\b)*)
-    (?-i:(?P<suffix>[kKMBT](?![\w&]|\ ?&)|\ ?(?:[mbt]n|k)\b|\ ?[千万萬亿億]))?
+    (?-i:(?P<suffix>[kKMBT](?![\w&]|\ ?&)|\ ?(?:[mbtMBT]n|k)\b|\ ?[千万萬亿億]))?
     """,
     re.I | re.X,
 )
 # A scale that is not understood, or a letter that may be one, would leave the number wrong by orders of magnitude.
 _UNCLEAR_SCALE = re.compile(
-    r"[mb]\b(?!\^|/)|MM\b| [MBK]\b(?! ?&|'s| and M|-and-)|(?i: ?(?:\w{1,12}ill?i?[oóõa]\w*(?<![a-z]t)|mil+|mio|mrd|"
-    r"mln|bil|grand|gross|score|tausend|mille|тыс\w*|млн|млрд|\w{3,12}(?:and|red|ion)ths?)\b)| ?[百千万萬亿億兆]"
+    r"[mb]\b(?!\^|/)|MM\b| [MBKT]\b(?! ?&|'s| and M|-and-)|(?i: ?(?:\w{1,12}ill?i?[oóõa]\w*(?<![a-z]t)|mil+|mio|mrd|"
+    r"mln|bln|trn?|cr|[mbt]n|bil|"
+    r"grand|gross|score|tausend|mille|тыс\w*|млн|млрд|\w{3,12}(?:and|red|ion)ths?)\b)| ?[百千万萬亿億兆]"
     r"|(?:st|nd|rd|th|s)\b|!\d|:\d|\^|[eE][-+]?\b| ?(?:π|\\pi|pi\b)| and a (?:quarter|third)| point\b"
 )
 _NOT_A_SCALE = re.compile(r"(?i) ?(?:pillows?|billiard|billboards?|armadillos?|gorillas?|tortillas?|vanilla|caterp)")

@@ -32,15 +32,19 @@ _BEFORE_SPOILS = re.compile(
     re.I,
 )
 _AFTER_SPOILS = re.compile(
-    r"\+|[^,;]{0,30}?(?:\bor (?:more|less|fewer|higher|lower|above|below)\b|\bis (?:not|wrong|too|incorrect)\b)|"
+    r"\+|[^,;]{0,30}?(?:\bor (?:more|less|fewer|higher|lower|above|below)\b|\bat (?:most|least)\W*$|"
+    r"\bis (?:not|wrong|too|incorrect)\b)|"
     r" ?(?:[×÷/(]|x\b|times\b|divided|multiplied|plus\b|minus\b|squared|cubed|to the\b|(?:to|and|or|-|–)\W*$|\.\.\.)",
     re.I,
 )
+SCALE_NOTE = re.compile(r" ?(?:(?:in )?(?:hundred|thousand|\w{1,8}illion)|[x×] ?10)", re.I)
 _ASIDE = re.compile(r"\(([^()]*)\)")
 _MARGIN = re.compile(r"(?:±|plus or minus|,? give or take) ?(?:[\d.,]*\d|\w+) ?%?", re.I)
 _EQUALS = re.compile(r"[=≈]|,? (?:which (?:is|equals|gives|rounds to)|equals|rounded (?:up |down )?to) ", re.I)
 _ARITHMETIC = re.compile(r"[×÷+/^]|\d ?x ?\d| [-x] |\b(?:times|divided|multiplied|plus|minus)\b", re.I)
-_REASON = re.compile(r"\b(?:assuming|because|since|given|based on|considering|using|which|depending)\b", re.I)
+_REASON = re.compile(
+    r"\b(?:assuming|because|since|given|based on|considering|using|which|depending|with a range|confidence)\b", re.I
+)
 _DESCRIBES = re.compile(
     r"\b(?:an?|the|each|per|every|fills?|filling|in|into|inside) (?:standard |single |full )?$", re.I
 )
@@ -88,9 +92,11 @@ def _without_asides(text: str) -> str:
 
     def kept(aside: re.Match[str]) -> str:
         inside, outside = aside[1], text[: aside.start()] + text[aside.end() :]
-        matters = re.match(r"(?i) ?(?:or (?!so)|(?:in )?(?:thousand|\w+illion)s?$)", inside)
+        matters = re.match(r"(?i) ?or (?!so)", inside)
+        if SCALE_NOTE.match(inside) and find_quantities(outside):
+            return " ? "  # as in "8.3 (in millions)": whether it is meant to be applied is open
         in_a_sum = re.search(r"[×÷+/] ?$", text[: aside.start()]) or re.match(r" ?[×÷+/]", text[aside.end() :])
-        return f" {inside.removeprefix('in ')} " if matters or in_a_sum or not find_quantities(outside) else " "
+        return f" {inside} " if matters or in_a_sum or not find_quantities(outside) else " "
 
     return " ".join(_ASIDE.sub(kept, text).split())
 
@@ -153,4 +159,6 @@ def _describes_something_else(text: str, quantity: Quantity, all_of_them: list[Q
         return True  # "One would need ...", "One cup holds ..."
     if not _MEASURE.match(after):
         return False
+    if re.match(r" ?\w+ (?:can |will |would )?(?:hold|fit|contain)", after) and quantity is not all_of_them[-1]:
+        return True
     return bool(_DESCRIBES.search(before) or (_SIZE.search(before) and quantity is not all_of_them[0]))

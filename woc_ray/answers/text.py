@@ -8,6 +8,7 @@ _THINKING_STARTS = re.compile(r"<(?:think|thinking|thought)>|\[THINK\]", re.I)
 
 _SUPERSCRIPT = re.compile("[⁺⁻⁰¹²³⁴⁵⁶⁷⁸⁹]+")
 _VULGAR_FRACTION = re.compile("[¼-¾⅐-⅞]")
+_SPACED_MINUS = re.compile(r"(: ?)− (?=\d)")
 _FOREIGN_DIGIT = re.compile(r"(?![0-9])\d")
 _PUNCTUATION = str.maketrans("−‐‑⁄’٫٬〜。∼", "---/'.,~.~", "\u200b\u200e\u200f\u2060\ufeff")
 
@@ -22,7 +23,7 @@ _REWRITES = [
         (r"(?i)</?(?:b|i|u|p|em|sup|strong|code|span)>", ""),
         (r"```[a-z]{0,12}|`", ""),
         (r"~~[^~\n]{1,40}~~", ""),
-        (r"(?<=10) ?\*\* ?(?=-?\d)", "^"),
+        (r"(?<=\d)(?:\*\*| \*\* )(?=-?\d)", "^"),
         (r"\*\*+|__+|(?<![\w*])_(?=\w)|(?<=\w)_(?![\w])", ""),
         (r"(?<=[\d)]) ?\* ?(?=[\d.(]{0,2}\d)", " × "),
         (r"(?m)^[ \t]{0,8}\* ", "- "),
@@ -55,7 +56,7 @@ def visible(text: str) -> str:
 def plain(text: str) -> str:
     if not text.isascii():
         # Both come before NFKC, which would turn 10² into 102 and 2½ into 21/2.
-        text = _VULGAR_FRACTION.sub(r" \g<0>", _SUPERSCRIPT.sub(r"^\g<0>", text))
+        text = _VULGAR_FRACTION.sub(r" \g<0>", _SUPERSCRIPT.sub(r"^\g<0>", _SPACED_MINUS.sub(r"\1−", text)))
         text = "".join(unicodedata.normalize("NFKC", character) for character in text).translate(_PUNCTUATION)
         text = _FOREIGN_DIGIT.sub(lambda digit: str(int(digit[0])), text)
     for pattern, replacement in _REWRITES:

@@ -46,6 +46,7 @@ class ModelSpec:
     weights: str | None = None  # a folder, where the driver has fetched them for this machine
     images: dict[str, Image] = field(default_factory=dict)
     secret: str | None = field(default=None, repr=False)
+    withheld_headers: tuple[str, ...] = ()  # that the SDK would add from the environment
     prices: Prices | None = None
     max_cost: float | None = None  # of the whole run, less what the ledger cannot price
     served_model: str | None = None  # what answered to this name in the stored requests

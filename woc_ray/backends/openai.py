@@ -33,6 +33,7 @@ _ABOUT_N = re.compile(
     r"""['"`]n['"`]|(?<![\\\w'])n ?(?:[=>]|(?:must|is|should|param|cannot|greater)\b)|\bn_cmpl\b|: n\b"""
 )
 _UNKNOWN_FIELD = re.compile(r"unsupported|not supported|unrecogni[sz]ed|unknown|not permitted|unexpected|instead", re.I)
+_BAD_VALUE = re.compile(rf"{_UNKNOWN_FIELD.pattern}|support|must|only|invalid|allowed|range|greater|positive", re.I)
 
 
 def is_self_hosted(model: Model) -> bool:
@@ -63,6 +64,7 @@ class OpenAIBackend(ApiBackend):
         self._self_hosted = is_self_hosted(spec.model)
         # Ollama drops the newer name without a word, and OpenAI's reasoning models refuse the older.
         self._cap_name = self._first_cap_name = _CAP_NAMES[not self._self_hosted]
+        self._neutral = dict(_NEUTRAL)
         self._left_out: set[str] = set()
         self._n_works = False
         self._prompt_tried_without_n: str | None = None
@@ -71,7 +73,7 @@ class OpenAIBackend(ApiBackend):
         pictures = [{"type": "image_url", "image_url": {"url": image.data_url}} for image in request.images]
         content = [*pictures, {"type": "text", "text": request.prompt}] if pictures else request.prompt
         system = [{"role": "system", "content": request.system}] if request.system else []
-        optional = _NEUTRAL | {"temperature": 1.0, "seed": request.seed} if self._self_hosted else {}
+        optional = self._neutral | {"temperature": 1.0, "seed": request.seed} if self._self_hosted else {}
         return {
             "model": self._model.path,
             "messages": [*system, {"role": "user", "content": content}],
@@ -83,8 +85,11 @@ class OpenAIBackend(ApiBackend):
         }
 
     def parse(self, reply: Body, request: Request, sent: Body) -> Completion:
-        choices = sorted(reply["choices"], key=lambda choice: choice.get("index") or 0)[: request.n]
-        replies = [_reply(choice) for choice in choices]
+        choices = reply["choices"][: request.n]
+        placed = {choice.get("index"): choice for choice in choices}  # a choice's index gives its seed
+        if len(placed) < len(choices) or not placed.keys() <= set(range(request.n)):
+            placed = dict(enumerate(choices))
+        replies = [_reply(placed[index]) if index in placed else None for index in range(request.n)]
         if not any(replies):
             raise ValueError("no choice came to an end")
         if len(choices) < request.n:
@@ -96,27 +101,32 @@ class OpenAIBackend(ApiBackend):
         return Completion(replies, usage, seeded="seed" in sent, served_model=str(reply.get("model") or "") or None)
 
     def adapt(self, fault: Fault, request: Request, sent: Body) -> tuple[FailureKind, str] | None:
+        complaint = _without_echo(fault.message, request)
+
         def is_about(name: str) -> bool:
-            return name in sent and (fault.field == name or bool(re.search(rf"\b{name}\b", fault.message)))
+            return name in sent and (fault.field == name or bool(re.search(rf"\b{name}\b", complaint)))
 
         refused = fault.status in (400, 422)
-        about_n = fault.field == "n" or (fault.status in (400, 422, 500, 501) and _ABOUT_N.search(fault.message))
+        about_n = fault.field == "n" or (fault.status in (400, 422, 500, 501) and _ABOUT_N.search(complaint))
         if request.n > 1 and (about_n or fault.is_too_large_for_the_limit):
             self.max_choices = min(self.max_choices, request.n // 2)
             return "adapted", f"the server refused n={request.n}"
         if not refused:
             return None
-        wrong_name = any(map(is_about, _CAP_NAMES)) and _UNKNOWN_FIELD.search(fault.message + fault.codes)
+        wrong_name = any(map(is_about, _CAP_NAMES)) and _UNKNOWN_FIELD.search(complaint + fault.codes)
         if wrong_name and self._use_other_cap_name(sent):
             return "adapted", f"the server wants {self._cap_name}"
-        if fields := [name for name in (*_NEUTRAL, "seed") if is_about(name) and name not in self._model.request_args]:
+        if is_about("temperature") and request.temperature == 0 and _BAD_VALUE.search(complaint + fault.codes):
+            return "unavailable", "it cannot be run at temperature 0"
+        if self._ever_answered:
+            return self._try_without_n(request)  # it has taken these fields before, so they are not the cause
+        if is_about("top_k") and sent["top_k"] == 0 and "-1" in complaint:
+            self._neutral["top_k"] = -1
+            return "adapted", "the server's neutral top_k is -1"
+        optional = [*_NEUTRAL, "seed"] + ["temperature"] * (request.temperature == 1)
+        if fields := [name for name in optional if is_about(name) and name not in self._model.request_args]:
             self._left_out.update(fields)
             return "dropped", f"the server refused {', '.join(fields)}, so its own default applies"
-        if is_about("temperature") and request.temperature in (0, 1):
-            if request.temperature == 0:
-                return "unavailable", "it cannot be run at temperature 0"
-            self._left_out.add("temperature")
-            return "dropped", "the server refused temperature, so its own default applies"
         return self._try_without_n(request)
 
     def _use_other_cap_name(self, sent: Body) -> bool:
@@ -132,6 +142,12 @@ class OpenAIBackend(ApiBackend):
         if request.prompt == self._prompt_tried_without_n:
             self.max_choices, self._prompt_tried_without_n = MOST_CHOICES, None
         return None
+
+
+def _without_echo(message: str, request: Request) -> str:
+    """An error may quote the request, whose words and field names are no complaint."""
+    message = re.split(r"""['"](?:input|messages|body)['"]: """, message)[0]
+    return message.split(request.prompt[:20])[0]
 
 
 def _reply(choice: Body) -> Reply | None:
@@ -150,9 +166,11 @@ def _usage(usage: Body | None) -> Usage | None:
     if not usage or usage.get("completion_tokens") is None:
         return None
     prompt, completion = usage.get("prompt_tokens_details") or {}, usage.get("completion_tokens_details") or {}
+    input_tokens = count(usage.get("prompt_tokens"))
     return Usage(
-        input_tokens=count(usage.get("prompt_tokens")),
-        output_tokens=count(usage["completion_tokens"]),
+        input_tokens=input_tokens,
+        # Some servers count thinking in the total alone.
+        output_tokens=max(count(usage["completion_tokens"]), count(usage.get("total_tokens")) - input_tokens),
         cache_read_tokens=count(prompt.get("cached_tokens")),
         cache_write_tokens=count(prompt.get("cache_write_tokens")),
         reasoning_tokens=count(completion.get("reasoning_tokens")),

@@ -142,4 +142,8 @@ def print_forecast(forecast: Summary) -> None:
             _say(out, f"  {name:<9}{line}")
     if forecast["max_cost"] is not None:
         _say(out, f"The run stops before its whole cost can pass {_dollars(forecast['max_cost'])}.")
-    _say(out, f"Retries and extraction requests come on top. Nothing was sent, or written to {forecast['folder']}.")
+    _say(out, "Retries, and extractions for unreadable replies, come on top.")
+    _say(
+        out,
+        f"Nothing was sent, or written to {forecast['folder']}.",
+    )

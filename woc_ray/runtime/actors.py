@@ -51,30 +51,29 @@ class RemoteReducer:
 class ApiActor:
     """The one holder of an API model's rate limits: every request to that model goes through it."""
 
-    def __init__(self, spec: ModelSpec, reducer: Reducer) -> None:
-        self._spec, self._reducer = spec, reducer
-        self._starting: asyncio.Task[Sampler] | None = None
+    # Its settings come with `ready`: Ray would keep constructor arguments, the key among them, in its control store.
+    _starting: asyncio.Task[Sampler] | None = None
 
-    async def ready(self) -> Readiness:
-        return await (await self._sampler()).ready()
+    async def ready(self, spec: ModelSpec, reducer: Reducer) -> Readiness:
+        self._starting = self._starting or asyncio.create_task(Sampler.start(spec, reducer))
+        return await (await asyncio.shield(self._starting)).ready()
 
     async def draw(self, block: Block) -> Failure | None:
-        return await (await self._sampler()).draw(block)
-
-    async def _sampler(self) -> Sampler:
-        self._starting = self._starting or asyncio.create_task(Sampler.start(self._spec, self._reducer))
-        return await asyncio.shield(self._starting)
+        if self._starting is None:
+            raise WorkerLost("its process was restarted")
+        return await (await asyncio.shield(self._starting)).draw(block)
 
 
 class ApiWorker:
-    def __init__(self, actor: Any, model: str) -> None:
-        self._actor, self._model = actor, model
+    def __init__(self, actor: Any, spec: ModelSpec, reducer: Reducer) -> None:
+        self._actor, self._model = actor, spec.model.name
+        self._settings = ray.put(spec), reducer
 
     async def ready(self) -> Readiness:
         for _ in range(_RESTART_WAIT):
             try:
                 with plain_errors():
-                    readiness: Readiness = await self._actor.ready.remote()
+                    readiness: Readiness = await self._actor.ready.remote(*self._settings)
                 return readiness
             except WorkerLost as loss:
                 last_loss = loss
@@ -93,9 +92,9 @@ class ApiWorker:
 
 @asynccontextmanager
 async def _api_worker(spec: ModelSpec, reducer: Reducer) -> AsyncIterator[Worker]:
-    actor = _beside_the_driver(ApiActor, spec, reducer)
+    actor = _beside_the_driver(ApiActor)
     try:
-        yield ApiWorker(actor, spec.model.name)
+        yield ApiWorker(actor, spec, reducer)
     finally:
         ray.kill(actor)
 

@@ -4,9 +4,10 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from ray import serve
 from ray.exceptions import RayError
@@ -23,7 +24,9 @@ from woc_ray.sampling.reducer import Reducer
 from woc_ray.sampling.sampler import Readiness, WorkerLost
 from woc_ray.study import Model, slug
 
+T = TypeVar("T")
 _STATUS_INTERVAL = 5.0
+_SERVE_THREAD = ThreadPoolExecutor(1, "woc-serve")  # Serve's calls block, and are not safe to make side by side
 
 
 @asynccontextmanager
@@ -33,7 +36,7 @@ async def deployed(
     # The name is this run's own, so that jobs that share a cluster never touch each other's.
     name = f"woc-{slug(spec.model.path, 40)}-{secrets.token_hex(4)}"
     async with placer.placed(spec.model) as placement:
-        deploying = asyncio.ensure_future(asyncio.to_thread(_deploy, name, spec, reducer, placement, verbose))
+        deploying = _in_turn(_deploy, name, spec, reducer, placement, verbose)
         watcher = None
         try:
             worker = ServedWorker(await asyncio.shield(deploying), spec.model)
@@ -44,7 +47,11 @@ async def deployed(
                 watcher.cancel()
             with suppress(Exception):  # the run's results matter more than a tidy cluster
                 await deploying
-                await asyncio.to_thread(serve.delete, name, _blocking=False)
+                await _in_turn(serve.delete, name, _blocking=False)
+
+
+def _in_turn(call: Callable[..., T], *arguments: object, **options: object) -> asyncio.Future[T]:
+    return asyncio.wrap_future(_SERVE_THREAD.submit(call, *arguments, **options))
 
 
 def _deploy(name: str, spec: ModelSpec, reducer: Reducer, placement: dict[str, Any], verbose: bool) -> Any:
@@ -94,7 +101,7 @@ class ServedWorker:
         while not self._why:
             await asyncio.sleep(_STATUS_INTERVAL)
             try:
-                application = (await asyncio.to_thread(serve.status)).applications.get(name)
+                application = (await _in_turn(serve.status)).applications.get(name)
             except (RayError, RayServeException):
                 application = None
             status = next(iter(application.deployments.values()), None) if application else None

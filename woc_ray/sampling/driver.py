@@ -80,7 +80,7 @@ class Driver:
                 blocks = plan(
                     session.crowds_of(name), session.study.n, session.state.tallies, session.pending, ready.window
                 )
-                await Lane(name, worker, reducer, ready.window, self._stop, self._report).run(blocks)
+                await Lane(name, worker, ready, reducer, self._stop, self._report).run(blocks)
         except Halted:
             pass
         except WocError as error:

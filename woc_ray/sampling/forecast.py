@@ -9,9 +9,12 @@ from woc_ray.records import GREEDY_INDEX, Image, Row, Usage
 from woc_ray.sampling.pace import SHARE_USED
 from woc_ray.sampling.plan import LARGEST_BLOCK
 from woc_ray.sampling.quota import charges
+from woc_ray.sampling.rows import EXTRACTION_TOKENS
 from woc_ray.sampling.session import Session, default_folder, images_of, inspect, require_sendable
 from woc_ray.store.folder import Folder
 from woc_ray.study import APIS, Model, Study
+
+_EXTRACTED_TOKENS = 10
 
 
 def forecast(study: Study, out: str | None) -> dict[str, Any]:
@@ -45,12 +48,17 @@ def _forecast(model: Model, session: Session, images: dict[str, Image]) -> Row:
         output += count * min(usual, crowd.max_tokens)
         output_at_cap += count * crowd.max_tokens
         against_the_limit += count * charges(request, sizes, model.provider == "openai", usual)["tokens"]
+    requests = replies
+    if session.study.extract == "always":  # each reply goes back with its prompt
+        requests, fewest, prompts = 2 * replies, fewest + replies, 2 * prompts + output
+        output, output_at_cap = output + _EXTRACTED_TOKENS * replies, output_at_cap + EXTRACTION_TOKENS * replies
+        against_the_limit += prompts / 2 + output / 2
     prices, usage = prices_of(model) if model.provider in APIS else None, Usage(prompts, output)
-    minutes = [amount / limit for amount, limit in [(replies, model.rpm), (against_the_limit, model.tpm)] if limit]
+    minutes = [amount / limit for amount, limit in [(requests, model.rpm), (against_the_limit, model.tpm)] if limit]
     return {
         "model": model.name,
         "replies": replies,
-        "requests": replies,
+        "requests": requests,
         "requests_fewest": fewest,
         "input_tokens": prompts,
         "output_tokens": output,

@@ -9,20 +9,29 @@ from woc_ray.sampling.halt import Halt
 from woc_ray.sampling.outbox import Outbox
 from woc_ray.sampling.reducer import Reducer
 from woc_ray.sampling.runtime import Worker
-from woc_ray.sampling.sampler import GIVE_UPS_PER_CROWD, WorkerLost
+from woc_ray.sampling.sampler import GIVE_UPS_PER_CROWD, Readiness, WorkerLost
 
 # A worker takes all its blocks down with it, so one that was lost twice runs alone to show whether it is the cause.
 _SUSPECT, _GUILTY = 2, 3
 _MOST_LOSSES = 3  # blocks given up with no other block drawn in between
+_MOST_API_LOSSES = 5  # of one block
 
 
 class Lane:
     def __init__(
-        self, model: str, worker: Worker, reducer: Reducer, window: int, stop: Halt, report: Callable[[Failure], None]
+        self,
+        model: str,
+        worker: Worker,
+        ready: Readiness,
+        reducer: Reducer,
+        stop: Halt,
+        report: Callable[[Failure], None],
     ) -> None:
-        self._model, self._worker, self._reducer, self._window, self._stop = model, worker, reducer, window, stop
-        self._report = report
+        self._model, self._worker, self._ready, self._reducer = model, worker, ready, reducer
+        self._stop, self._report = stop, report
         self._in_flight: dict[asyncio.Task[None], Block] = {}
+        self._ended: asyncio.Queue[asyncio.Task[None]] = asyncio.Queue()
+        self._load = 0
         self._again: deque[Block] = deque()
         self._closed_crowds: set[str] = set()
         self._given_up: Counter[str] = Counter()
@@ -47,20 +56,23 @@ class Lane:
                 task.cancel()
 
     def _has_room_for(self, block: Block) -> bool:
-        blocks = [*self._in_flight.values(), block]
-        if any(other.losses >= _SUSPECT for other in blocks):
-            return len(blocks) == 1
-        return len(blocks) == 1 or sum(other.size for other in blocks) <= self._window
+        return not self._in_flight or self._load + self._weight(block) <= self._ready.window
+
+    def _weight(self, block: Block) -> int:
+        """A suspect fills the whole window."""
+        return self._ready.window if self._ready.fragile and block.losses >= _SUSPECT else block.size
 
     def _send(self, block: Block) -> None:
         if block.crowd.id not in self._closed_crowds:
-            self._in_flight[asyncio.create_task(self._draw(block))] = block
+            task = asyncio.create_task(self._draw(block))
+            task.add_done_callback(self._ended.put_nowait)
+            self._in_flight[task] = block
+            self._load += self._weight(block)
 
     async def _until_a_block_ends(self) -> None:
-        ended, _ = await asyncio.wait(self._in_flight, return_when=asyncio.FIRST_COMPLETED)
-        for task in ended:
-            del self._in_flight[task]
-            task.result()
+        task = await self._ended.get()
+        self._load -= self._weight(self._in_flight.pop(task))
+        task.result()
 
     async def _draw(self, block: Block) -> None:
         try:
@@ -76,7 +88,9 @@ class Lane:
 
     async def _recover(self, block: Block, loss: WorkerLost) -> Failure | None:
         left = await self._reducer.remainder(block)
-        if not left or block.losses + 1 < _GUILTY:
+        if not self._ready.fragile and block.losses >= _MOST_API_LOSSES:
+            return Failure("model", f"{self._model} keeps dying: {loss}. Run with --verbose for its log.")
+        if not (left and self._ready.fragile) or block.losses + 1 < _GUILTY:
             self._again.extend(left)
             return None
         crowd, outbox = block.crowd, Outbox(self._reducer, self._model, self._report)

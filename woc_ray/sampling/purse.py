@@ -30,6 +30,7 @@ class Purse:
         self._held = 0.0  # reserved, and promised to no request
         self._enough = 0.0
         self._promises = 0
+        self._overrun = 1.0
         self._turn, self._settled = asyncio.Lock(), asyncio.Event()
 
     async def promise(self, request: Request) -> tuple[Request, float]:
@@ -55,6 +56,8 @@ class Purse:
         if self._cap is not None:
             spent = sum(columns.values())
             columns["reserved"] = -spent
+            if spent > promised * 1.001 > 0:  # this server bills past the token cap, so trust its bills instead
+                self._overrun = min(1000.0, 2 * self._overrun * spent / promised)
             self._held += promised - spent
             self._settled.set()
             if self._held > 3 * self._enough:
@@ -97,4 +100,4 @@ class Purse:
         return others
 
     def _worst(self, request: Request) -> float:
-        return highest_cost(self._prices, self._sizes.at_most(request), request.n * request.max_tokens)
+        return self._overrun * highest_cost(self._prices, self._sizes.at_most(request), request.n * request.max_tokens)

@@ -13,15 +13,13 @@ from woc_ray.backends.base import Backend, RequestFailed
 from woc_ray.records import Completion, Crowd, Request
 from woc_ray.sampling.gates import Gate, Result
 from woc_ray.sampling.halt import Halt, Halted
+from woc_ray.sampling.health import Health
 from woc_ray.sampling.outbox import Outbox
 from woc_ray.sampling.purse import Purse
 
 GRACE = 10.0  # seconds that an orderly stop waits for what is in flight
 MOST_TRIES = {"transient": 10, "overloaded": 15, "timeout": 4, "throttled": 60, "adapted": 20, "dropped": 20}
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.25, 10.0
-# Seconds of nothing but failures after which a model is given up. A wrong address should fail soon.
-PATIENCE_AT_FIRST, PATIENCE, PATIENCE_WHEN_THROTTLED = 15.0, 120.0, 600.0
-_OUTAGE_FAILURES = 4
 
 
 @dataclass
@@ -58,8 +56,7 @@ class Requester:
         self._served_model = served_model
         self._no_new, self._abandon = Halt(), Halt()
         self._closed_crowds: set[str] = set()
-        self._ever_answered = False
-        self._outage_start, self._outage_failures = 0.0, 0
+        self._health = Health()
 
     def send_nothing_new(self) -> None:
         self._no_new.set()
@@ -82,7 +79,7 @@ class Requester:
         self._require_wanted(job)
         request = replace(job.request, n=len(job.indexes), seed=job.crowd.seed(job.indexes.start))
         async with self._no_new.scope():
-            admitted = await self._gate.enter(request, job.indexes.start)
+            admitted = await self._gate.enter(request, self._health.priority(job.crowd.id, job.indexes.start))
         result: Result = None
         promised, sent_at = None, None
         try:
@@ -95,19 +92,20 @@ class Requester:
             job.shrink_to(request.n)
             sent_at = time.monotonic()
             result = await self._call(request, job.failures["timeout"])
-            self._note_answer(result)
+            self._health.answered(job.crowd.id)
+            self._require_same_revision(result)
             return result
         except RequestFailed as failure:
             result = result or failure
-            if failure.kind == "fatal" or self._is_an_outage(failure):
+            verdict = self._health.failed(job.crowd.id, failure, job.failures["transient"] + 1)
+            if verdict.kind == "fatal":
                 self._no_new.set()  # before this request's place goes to another
-                raise RequestFailed("fatal", self._last_words(failure)) from None
-            raise
+            raise verdict from None
         finally:
             self._gate.leave(admitted, result if sent_at else None, sent_at or 0)
-            money = (
-                self._purse.settle(promised, result, sent=bool(sent_at)) if self._purse and promised is not None else {}
-            )
+            money = {}
+            if self._purse and promised is not None:
+                money = self._purse.settle(promised, result, sent=bool(sent_at))
             if sent_at:
                 self._record(job, result, money | {"seconds": time.monotonic() - sent_at})
 
@@ -117,8 +115,7 @@ class Requester:
         if job.request.temperature == 0 and self._backend.no_greedy:
             raise RequestFailed("unavailable", self._backend.no_greedy)
 
-    def _note_answer(self, completion: Completion) -> None:
-        self._ever_answered, self._outage_failures = True, 0
+    def _require_same_revision(self, completion: Completion) -> None:
         self._served_model = self._served_model or completion.served_model
         if completion.served_model not in (None, self._served_model):
             raise RequestFailed(
@@ -135,21 +132,6 @@ class Requester:
                 return await self._backend.complete(request)
         except TimeoutError:
             raise RequestFailed("timeout", f"no answer within {limit or 0:.0f} s", maybe_billed=True) from None
-
-    def _is_an_outage(self, failure: RequestFailed) -> bool:
-        if failure.kind not in ("transient", "timeout", "overloaded", "throttled"):
-            return False
-        if not self._outage_failures:
-            self._outage_start = time.monotonic()
-        self._outage_failures += 1
-        patience = PATIENCE if self._ever_answered or failure.kind != "transient" else PATIENCE_AT_FIRST
-        patience = PATIENCE_WHEN_THROTTLED if failure.kind == "throttled" else patience
-        return self._outage_failures >= _OUTAGE_FAILURES and time.monotonic() - self._outage_start > patience
-
-    def _last_words(self, failure: RequestFailed) -> str:
-        if failure.kind == "fatal":
-            return str(failure)
-        return f"every request has failed for {time.monotonic() - self._outage_start:.0f} s, the last with: {failure}"
 
     def _record(self, job: Job, result: Result, measured: dict[str, float]) -> None:
         columns = job.ledger_columns() | measured

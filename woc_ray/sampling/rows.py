@@ -4,7 +4,7 @@ from woc_ray.answers import read_continuation, read_number, visible
 from woc_ray.records import GREEDY_INDEX, Crowd, Reply, Request, Row, now
 from woc_ray.study import EXTRACTION_PROMPT
 
-_EXTRACTION_TOKENS = 64
+EXTRACTION_TOKENS = 64
 _STATUS_WITHOUT_ANSWER = {"stop": "unreadable", "other": "unreadable", "cut_off": "cut_off", "refused": "refused"}
 
 
@@ -48,11 +48,11 @@ def final_row(row: Row, extraction: Reply | None) -> Row:
     return row | {"status": "ok", "value": value, "source": source}
 
 
-def extraction_request(crowd: Crowd, row: Row) -> Request:
+def extraction_request(crowd: Crowd, row: Row, *, thinks: bool) -> Request:
     said = visible(row["text"]).strip() or row["text"]
-    thinks = row["reasoning"] is not None or visible(row["text"]) != row["text"]
+    thinks |= row["reasoning"] is not None or visible(row["text"]) != row["text"]
     prompt = EXTRACTION_PROMPT.replace("{initial_response}", f"{crowd.prompt} {said.removesuffix('.')}")
-    return Request("", prompt, temperature=0, max_tokens=crowd.max_tokens if thinks else _EXTRACTION_TOKENS, seed=0)
+    return Request("", prompt, temperature=0, max_tokens=crowd.max_tokens if thinks else EXTRACTION_TOKENS, seed=0)
 
 
 def _storable(text: str) -> str:

@@ -7,12 +7,13 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+from woc_ray.answers import visible
 from woc_ray.backends import provider
 from woc_ray.backends.base import Backend, EngineDied, ModelSpec, RequestFailed
 from woc_ray.backends.hosted.client import ApiBackend
 from woc_ray.backends.hosted.tokens import PromptSizes, worth_caching
 from woc_ray.errors import InputError, WocError, one_line
-from woc_ray.records import GREEDY_INDEX, Block, Completion, Crowd, Failure, Row
+from woc_ray.records import GREEDY_INDEX, Block, Completion, Crowd, Failure, Reply, Row
 from woc_ray.sampling.gates import EngineGate, Gate
 from woc_ray.sampling.halt import Halted
 from woc_ray.sampling.outbox import Outbox
@@ -30,6 +31,7 @@ GIVE_UPS_PER_CROWD = 3  # in a row, before the rest of a crowd is left undrawn
 class Readiness:
     served: dict[str, Any]
     window: int
+    fragile: bool  # whether a block can be what kills it, as with an engine
 
 
 class WorkerLost(Exception):
@@ -53,6 +55,7 @@ class Sampler:
         self._give_ups: Counter[str] = Counter()
         self._answered: set[str] = set()
         self._blocks = 0
+        self._thinks = False  # unseen, so that the extraction step needs the whole token cap
         self._listener = asyncio.create_task(reducer.until_stopped())
         self._listener.add_done_callback(lambda _: self._requester.stop())
 
@@ -69,7 +72,7 @@ class Sampler:
         return cls(spec, backend, reducer)
 
     async def ready(self) -> Readiness:
-        return Readiness(self._backend.served, self._window)
+        return Readiness(self._backend.served, self._window, fragile=not self._is_hosted)
 
     async def draw(self, block: Block) -> Failure | None:
         """Returns once all that came of the block is on disk."""
@@ -142,15 +145,14 @@ class Sampler:
 
     async def _extract(self, crowd: Crowd, row: Row) -> None:
         index = row["sample_index"]
-        job = Job(crowd, range(index, index + 1), "extraction", extraction_request(crowd, row))
+        job = Job(crowd, range(index, index + 1), "extraction", extraction_request(crowd, row, thinks=self._thinks))
         try:
-            try:
-                completion = await self._send(job)
-            except RequestFailed as failure:
-                if failure.kind != "unavailable":
-                    raise
-                completion = await self._send(replace(job, request=replace(job.request, temperature=1)))
-            self._outbox.add_sample(final_row(row, completion.replies[0]))
+            reply = await self._extraction_reply(job)
+            spent_on_thinking = reply and reply.ending == "cut_off" and not visible(reply.text).strip()
+            if spent_on_thinking and job.request.max_tokens < crowd.max_tokens:
+                self._thinks = True
+                return await self._extract(crowd, row)
+            self._outbox.add_sample(final_row(row, reply))
         except Halted:
             pass
         except RequestFailed as failure:
@@ -158,6 +160,14 @@ class Sampler:
                 self._outbox.add_sample(final_row(row, None))
             else:
                 self._give_up(job, failure)
+
+    async def _extraction_reply(self, job: Job) -> Reply | None:
+        try:
+            return (await self._send(job)).replies[0]
+        except RequestFailed as failure:
+            if failure.kind != "unavailable":
+                raise
+        return (await self._send(replace(job, request=replace(job.request, temperature=1)))).replies[0]
 
     async def _send(self, job: Job) -> Completion:
         completion = await self._requester.send(job)

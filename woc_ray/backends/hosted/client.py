@@ -40,6 +40,7 @@ class ApiBackend(ABC):
             api_key=spec.secret or "none",
             base_url=url._replace(query="").geturl(),
             default_query=dict(parse_qsl(url.query)),
+            default_headers=dict.fromkeys(spec.withheld_headers, sdk.Omit()),
             max_retries=0,
             timeout=httpx2.Timeout(None, connect=15),
             http_client=sdk.DefaultAioHttpClient(limits=pool),
@@ -82,9 +83,9 @@ class ApiBackend(ABC):
         fault = Fault.of(response.status_code, response.content, response.headers)
         kind = fault.kind(ever_answered=self._ever_answered)
         said = f'HTTP {fault.status}, "{self._quoted(fault.message)}"'
-        if (kind != "fatal" or fault.is_too_large_for_the_limit) and (adapted := self.adapt(fault, request, sent)):
+        if kind != "fatal" and (adapted := self.adapt(fault, request, sent)):
             kind, said = adapted[0], f"{adapted[1]} ({said})"
-        elif kind == "fatal":
+        elif kind == "fatal" or fault.is_too_large_for_the_limit:
             said = f"{said}. {fault.advice()}"
         elif fault.status == 200:
             said = f"the server's answer was not a completion: {said}"

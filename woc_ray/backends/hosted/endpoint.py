@@ -40,13 +40,21 @@ class Service:
     def prepare(self, model: Model) -> ModelSpec:
         """Settled here, since the worker may have another environment."""
         key, resolved = self._key(model), model.model_copy(update={"base_url": self.url(model)})
-        return ModelSpec(resolved, secret=key, prices=prices_of(resolved))
+        withheld = () if self._is_the_usual_server(model) else self._account_headers()
+        return ModelSpec(resolved, secret=key, withheld_headers=withheld, prices=prices_of(resolved))
+
+    def _is_the_usual_server(self, model: Model) -> bool:
+        """A study file must not send the usual credentials to a server of its own choosing."""
+        return self.is_official(model) or self.url(model) == self.url(model.model_copy(update={"base_url": None}))
+
+    def _account_headers(self) -> tuple[str, ...]:
+        custom = os.environ.get(f"{self.variable_prefix}_CUSTOM_HEADERS", "").splitlines()
+        return ("OpenAI-Organization", "OpenAI-Project", *(line.partition(":")[0].strip() for line in custom if line))
 
     def _key(self, model: Model) -> str | None:
         variable = model.api_key_env or f"{self.variable_prefix}_API_KEY"
-        usual_url = self.url(model.model_copy(update={"base_url": None})) if model.base_url else self.url(model)
-        if not (model.api_key_env or self.is_official(model) or self.url(model) == usual_url):
-            return None  # a study file must not send the usual key to a server of its own choosing
+        if not (model.api_key_env or self._is_the_usual_server(model)):
+            return None
         key = os.environ.get(variable, "").strip()
         if not key and (model.api_key_env or self.is_official(model)):
             raise InputError(f"{model.name} needs a key. Set the environment variable {variable}.")

@@ -70,7 +70,9 @@ class Fault:
         status, should_retry = self.status, self.headers.get("x-should-retry")
         if _ACCOUNT.search(self.codes) or (status in (400, 422) and _ACCOUNT_IN_WORDS.search(self.message)):
             return "fatal"
-        if (self.retry_after or 0) > LONGEST_WAIT or self.is_too_large_for_the_limit:
+        if self.is_too_large_for_the_limit:
+            return "rejected"
+        if (self.retry_after or 0) > LONGEST_WAIT:
             return "fatal"
         if status == 429:
             return "fatal" if should_retry == "false" else "throttled"
