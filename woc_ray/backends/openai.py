@@ -118,6 +118,8 @@ class OpenAIBackend(ApiBackend):
             return "adapted", f"the server wants {self._cap_name}"
         if is_about("temperature") and request.temperature == 0 and _BAD_VALUE.search(complaint + fault.codes):
             return "unavailable", "it cannot be run at temperature 0"
+        if _fields(sent) != _fields(self.body(request)):
+            return "adapted", "it was sent before the server's ways were known"
         if self._ever_answered:
             return self._try_without_n(request)  # it has taken these fields before, so they are not the cause
         if is_about("top_k") and sent["top_k"] == 0 and "-1" in complaint:
@@ -142,6 +144,10 @@ class OpenAIBackend(ApiBackend):
         if request.prompt == self._prompt_tried_without_n:
             self.max_choices, self._prompt_tried_without_n = MOST_CHOICES, None
         return None
+
+
+def _fields(body: Body) -> Body:
+    return {name: value for name, value in body.items() if name != "messages"}
 
 
 def _without_echo(message: str, request: Request) -> str:

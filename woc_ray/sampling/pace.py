@@ -4,8 +4,8 @@ import math
 from collections import deque
 
 # Providers may enforce a minute's limit by the second, and one refusal costs a pause, so a little is left unused.
-SHARE_USED = 0.97
-_CATCH_UP = 0.01  # seconds of lateness that the next request may make up
+SHARE_USED = 0.975
+_CATCH_UP = 0.02  # seconds of lateness that the next request may make up
 
 _SHORTEST_CYCLE, _LONG_CYCLE, _MEMORY, _GROWTH_TIME = 4.0, 30.0, 300.0, 40.0  # seconds
 _FEWEST_IN_A_CYCLE = 100  # requests; a limit taken from fewer would mostly be luck

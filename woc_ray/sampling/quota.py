@@ -5,13 +5,12 @@ import random
 import time
 from dataclasses import replace
 
-from woc_ray.backends.base import RequestFailed
+from woc_ray.backends.base import ModelSpec, RequestFailed
 from woc_ray.backends.hosted.client import ApiBackend
 from woc_ray.backends.hosted.tokens import USUAL_REPLY_TOKENS, PromptSizes
 from woc_ray.records import Completion, Request
 from woc_ray.sampling.gates import Places, Result
 from woc_ray.sampling.pace import FoundLimit, Meter
-from woc_ray.study import Model
 
 WINDOW = 8192
 _AFTER_FIRST_ANSWER, _MOST_WITHOUT_LIMITS = 16, 256  # requests in flight
@@ -22,13 +21,15 @@ _FAULTS_BEFORE_PAUSING = 6
 class Quota:
     window = WINDOW
 
-    def __init__(self, model: Model, backend: ApiBackend, sizes: PromptSizes) -> None:
+    def __init__(self, spec: ModelSpec, backend: ApiBackend, sizes: PromptSizes) -> None:
+        model = spec.model
         self._model, self._backend, self._sizes = model, backend, sizes
         self._given = {name: limit for name, limit in [("requests", model.rpm), ("tokens", model.tpm)] if limit}
         self._meters = {name: Meter(limit) for name, limit in self._given.items()}
         self._found = FoundLimit()
         self._turn = Places(1)
-        self._places = Places(1)  # the first request goes alone: it shows the limits, and whether the key is good
+        # The first request goes alone where it has to show the limits or, under a cost cap, how the server bills.
+        self._places = Places(backend.concurrency if model.rpm and spec.max_cost is None else 1)
         self._charged: dict[int, dict[str, float]] = {}
         self._answers = self._faults_in_a_row = self._pauses_in_a_row = 0
         self._paused_until = self._slowed_at = self._slowest = 0.0

@@ -42,9 +42,7 @@ class Sampler:
     def __init__(self, spec: ModelSpec, backend: Backend, reducer: Reducer) -> None:
         name, sizes = spec.model.name, PromptSizes(spec.model.name)
         self._is_hosted = isinstance(backend, ApiBackend)
-        gate: Gate = (
-            Quota(spec.model, backend, sizes) if isinstance(backend, ApiBackend) else EngineGate(backend.concurrency)
-        )
+        gate: Gate = Quota(spec, backend, sizes) if isinstance(backend, ApiBackend) else EngineGate(backend.concurrency)
         self._backend, self._images, self._window = backend, spec.images, gate.window
         self._outbox = Outbox(reducer, name, self._fail)
         self._purse = Purse(name, spec.prices, spec.max_cost, sizes, reducer, self._outbox) if spec.prices else None
