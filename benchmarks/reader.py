@@ -11,7 +11,9 @@ PIECES = ["1", "1,", "1 ", " ", "\n", "(", "{", "*", "½", "one ", "\\boxed{", "
 def seconds(piece, length):
     flood = piece * (length // len(piece))
     texts = [flood, f"Final answer: {flood} x", f"The answer is 5 x{flood}"]
-    return min(timeit.repeat(lambda: [read_number(text) for text in texts], timer=time.process_time, number=1, repeat=5))
+    return min(
+        timeit.repeat(lambda: [read_number(text) for text in texts], timer=time.process_time, number=1, repeat=5)
+    )
 
 
 if __name__ == "__main__":

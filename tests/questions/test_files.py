@@ -44,6 +44,11 @@ def test_what_is_unclear_is_refused(content, message):
         read("q.csv", content)
 
 
+@pytest.mark.parametrize(("other", "value"), [("0.5", 1250), ("1,000,000", 1250), ("0,5", 1.25)])
+def test_other_rows_settle_what_a_separator_means(other, value):
+    assert read("q.csv", f'question,answer\na,"1,250"\nb,"{other}"'.encode())[0][2] == value
+
+
 def test_an_id_comes_from_the_text_and_not_the_row():
     assert read("a.csv", b"question\nOne?\nTwo?") == read("b.csv", b"question\nTwo?\nOne?")[::-1]
 

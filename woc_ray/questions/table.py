@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections import Counter
 from pathlib import Path
 
@@ -23,8 +24,8 @@ def read_questions(path: Path) -> list[Question]:
                 if twice := [name for name in _COLUMNS if columns.count(name) > 1]:
                     raise InputError(f"{path} has the column '{twice[0]}' twice. Remove or rename one.")
                 body = enumerate(_rows(text, separator, path, strict=True)[line + 1 :], line + 2)
-                rows = {number: row for number, row in body if any(row) and row != header}
-                return _told_apart([_question(columns, row, separator, path, number) for number, row in rows.items()])
+                rows = {f"{path}, row {number}": row for number, row in body if any(row) and row != header}
+                return _questions(columns, rows, separator, path)
     raise InputError(f"{path} has no column named 'question'. Save it as CSV, with that name in its first row.")
 
 
@@ -39,31 +40,46 @@ def _rows(text: str, separator: str, path: Path, *, strict: bool) -> list[list[s
         raise InputError(f"{path} is not a CSV file: {error}, by line {reader.line_num}. Check its quotes.") from None
 
 
-def _question(columns: list[str], row: list[str], separator: str, path: Path, number: int) -> Question:
-    where = f"{path}, row {number}"
-    if any(row[len(columns) :]):
-        raise InputError(f"{where} has more cells than the header. Put quotes around text that holds a separator.")
-    cells = dict.fromkeys(_COLUMNS, "") | dict(zip(columns, row, strict=False))
-    images = [path.parent / name.strip() for name in cells["images"].split(";") if name.strip()]
-    answer = _answer(cells["answer"], separator, where)
-    return validated(
-        Question, {"question": cells["question"], "id": cells["id"], "answer": answer, "images": images}, where
-    )
+def _questions(columns: list[str], rows: dict[str, list[str]], separator: str, path: Path) -> list[Question]:
+    table = {}
+    for where, row in rows.items():
+        if any(row[len(columns) :]):
+            raise InputError(f"{where} has more cells than the header. Put quotes around text that holds a separator.")
+        table[where] = dict.fromkeys(_COLUMNS, "") | dict(zip(columns, row, strict=False))
+    points = _decimal_points([cells["answer"] for cells in table.values()], separator)
+    questions = []
+    for where, cells in table.items():
+        images = [path.parent / name.strip() for name in cells["images"].split(";") if name.strip()]
+        settings = {"question": cells["question"], "id": cells["id"], "images": images}
+        questions.append(validated(Question, settings | {"answer": _answer(cells["answer"], points, where)}, where))
+    return _told_apart(questions)
 
 
-def _answer(cell: str, separator: str, where: str) -> str | None:
+def _decimal_points(cells: list[str], separator: str) -> set[str]:
+    """Which marks could be this column's decimal point. One cell such as 1250.5 settles it for 1,250 too."""
+    settled = {point for cell in cells if len(found := _readings(cell)) == 1 for point in found}
+    if not settled and separator != ";" and not any("," in cell for cell in cells):
+        return {"."}  # semicolons are the sign of places where 1.250 is over a thousand
+    return settled or {".", ","}
+
+
+def _readings(cell: str) -> dict[str, str]:
+    """The number that a cell holds, for each decimal point under which it is one."""
+    text = re.sub(r"(?<=\d)[\s'’](?=\d{3}\b)", "", unicodedata.normalize("NFKC", cell)).replace("−", "-")
+    return {
+        point: text.replace(group, "").replace(point, ".")
+        for group, point in ((",", "."), (".", ","))
+        if re.fullmatch(rf"[-+]?(?:[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+|\d*)(?:[{point}]\d+)?(?:[eE][-+]?\d+)?", text)
+    }
+
+
+def _answer(cell: str, points: set[str], where: str) -> str | None:
     if cell.lower() in _NO_ANSWER:
         return None
-    text = re.sub(r"(?<=\d)[\s'’](?=\d{3}\b)", "", cell).replace("−", "-")
-    readings = {}
-    for group, point in (",.", ".,"):
-        if re.fullmatch(rf"[-+]?(?:[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+|\d*)(?:[{point}]\d+)?(?:[eE][-+]?\d+)?", text):
-            readings[point] = text.replace(group, "").replace(point, ".")
-    if separator != ";" and "," not in text and "." in readings:
-        return readings["."]  # 1.250 is a decimal, except in the semicolon files of places where it is not
-    if len(set(readings.values())) != 1:
+    numbers = {number for point, number in _readings(cell).items() if point in points}
+    if len(numbers) != 1:
         raise InputError(f"{where}: the answer '{cell}' is not clearly one number. Write it as in 1250 or 1.25.")
-    return next(iter(readings.values()))
+    return numbers.pop()
 
 
 def _told_apart(questions: list[Question]) -> list[Question]:

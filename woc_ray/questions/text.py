@@ -35,5 +35,5 @@ def decode(data: bytes, path: Path) -> str:
         except UnicodeDecodeError:
             continue
         if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+            return text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ").removesuffix("\x1a")
     raise InputError(f"{path} is not text in an encoding that can be recognised. Save it as UTF-8.")
