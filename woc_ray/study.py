@@ -52,7 +52,9 @@ class _Settings(BaseModel):
     def _refuse_unknown_keys(cls, given: Any) -> Any:
         for key in given if isinstance(given, dict) else ():
             if key not in cls.model_fields:
-                raise ValueError(f"unknown key '{key}'. {did_you_mean(str(key), cls.model_fields)}")
+                homes = [home for home, kind in [("variants", Variant), ("models", Model)] if key in kind.model_fields]
+                advice = f"It belongs under '{homes[0]}'." if homes else did_you_mean(str(key), cls.model_fields)
+                raise ValueError(f"unknown key '{key}'. {advice}")
         return given
 
 
@@ -127,7 +129,7 @@ class Model(_Settings):
         prefix, colon, rest = name.strip().partition(":")
         known = [f"{provider}:" for provider in ENGINES + APIS]
         if not colon:
-            raise ValueError(f"'{name}' needs a prefix, as in local:{name}. Choose from: {', '.join(known)}")
+            raise ValueError(f"'{name}' needs a prefix that says where it runs. Choose from: {', '.join(known)}")
         if prefix + colon not in known:
             raise ValueError(f"'{name}' has an unknown prefix. {did_you_mean(prefix + colon, known)}")
         if not rest.strip():

@@ -72,6 +72,13 @@ def test_a_dry_run_sends_and_writes_nothing(api, call):
     assert all(part in out for part in ("1,500", "about $7.", "0:01:02"))
 
 
+def test_a_dry_run_tells_of_an_unused_column_and_a_cap_that_is_too_low(call):
+    Path("q.csv").write_text("Question,Truth\na,5")
+    _, out, err = call("run", "q.csv", "-m", "anthropic:x", "--price", "10,100", "--max-cost", 1, "--dry-run")
+    assert "stop unfinished" in out
+    assert "the column 'truth' is not used" in err
+
+
 FILES = {
     "key.yaml": "questions: marbles\nvariants:\n  - temprature: 1",
     "twice.yaml": "questions: marbles\nn: 5\nn: 6",
@@ -167,7 +174,7 @@ def test_progress_is_a_bar_in_a_terminal_and_plain_lines_elsewhere(api):
                 shown += chunk
     os.close(screen)
     assert all(part in shown.decode() for part in ("━", "/s", " left", "medians:"))
-    assert "/101 replies" in plain
+    assert "101/101 replies" in plain
     assert "\x1b" not in plain
 
 

@@ -17,6 +17,7 @@ from woc_ray.sampling.driver import Observer, Progress
 
 _LINE_INTERVAL = 15.0
 _RATE_SPAN = 60.0
+_ENOUGH_TO_PREDICT = 20  # replies; the first of a batch trickle in long before the rest
 _MEDIANS_SHOWN = 15
 _EARLY_WARNING_AFTER = 20  # replies
 
@@ -38,6 +39,7 @@ class _Display:
         self._is_live = self._console.is_interactive and not quiet
         self._history: deque[tuple[float, int]] = deque()
         self._last_line = time.monotonic() - _LINE_INTERVAL + 3
+        self._done_at_first, self._said_done = 0, False
         self._warned: set[str] = set()
 
     def note(self, message: str) -> None:
@@ -45,14 +47,15 @@ class _Display:
 
     def progress(self, progress: Progress) -> None:
         status, medians = self._status(progress), _medians(progress)
+        is_done = progress.sampling and progress.done == progress.total
         self._warn_of_cut_offs(progress)
         if self._is_live:
             bar = Table.grid(padding=(0, 1))
             bar.add_row(ProgressBar(progress.total, progress.done, width=24), Text(status))
             self._live.start()
             self._live.update(Group(bar, Text(medians, style="dim")), refresh=True)
-        elif time.monotonic() - self._last_line >= _LINE_INTERVAL:
-            self._last_line = time.monotonic()
+        elif not self._said_done and (is_done or time.monotonic() - self._last_line >= _LINE_INTERVAL):
+            self._last_line, self._said_done = time.monotonic(), is_done
             self.note("; ".join(filter(None, [status, medians])))
 
     def close(self) -> None:
@@ -63,7 +66,8 @@ class _Display:
     def _status(self, progress: Progress) -> str:
         counts, now = f"{progress.done:,}/{progress.total:,} replies", time.monotonic()
         if not progress.sampling:
-            return f"{counts}, starting the model"
+            self._done_at_first = progress.done
+            return f"{counts}, starting"
         self._history.append((now, progress.done))
         while now - self._history[0][0] > _RATE_SPAN and len(self._history) > 2:
             self._history.popleft()
@@ -71,8 +75,10 @@ class _Display:
         if progress.done == done_then or now == since:
             return counts
         rate = (progress.done - done_then) / (now - since)
-        left = timedelta(seconds=round((progress.total - progress.done) / rate))
-        return f"{counts}, {rate:,.{0 if rate >= 10 else 2}f}/s, {left} left"
+        status = f"{counts}, {rate:,.{0 if rate >= 10 else 2}f}/s"
+        if progress.done - self._done_at_first < _ENOUGH_TO_PREDICT:
+            return status
+        return f"{status}, {timedelta(seconds=round((progress.total - progress.done) / rate))} left"
 
     def _warn_of_cut_offs(self, progress: Progress) -> None:
         """While there is still money to save. The results have the exact count."""

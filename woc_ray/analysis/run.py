@@ -70,7 +70,9 @@ class Run:
 
     def __repr__(self) -> str:
         estimates, state = self._summary["estimates"], "complete" if self.complete else "unfinished"
-        return f"<Run {self.folder}: {len(estimates)} crowds, {sum(row['n'] for row in estimates):,} samples, {state}>"
+        return (
+            f"<Run {self.folder}: {len(estimates)} crowd(s), {sum(row['n'] for row in estimates):,} samples, {state}>"
+        )
 
     def _distributions(self) -> list[Counts]:
         """Each crowd's counts per answer, in the order of the estimates."""

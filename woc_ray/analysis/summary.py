@@ -62,6 +62,7 @@ def _estimate(entry: CrowdEntry, tally: Tally, tie_breaker: object) -> Row:
         "greedy_status": greedy.status if greedy else "unavailable" if tally.greedy_unavailable else None,
         "greedy_reason": None if greedy else tally.greedy_unavailable,
         "max_tokens": entry.fingerprint["token cap"],
+        "extract": entry.fingerprint["extraction mode"],
     }
 
 
@@ -105,9 +106,10 @@ def _warnings(estimates: list[Row], usage: dict[str, Row]) -> Iterator[str]:
         cap, used = max(row["max_tokens"] for row in rows), usage[model]
         thinks = used["reasoning_tokens"] > used["output_tokens"] / 2
         larger = f"{max(25_000, 4 * cap)}, since thinking counts against it" if thinks else 4 * cap
+        or_extraction = ", or --extract missing" if any(row["extract"] == "never" for row in rows) else ""
         for count, what, remedy in [
             ("n_cut_off", f"were cut off at {cap:,} tokens", f"a larger --max-tokens, such as {larger}"),
-            ("n_unreadable", "gave no readable answer", "a stronger model, a clearer prompt or --extract missing"),
+            ("n_unreadable", "gave no readable answer", "a stronger model or a clearer prompt" + or_extraction),
             ("n_refused", "were refused", "the question reworded"),
         ]:
             if share := _notable(rows, count):

@@ -12,7 +12,10 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(allow_abbrev=False, epilog=_EXIT_STATUS, **settings)
 
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"Error: {message}. See `{self.prog} --help`.\n")
+        if message.startswith("unrecognized") and " -" not in message:
+            message += ". Put quotes around text that has spaces"
+        command = "woc COMMAND" if message.startswith("unrecognized") else self.prog
+        self.exit(2, f"Error: {message}. See `{command} --help`.\n")
 
 
 def parser() -> argparse.ArgumentParser:
@@ -46,7 +49,7 @@ def _add_sampling_flags(command: argparse.ArgumentParser, default_n: int) -> Non
         action="append",
         dest="models",
         metavar="MODEL",
-        help="vllm:HF_ID, local:HF_ID, openai:NAME or anthropic:NAME; repeatable (default: a small local model)",
+        help="vllm:HF_ID, local:HF_ID, openai:NAME or anthropic:NAME; repeatable (default: local:Qwen/Qwen2.5-1.5B-Instruct)",
     )
     add("-n", type=_count, metavar="N", help=f"samples per question and model (default: {default_n})")
     add("--out", metavar="DIR", help="the run folder (default: under runs/, the same for the same command)")

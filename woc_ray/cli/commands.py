@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import warnings
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
@@ -42,7 +43,11 @@ def show(arguments: Namespace) -> int:
 def _compose(source: "Study | str", arguments: Namespace) -> "Study":
     from woc_ray._api.compose import compose
 
-    return compose(source, arguments.models, **{name: getattr(arguments, name) for name in _STUDY_OPTIONS})
+    with warnings.catch_warnings(record=True) as caught:
+        study = compose(source, arguments.models, **{name: getattr(arguments, name) for name in _STUDY_OPTIONS})
+    for warning in caught:
+        _tell(f"Warning: {warning.message}")
+    return study
 
 
 def _sample(study: "Study", arguments: Namespace, *, use_ray: bool) -> int:

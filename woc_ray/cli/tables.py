@@ -35,7 +35,8 @@ def print_results(summary: Summary, distributions: Sequence[Counts]) -> None:
             out.print()
             out.print(_errors_table(errors))
         out.print()
-    _say(out, _INTERVAL_NOTE)
+    too_few = any(row["low"] is None and row["n_read"] for row in estimates)
+    _say(out, _INTERVAL_NOTE + " It needs six answers." * too_few)
     for usage in summary["usage"]:
         _say(out, _usage(usage))
     _say(out, f"Stored in {summary['folder']} (seed {summary['seed']}).")
@@ -118,6 +119,9 @@ def _dollars(amount: float) -> str:
 def print_forecast(forecast: Summary) -> None:
     out = console()
     for model in forecast["models"]:
+        if not model["replies"]:
+            _say(out, f"{model['model']} has nothing left to draw.")
+            continue
         requests = " to ".join(dict.fromkeys(f"{model[key]:,}" for key in ("requests_fewest", "requests")))
         cost, seconds = model["cost"], model["seconds"]
         is_free = model["model"].partition(":")[0] in ENGINES
@@ -140,8 +144,9 @@ def print_forecast(forecast: Summary) -> None:
         _say(out, model["model"], style="bold")
         for name, line in lines.items():
             _say(out, f"  {name:<9}{line}")
-    if forecast["max_cost"] is not None:
-        _say(out, f"The run stops before its whole cost can pass {_dollars(forecast['max_cost'])}.")
+    if (cap := forecast["max_cost"]) is not None:
+        too_low = sum(model["cost"] or 0 for model in forecast["models"]) > cap
+        _say(out, f"The cost cap is {_dollars(cap)}" + (", so expect the run to stop unfinished." if too_low else "."))
     _say(out, "Retries, and extractions for unreadable replies, come on top.")
     _say(
         out,

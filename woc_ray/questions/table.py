@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import unicodedata
+import warnings
 from collections import Counter
 from pathlib import Path
 
@@ -46,6 +47,8 @@ def _questions(columns: list[str], rows: dict[str, list[str]], separator: str, p
         if any(row[len(columns) :]):
             raise InputError(f"{where} has more cells than the header. Put quotes around text that holds a separator.")
         table[where] = dict.fromkeys(_COLUMNS, "") | dict(zip(columns, row, strict=False))
+    if (unused := [name for name in columns if name and name not in _COLUMNS]) and "answer" not in columns:
+        warnings.warn(f"{path}: the column '{unused[0]}' is not used. True answers go under 'answer'.", stacklevel=1)
     points = _decimal_points([cells["answer"] for cells in table.values()], separator)
     questions = []
     for where, cells in table.items():

@@ -145,5 +145,5 @@ def _known_prices(model: Model) -> Prices:
         return prices
     raise InputError(
         f"The price of {model.name} is not known, so --max-cost cannot be kept. "
-        "Give it with --price INPUT,OUTPUT, in US dollars per million tokens."
+        "Give it in US dollars per million tokens, with --price INPUT,OUTPUT or as the model's `prices`."
     )

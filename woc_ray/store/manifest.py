@@ -117,7 +117,9 @@ def read_manifest(folder: Folder) -> Manifest | None:
     names = [name for name in folder.names() if name not in ("lost+found", "Thumbs.db", "desktop.ini")]
     if not names:
         return None
-    foreign = InputError(f"{folder.location} holds something other than a run. Choose a run's folder, or a new one.")
+    foreign = InputError(
+        f"{folder.location} holds something other than a run. Name a run's own folder or, for --out, a new one."
+    )
     if _NAME not in names:
         raise foreign
     try:
