@@ -2,25 +2,36 @@
 
     python benchmarks/engines.py local:HuggingFaceTB/SmolLM2-135M-Instruct [--engine-arg KEY=VALUE]...
 
-Both sides get the same MARBLES prompts and seeds, each in a fresh process, in the order direct, whole, whole, direct.
-Loading is left out of both. The whole path is timed from its first request until its Parquet file is sealed.
+Both sides get the same MARBLES prompts and seeds, in the order direct, whole, whole, direct. Loading is left out.
+
+By default each turn is a fresh process, and the whole path is `woc_ray.run`, from its first request until its Parquet
+file is sealed. With --keep-loaded both engines stay loaded and take short turns, which a machine whose speed drifts
+needs; the whole path is then timed until a turn's rows are in the journal, and Ray idles beside the direct turns.
 """
 
 import argparse
 import asyncio
 import multiprocessing
+import os
 import tempfile
 import time
 import warnings
+from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import woc_ray
 from woc_ray._api.compose import compose
+from woc_ray.analysis.state import read_state
 from woc_ray.backends import provider
 from woc_ray.cli.arguments import parse_setting
-from woc_ray.records import Request
+from woc_ray.records import Block
+from woc_ray.runtime import ray_runtime
 from woc_ray.sampling.crowds import crowds_of
+from woc_ray.sampling.halt import Halt
+from woc_ray.sampling.lane import Lane
+from woc_ray.sampling.session import open_session
 
 
 def whole_path(study):
@@ -33,22 +44,62 @@ def whole_path(study):
 
 
 def direct(study):
-    return asyncio.run(_direct(study))
+    async def once():
+        model = study.models[0]
+        engine = provider(model).create(provider(model).prepare(model, here=True))
+        crowds = [crowd for crowd, _ in crowds_of(study, study.seed, {})]
+        result = await direct_turn(engine, crowds, range(-1, study.n))
+        await engine.close()
+        return result
+
+    return asyncio.run(once())
 
 
-async def _direct(study):
-    model = study.models[0]
-    engine = provider(model).create(provider(model).prepare(model, here=True))
+async def direct_turn(engine, crowds, indexes):
     requests = [
-        Request(crowd.system, crowd.prompt, float(index >= 0), crowd.max_tokens, crowd.seed(index))
-        for index in range(-1, study.n)
-        for crowd, _ in crowds_of(study, study.seed, {})
+        replace(crowd.request({}, greedy=index < 0), seed=crowd.seed(index)) for index in indexes for crowd in crowds
     ]
     started = time.perf_counter()
     completions = await asyncio.gather(*map(engine.complete, requests))
-    seconds = time.perf_counter() - started
-    await engine.close()
-    return sum(completion.usage.output_tokens for completion in completions), seconds
+    return sum(completion.usage.output_tokens for completion in completions), time.perf_counter() - started
+
+
+def in_fresh_processes(study, sides, record):
+    for side in sides:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            record(side, *pool.submit(side, study).result())
+
+
+def kept_loaded(study, sides, record):
+    async def take_turns(session, runtime):
+        (spec,), turns = session.specs, Counter()
+        async with runtime.reducer(session.folder) as reducer, runtime.worker(spec, reducer) as worker:
+            engine = await asyncio.to_thread(provider(spec.model).create, spec)
+            ready = await worker.ready()
+
+            def tokens_stored():
+                return int(read_state(session.folder).totals[spec.model.name]["output_tokens"])
+
+            for side in sides:
+                indexes = range(turns[side] * study.n, (turns[side] + 1) * study.n)
+                turns[side] += 1
+                if side is direct:
+                    record(side, *await direct_turn(engine, session.crowds, indexes))
+                    continue
+                before, started = tokens_stored(), time.perf_counter()
+                lane = Lane(spec.model.name, worker, ready, reducer, Halt(), print)
+                await lane.run(Block(crowd, indexes) for crowd in session.crowds)
+                seconds = time.perf_counter() - started
+                record(side, tokens_stored() - before, seconds)
+            await engine.close()
+
+    os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"  # Ray's threads do not survive a fork
+    with (
+        tempfile.TemporaryDirectory() as out,
+        open_session(study, out, here=True) as session,
+        ray_runtime(verbose=False) as runtime,
+    ):
+        asyncio.run(take_turns(session, runtime))
 
 
 def main():
@@ -58,6 +109,7 @@ def main():
     parser.add_argument("--max-tokens", type=int, default=64)
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--engine-arg", action="append", type=parse_setting)
+    parser.add_argument("--keep-loaded", action="store_true")
     given = parser.parse_args()
     study = compose(
         "marbles",
@@ -69,11 +121,13 @@ def main():
         engine_args=given.engine_arg,
     )
     results = {direct: [], whole_path: []}
-    for side in [direct, whole_path, whole_path, direct] * given.rounds:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            tokens, seconds = pool.submit(side, study).result()
+
+    def record(side, tokens, seconds):
         results[side].append((tokens, seconds))
         print(f"{side.__name__:>10}: {tokens:,} tokens in {seconds:.1f} s, {tokens / seconds:.1f} a second", flush=True)
+
+    measure = kept_loaded if given.keep_loaded else in_fresh_processes
+    measure(study, [direct, whole_path, whole_path, direct] * given.rounds, record)
     rates = {side: sum(t for t, _ in runs) / sum(s for _, s in runs) for side, runs in results.items()}
     print(f"whole path / direct: {rates[whole_path] / rates[direct]:.1%}")
 

@@ -49,7 +49,8 @@ def _add_sampling_flags(command: argparse.ArgumentParser, default_n: int) -> Non
         action="append",
         dest="models",
         metavar="MODEL",
-        help="vllm:HF_ID, local:HF_ID, openai:NAME or anthropic:NAME; repeatable (default: local:Qwen/Qwen2.5-1.5B-Instruct)",
+        help="vllm:HF_ID, local:HF_ID, openai:NAME or anthropic:NAME; repeatable "
+        "(default: local:Qwen/Qwen2.5-1.5B-Instruct)",
     )
     add("-n", type=_count, metavar="N", help=f"samples per question and model (default: {default_n})")
     add("--out", metavar="DIR", help="the run folder (default: under runs/, the same for the same command)")
