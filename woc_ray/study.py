@@ -52,7 +52,8 @@ class _Settings(BaseModel):
     def _refuse_unknown_keys(cls, given: Any) -> Any:
         for key in given if isinstance(given, dict) else ():
             if key not in cls.model_fields:
-                homes = [home for home, kind in [("variants", Variant), ("models", Model)] if key in kind.model_fields]
+                parts = {"variants": Variant.model_fields, "models": Model.model_fields}
+                homes = [home for home, fields in parts.items() if key in fields]
                 advice = f"It belongs under '{homes[0]}'." if homes else did_you_mean(str(key), cls.model_fields)
                 raise ValueError(f"unknown key '{key}'. {advice}")
         return given
