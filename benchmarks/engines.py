@@ -25,7 +25,7 @@ import woc_ray
 from woc_ray._api.compose import compose
 from woc_ray.analysis.state import read_state
 from woc_ray.backends import provider
-from woc_ray.cli.arguments import parse_setting
+from woc_ray.cli.flags import parse_setting
 from woc_ray.records import Block
 from woc_ray.runtime import ray_runtime
 from woc_ray.sampling.crowds import crowds_of

@@ -38,7 +38,7 @@ Count = Annotated[int, BeforeValidator(_not_a_truth_value), Field(ge=1, le=10**9
 Positive = Annotated[float, BeforeValidator(_not_a_truth_value), Field(gt=0)]
 Price = Annotated[float, BeforeValidator(_not_a_truth_value), Field(ge=0)]
 
-_ENGINE_SETTINGS = ("engine_args", "start_timeout")
+_ENGINE_SETTINGS = ("engine_args", "start_timeout", "replicas", "gpus", "accelerator")
 # These are the product's to set: it relies on them, or promises that they are neutral.
 _RESERVED_FIELDS = {"model", "messages", "system", "n", "seed", "stream", "max_tokens", "max_completion_tokens"}
 _RESERVED_FIELDS |= {"temperature"}
@@ -114,6 +114,9 @@ class Model(_Settings):
     max_tokens: Count | None = None
     engine_args: dict[str, Any] = Field(default_factory=dict, repr=False)
     start_timeout: Positive = 1200
+    replicas: Count | None = None
+    gpus: Annotated[Positive, Field(le=1)] | None = None
+    accelerator: str | None = None
     base_url: str | None = Field(default=None, repr=False)
     api_key_env: str | None = None
     self_hosted: bool | None = None
@@ -185,6 +188,8 @@ class Study(_Settings):
     max_tokens: Count = 1024
     extract: Extract = "missing"
     max_cost: Price | None = None
+    batch: bool = False
+    both_conditions: bool = False  # a question with images is asked without them too
 
     @field_validator("questions", "models", mode="before")
     @classmethod

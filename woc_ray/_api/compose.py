@@ -23,7 +23,7 @@ def compose(source: Source, models: Models | None = None, **options: Any) -> Stu
     settings, origin = _settings_of(source)
     study = validated(Study, settings, origin)
     options = {name: value for name, value in options.items() if value is not None}
-    engine_args = options.pop("engine_args", None)
+    engine_args, replicas = options.pop("engine_args", None), options.pop("replicas", None)
     api_options = {name: options.pop(name) for name in _API_FLAGS if name in options}
     if models:
         listed = {model.name: model for model in study.models}
@@ -35,6 +35,10 @@ def compose(source: Source, models: Models | None = None, **options: Any) -> Stu
     if engine_args:
         for model in _of_kind(chosen, ENGINES, "--engine-arg"):
             model["engine_args"] = model["engine_args"] | dict(engine_args)
+    for model in _of_kind(chosen, ENGINES, "--replicas") if replicas else ():
+        model["replicas"] = replicas
+    if options.get("batch"):
+        _of_kind(chosen, APIS, "--batch")
     for name, value in api_options.items():
         for model in _of_kind(chosen, APIS, _API_FLAGS[name]):
             model[name] = value

@@ -18,14 +18,17 @@ def run(
     models: Models | None = None,
     *,
     n: int | None = None,
+    photos: str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] | None = None,
     seed: int | None = None,
     max_tokens: int | None = None,
     extract: Extract | None = None,
     engine_args: Mapping[str, Any] | None = None,
+    replicas: int | None = None,
     rpm: float | None = None,
     tpm: float | None = None,
     max_cost: float | None = None,
+    batch: bool | None = None,
     progress: bool = True,
 ) -> Run:
     """Draw what the folder `out` lacks of a study: a `Study`, "marbles", a questions file or a study file.
@@ -37,13 +40,16 @@ def run(
         study,
         models,
         n=n,
+        photos=photos,
         seed=seed,
         max_tokens=max_tokens,
         extract=extract,
         engine_args=engine_args,
+        replicas=replicas,
         rpm=rpm,
         tpm=tpm,
         max_cost=max_cost,
+        batch=batch,
     )
     return _carry_out(composed, out, progress, use_ray=True)
 
@@ -59,9 +65,11 @@ def ask(
     max_tokens: int | None = None,
     extract: Extract | None = None,
     engine_args: Mapping[str, Any] | None = None,
+    replicas: int | None = None,
     rpm: float | None = None,
     tpm: float | None = None,
     max_cost: float | None = None,
+    batch: bool | None = None,
     progress: bool = True,
 ) -> Run:
     """`run` for one question, in this process where it can be."""
@@ -74,9 +82,11 @@ def ask(
         max_tokens=max_tokens,
         extract=extract,
         engine_args=engine_args,
+        replicas=replicas,
         rpm=rpm,
         tpm=tpm,
         max_cost=max_cost,
+        batch=batch,
     )
     return _carry_out(composed, out, progress, use_ray=needs_ray_to_ask(composed))
 

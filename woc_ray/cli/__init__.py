@@ -6,13 +6,14 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from woc_ray.cli.arguments import parser
 from woc_ray.errors import InputError, WocError
 
 COMPLETE, STOPPED_SHORT, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    from woc_ray.cli.arguments import parser
+
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -21,9 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
     try:
-        from woc_ray.cli import commands
-
-        status: int = getattr(commands, arguments.command)(arguments)
+        status: int = arguments.main(arguments)
         sys.stdout.flush()
         return status
     except WocError as error:

@@ -8,7 +8,7 @@ from woc_ray.answers import READER_VERSION
 from woc_ray.backends import provider
 from woc_ray.records import Crowd, Image, digest
 from woc_ray.store.manifest import CrowdEntry
-from woc_ray.study import Study
+from woc_ray.study import Question, Study
 
 _SEED_RANGE = 1 << 30  # with any index added, a seed still fits the signed 32 bits of llama.cpp
 
@@ -16,8 +16,7 @@ _SEED_RANGE = 1 << 30  # with any index added, a seed still fits the signed 32 b
 def crowds_of(study: Study, seed: int, images: Mapping[Path, Image]) -> Iterator[tuple[Crowd, CrowdEntry]]:
     for model in study.models:
         of_the_model = provider(model).fingerprint(model)
-        for question, variant in product(study.questions, study.variants):
-            shown = tuple(images[path].digest for path in question.images)
+        for (question, shown), variant in product(_conditions(study, images), study.variants):
             condition = "multimodal" if shown else "verbal"
             crowd_id = digest(model.name, question.id, variant.name, condition)[:16]
             crowd = Crowd(
@@ -57,3 +56,11 @@ def crowds_of(study: Study, seed: int, images: Mapping[Path, Image]) -> Iterator
                     fingerprint=fingerprint,
                 ),
             )
+
+
+def _conditions(study: Study, images: Mapping[Path, Image]) -> Iterator[tuple[Question, tuple[str, ...]]]:
+    """Each question with the digests of the images that it is shown with."""
+    for question in study.questions:
+        if question.images and study.both_conditions:
+            yield question, ()
+        yield question, tuple(images[path].digest for path in question.images)

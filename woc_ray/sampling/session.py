@@ -12,6 +12,7 @@ from woc_ray.backends import provider
 from woc_ray.backends.base import ModelSpec, RequestFailed
 from woc_ray.backends.hosted.prices import cost, prices_of
 from woc_ray.backends.hosted.tokens import PromptSizes
+from woc_ray.backends.sight import require_sight
 from woc_ray.errors import InputError, StorageError
 from woc_ray.questions.images import load_image
 from woc_ray.records import Crowd, Image, Row, Usage, digest
@@ -103,9 +104,9 @@ def default_folder(study: Study, images: Mapping[Path, Image]) -> str:
 def _prepare(study: Study, images: Mapping[Path, Image], here: bool) -> list[ModelSpec]:
     specs = []
     for model in study.models:
-        if images and model.provider in ENGINES:
-            raise InputError(f"{model.name} cannot be given images. Use an API model, or leave the images out.")
         specs.append(spec := provider(model).prepare(model, here=here))
+        if images:
+            require_sight(spec, most_images=max(len(question.images) for question in study.questions))
         spec.images = {image.digest: image for image in images.values()}
     return specs
 

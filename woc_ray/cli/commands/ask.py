@@ -1,0 +1,20 @@
+from argparse import ArgumentParser, Namespace
+
+from woc_ray.cli.flags import add_sampling_flags
+from woc_ray.cli.sampling import composed, sample
+
+PURPOSE = "sample one question and draw its answers"
+
+
+def add_flags(command: ArgumentParser) -> None:
+    command.add_argument("question", metavar="QUESTION")
+    command.add_argument("--image", action="append", default=[], metavar="FILE", help="show this too; repeatable")
+    add_sampling_flags(command, default_n=32)
+
+
+def main(arguments: Namespace) -> int:
+    from woc_ray._api.compose import one_question
+    from woc_ray._api.execute import needs_ray_to_ask
+
+    study = composed(one_question(arguments.question, arguments.image), arguments)
+    return sample(study, arguments, use_ray=needs_ray_to_ask(study))

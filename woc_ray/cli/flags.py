@@ -1,0 +1,92 @@
+"""Flags that several commands share, and the types of their values."""
+
+import argparse
+import json
+from typing import Any
+
+
+def add_json_flag(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--json", action="store_true", help="print the results as JSON")
+
+
+def add_sampling_flags(command: argparse.ArgumentParser, default_n: int) -> None:
+    add = command.add_argument
+    add_json_flag(command)
+    add(
+        "-m",
+        "--model",
+        action="append",
+        dest="models",
+        metavar="MODEL",
+        help="vllm:HF_ID, local:HF_ID, openai:NAME or anthropic:NAME; repeatable "
+        "(default: local:Qwen/Qwen2.5-1.5B-Instruct)",
+    )
+    add("-n", type=count, metavar="N", help=f"samples per question and model (default: {default_n})")
+    add("--out", metavar="DIR", help="the run folder (default: under runs/, the same for the same command)")
+    add("--seed", type=int, metavar="S", help="the run's seed (default: drawn and recorded)")
+    add("--max-tokens", type=count, metavar="T", help="the longest reply (default: 1024)")
+    add(
+        "--extract",
+        choices=["missing", "always", "never"],
+        help="when to ask the model for the number in its own reply (default: missing, where none can be read)",
+    )
+    add(
+        "--engine-arg",
+        action="append",
+        type=parse_setting,
+        dest="engine_args",
+        metavar="KEY=VALUE",
+        help="an option for vLLM or the local engine; repeatable",
+    )
+    add("--replicas", type=count, metavar="R", help="the most replicas of each self-hosted model (default: as fit)")
+    add("--rpm", type=amount, metavar="R", help="each API model's requests a minute (default: learnt)")
+    add("--tpm", type=amount, metavar="T", help="each API model's tokens a minute (default: learnt)")
+    add("--max-cost", type=amount, metavar="USD", help="a hard cap on the whole run's cost, resumes included")
+    add(
+        "--price",
+        type=prices,
+        dest="prices",
+        metavar="INPUT,OUTPUT",
+        help="each API model's US dollars per million tokens (default: its list price)",
+    )
+    add("--batch", action="store_true", default=None, help="use the providers' Batch APIs: half price, within a day")
+    add("--dry-run", action="store_true", help="print the requests, tokens, cost and time to expect; send nothing")
+    add("-v", "--verbose", action="store_true", help="show Ray's and the engine's logs")
+
+
+def count(text: str) -> int:
+    try:
+        count = int(text)
+    except ValueError:
+        count = 0
+    if count < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number, at least 1, not {text!r}")
+    return count
+
+
+def amount(text: str) -> float:
+    try:
+        amount = float(text.removeprefix("$"))
+    except ValueError:
+        amount = -1
+    if not 0 <= amount < float("inf"):
+        raise argparse.ArgumentTypeError(f"must be a positive number, as in 12.5, not {text!r}")
+    return amount
+
+
+def prices(text: str) -> dict[str, float]:
+    if text.count(",") != 1:
+        raise argparse.ArgumentTypeError(f"must be two prices, as in 0.15,0.60, not {text!r}")
+    return dict(zip(("input", "output"), map(amount, text.split(",")), strict=True))
+
+
+def parse_setting(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise argparse.ArgumentTypeError(f"must be KEY=VALUE, as in dtype=float32, not {key!r}")
+    key = key.strip().lstrip("-").replace("-", "_")
+    try:
+        spelt = {"true": "true", "false": "false", "none": "null"}.get(value.lower(), value)
+        return key, value if key == "revision" else json.loads(spelt)
+    except ValueError:
+        return key, value

@@ -1,0 +1,64 @@
+"""What the commands that draw samples share."""
+
+import json
+import os
+import sys
+import warnings
+from argparse import Namespace
+from typing import TYPE_CHECKING
+
+from woc_ray.cli import COMPLETE, INTERRUPTED, STOPPED_SHORT
+from woc_ray.cli.results import print_run, tell
+
+if TYPE_CHECKING:
+    from woc_ray.study import Study
+
+_STUDY_OPTIONS = (
+    "n", "seed", "max_tokens", "extract", "engine_args", "replicas", "rpm", "tpm", "prices", "max_cost", "batch",
+    "photos",
+)  # fmt: skip
+_REASONS_SHOWN = 8
+
+
+def composed(source: "Study | str", arguments: Namespace) -> "Study":
+    from woc_ray._api.compose import compose
+
+    with warnings.catch_warnings(record=True) as caught:
+        study = compose(source, arguments.models, **{name: getattr(arguments, name, None) for name in _STUDY_OPTIONS})
+    for warning in caught:
+        tell(f"Warning: {warning.message}")
+    return study
+
+
+def sample(study: "Study", arguments: Namespace, *, use_ray: bool) -> int:
+    if arguments.dry_run:
+        return _dry_run(study, arguments)
+    from woc_ray._api.execute import execute
+    from woc_ray._api.progress import watching
+    from woc_ray.cli.streams import results_only_on_stdout
+
+    with results_only_on_stdout(verbose=arguments.verbose), watching() as observer:
+        ending = execute(study, arguments.out, observer, use_ray=use_ray, verbose=arguments.verbose)
+    print_run(ending.run, as_json=arguments.json)
+    status = INTERRUPTED if ending.interrupted else STOPPED_SHORT if ending.reasons else COMPLETE
+    if status != COMPLETE:
+        more = len(ending.reasons) - _REASONS_SHOWN
+        reasons = ending.reasons[:_REASONS_SHOWN] + [f"... and {more} more like these."] * (more > 0)
+        tell(("Interrupted. " if ending.interrupted else "Stopped short. ") + "\n".join(reasons))
+        tell(f"What was drawn is kept in {ending.run.folder}. Run the same command again to go on.")
+    if ending.abandoned:  # an orderly exit would wait for Ray; the janitor ends it instead
+        sys.stdout.flush()
+        os._exit(status)
+    return status
+
+
+def _dry_run(study: "Study", arguments: Namespace) -> int:
+    from woc_ray.cli.tables import print_forecast
+    from woc_ray.sampling.forecast import forecast
+
+    expected = forecast(study, arguments.out)
+    if arguments.json:
+        print(json.dumps(expected, indent=2))
+    else:
+        print_forecast(expected)
+    return COMPLETE
