@@ -4,6 +4,8 @@ import argparse
 import json
 from typing import Any
 
+from woc_ray.stopping import Margin
+
 
 def add_json_flag(command: argparse.ArgumentParser) -> None:
     command.add_argument("--json", action="store_true", help="print the results as JSON")
@@ -22,6 +24,12 @@ def add_sampling_flags(command: argparse.ArgumentParser, default_n: int) -> None
         "(default: local:Qwen/Qwen2.5-1.5B-Instruct)",
     )
     add("-n", type=count, metavar="N", help=f"samples per question and model (default: {default_n})")
+    add(
+        "--until",
+        type=margin,
+        metavar="MARGIN",
+        help="stop each crowd once its median is known to within this, as in 10%% or (absolute) 5; -n is the ceiling",
+    )
     add("--out", metavar="DIR", help="the run folder (default: under runs/, the same for the same command)")
     add("--seed", type=int, metavar="S", help="the run's seed (default: drawn and recorded)")
     add("--max-tokens", type=count, metavar="T", help="the longest reply (default: 1024)")
@@ -72,6 +80,13 @@ def amount(text: str) -> float:
     if not 0 <= amount < float("inf"):
         raise argparse.ArgumentTypeError(f"must be a positive number, as in 12.5, not {text!r}")
     return amount
+
+
+def margin(text: str) -> str:
+    try:
+        return str(Margin.parse(text))
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def prices(text: str) -> dict[str, float]:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _STUDY_OPTIONS = (
     "n", "seed", "max_tokens", "extract", "engine_args", "replicas", "rpm", "tpm", "prices", "max_cost", "batch",
-    "photos",
+    "photos", "until",
 )  # fmt: skip
 _REASONS_SHOWN = 8
 

@@ -1,0 +1,133 @@
+"""When a crowd's median is known well enough to stop drawing.
+
+The confidence sequence is the two-sided beta-binomial mixture of Howard and Ramdas, "Sequential estimation of
+quantiles with applications to A/B-testing and best-arm identification" (arXiv 1906.09712). The chance that it ever
+misses the median is at most 5%, however often one looks.
+"""
+
+import math
+from bisect import bisect_left
+from collections.abc import Mapping
+from dataclasses import dataclass
+from heapq import heappop, heappush
+from itertools import accumulate
+from typing import Self
+
+FEWEST_ANSWERS = 13  # with fewer, the sequence is unbounded
+
+_PRIOR = 5.8  # makes the interval tightest near 100 answers. A change would move stored runs' stopping points
+_LOG_LIMIT = math.log(1 / 0.05) + 2 * math.lgamma(_PRIOR) - math.lgamma(2 * _PRIOR)
+_ROUNDING = 1e-12  # of the margin, so that 0.8 is within 0.1 of 0.7
+_LOG_2 = math.log(2)
+
+
+@dataclass(frozen=True)
+class Margin:
+    """How near the median both ends of its interval must be: a percentage of it, or so many of its units."""
+
+    size: float
+    relative: bool
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        written = text.strip().removeprefix("±")
+        try:
+            size = float(written.removesuffix("%"))
+        except ValueError:
+            size = math.nan
+        if not 0 < size < math.inf:
+            raise ValueError(f"must be a margin above zero, as in 10% (of the median) or 5 (absolute), not {text!r}")
+        return cls(size, relative=written.endswith("%"))
+
+    def __str__(self) -> str:
+        return repr(float(self.size)).removesuffix(".0") + "%" * self.relative
+
+    def around(self, median: float) -> float:
+        """The distance allowed on each side. A percentage of a median of zero allows none."""
+        return (self.size / 100 * abs(median) if self.relative else self.size) * (1 + _ROUNDING)
+
+
+def sequence_rank(n: int) -> int:
+    """The interval runs from this many answers in from the bottom to as many from the top; 0 while unbounded."""
+    return bisect_left(range(n // 2), True, key=lambda k: not _is_too_few(k, n))
+
+
+def sequence_interval(counts: Mapping[float, int]) -> tuple[float | None, float | None]:
+    """The anytime-valid 95% interval for the median."""
+    n = sum(counts.values())
+    if not (rank := sequence_rank(n)):
+        return None, None
+    values = sorted(counts)
+    cumulative = list(accumulate(counts[value] for value in values))
+    return values[bisect_left(cumulative, rank)], values[bisect_left(cumulative, n + 1 - rank)]
+
+
+def _is_too_few(k: int, n: int) -> bool:
+    """Whether only k of n answers on one side rules a value out as the median."""
+    log_beta = math.lgamma(_PRIOR + k) + math.lgamma(_PRIOR + n - k) - math.lgamma(2 * _PRIOR + n)
+    return n * _LOG_2 + log_beta >= _LOG_LIMIT
+
+
+class Stopper:
+    """Follows one crowd's answers, which must come in order of index and never in order of arrival."""
+
+    def __init__(self, margin: Margin) -> None:
+        self.margin = margin
+        self.n = 0
+        self.settled = False
+        self._rank = 0
+        self._counts: dict[float, int] = {}
+        self._low, self._median, self._high = (_OrderStatistic(self._counts) for _ in range(3))
+
+    def add(self, value: float) -> bool:
+        """Whether the interval now lies within the margin of the median."""
+        seen = self._counts.get(value, 0)
+        self._counts[value] = seen + 1
+        self.n = n = self.n + 1
+        self._rank += _is_too_few(self._rank, n)  # it never falls, and rises by one at most
+        low = self._low.add(value, not seen, self._rank or 1)
+        median = self._median.add(value, not seen, (n + 1) // 2)
+        high = self._high.add(value, not seen, n + 1 - (self._rank or 1))
+        self.settled = self._rank > 0 and max(median - low, high - median) <= self.margin.around(median)
+        return self.settled
+
+    def samples_wanted(self) -> int:
+        """A low guess at how many more answers it will take: 0 if settled, and otherwise at least 1."""
+        if self.settled:
+            return 0
+        if self.n < FEWEST_ANSWERS:
+            return FEWEST_ANSWERS - self.n
+        median = self._median.value
+        reach, allowed = max(median - self._low.value, self._high.value - median), self.margin.around(median)
+        # A smooth crowd's interval narrows with the root of n, but among ties it can close at a stroke: hence the cap.
+        excess = min(reach / allowed, 2) if allowed else 2
+        return max(1, self.n // 20, int(self.n * (excess**2 - 1) / 12))  # a twentieth spares a crawl at the end
+
+
+class _OrderStatistic:
+    """The answer at a slowly moving rank, from two heaps of distinct values."""
+
+    def __init__(self, counts: Mapping[float, int]) -> None:
+        self._counts = counts
+        self._up_to: list[float] = []  # negated, so that the largest is on top
+        self._above: list[float] = []
+        self._n_up_to = 0
+        self.value = math.inf
+
+    def add(self, value: float, is_new: bool, rank: int) -> float:
+        """Take in an answer that the counts already hold, and move to `rank`."""
+        if value <= self.value:
+            self._n_up_to += 1
+            if is_new:
+                heappush(self._up_to, -value)
+        elif is_new:
+            heappush(self._above, value)
+        while self._n_up_to < rank:
+            moved = heappop(self._above)
+            heappush(self._up_to, -moved)
+            self._n_up_to += self._counts[moved]
+        while self._n_up_to - (held := self._counts[-self._up_to[0]]) >= rank:
+            heappush(self._above, -heappop(self._up_to))
+            self._n_up_to -= held
+        self.value = -self._up_to[0]
+        return self.value
