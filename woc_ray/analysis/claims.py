@@ -1,0 +1,142 @@
+"""The four claims of the MARBLES paper, each tested by comparing errors question by question."""
+
+import statistics
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from woc_ray import stats
+from woc_ray.analysis.curves import is_scored, one_sample_error
+from woc_ray.analysis.paired import FEWEST_PAIRS, paired_interval
+from woc_ray.analysis.summary import GROUP
+from woc_ray.records import Row
+
+CLAIMS = {
+    1: "The median beats self-consistency and greedy decoding",
+    2: "The median improves with more samples; self-consistency does not reliably",
+    3: "Images lower the error",
+    4: "People with photographs beat every model",
+}
+SUPPORTED, CONTRADICTED, INCONCLUSIVE, NOT_TESTABLE = "supported", "contradicted", "inconclusive", "not testable here"
+
+Errors = dict[tuple[str, str, float], float]  # by question: its id, text and true answer
+
+
+@dataclass
+class _Group:
+    """One model, or one survey, in one variant and condition."""
+
+    model: str
+    variant: str
+    condition: str
+    source: str
+    is_people: bool
+    errors: dict[str, Errors] = field(default_factory=lambda: {m: {} for m in ("median", "mode", "greedy", "one")})
+
+
+def comparisons(estimates: Sequence[Row], distributions: Sequence[stats.Counts], seed: int) -> list[Row]:
+    """A row per comparison. `gain` is by how much the first-named error is lower than the second.
+
+    An estimate's `source` tells its run from others, and `is_people` marks a survey's.
+    """
+    groups = _groups(estimates, distributions)
+    models = [group for group in groups if not group.is_people]
+    return [
+        *(row for group in models for row in _median_wins(group, seed)),
+        *(row for group in models for row in _more_samples_help(group, seed)),
+        *_images_help(groups, seed),
+        *_people_win([group for group in groups if group.is_people], models, seed),
+    ]
+
+
+def joint_verdict(verdicts: Collection[str]) -> str:
+    """On a claim with several parts, all of which must hold."""
+    if CONTRADICTED in verdicts:
+        return CONTRADICTED
+    if set(verdicts) <= {NOT_TESTABLE}:
+        return NOT_TESTABLE
+    return SUPPORTED if set(verdicts) == {SUPPORTED} else INCONCLUSIVE
+
+
+def _groups(estimates: Sequence[Row], distributions: Sequence[stats.Counts]) -> list[_Group]:
+    groups: dict[tuple[str, ...], _Group] = {}
+    for row, counts in zip(estimates, distributions, strict=True):
+        if not is_scored(row):
+            continue
+        key = (row["model"], row["variant"], row["condition"], row.get("source", ""))
+        group = groups.setdefault(key, _Group(*key, is_people=row.get("is_people", False)))
+        errors = {method: stats.normalised_error(row[method], row["answer"]) for method in ("median", "mode", "greedy")}
+        errors["one"] = one_sample_error(counts, row["answer"]) if sum(counts.values()) > 1 else None
+        for method, error in errors.items():
+            if error is not None:
+                group.errors[method][row["question_id"], row["question"], row["answer"]] = error
+    return list(groups.values())
+
+
+def _median_wins(group: _Group, seed: int) -> Iterator[Row]:
+    for rival in ("mode", "greedy"):
+        tested = _test(group.errors["median"], group.errors[rival], seed, f"a median and a {rival} answer")
+        yield _about(1, group, f"median against {rival}") | tested
+
+
+def _more_samples_help(group: _Group, seed: int) -> Iterator[Row]:
+    median, mode = (
+        _test(group.errors[method], group.errors["one"], seed, "two readable answers") for method in ("median", "mode")
+    )
+    # An interval that merely includes zero does not show that the mode fails to improve.
+    if mode["verdict"] == SUPPORTED:
+        mode |= {"verdict": CONTRADICTED, "reason": "the mode improves too"}
+    elif mode["verdict"] == CONTRADICTED:
+        mode |= {"verdict": SUPPORTED, "reason": "the mode gets worse"}
+    elif mode["verdict"] == INCONCLUSIVE:
+        if _test(group.errors["median"], group.errors["mode"], seed, "")["verdict"] == SUPPORTED:
+            mode |= {"verdict": SUPPORTED, "reason": "no clear gain, and clearly less than the median's"}
+    yield _about(2, group, "median of all against one sample") | median
+    yield _about(2, group, "mode of all against one sample") | mode
+
+
+def _images_help(groups: list[_Group], seed: int) -> Iterator[Row]:
+    for seeing in (group for group in groups if group.condition == "multimodal"):
+        same = (seeing.model, seeing.variant, "verbal")
+        verbal = [group for group in groups if (group.model, group.variant, group.condition) == same]
+        for blind in [group for group in verbal if group.source == seeing.source] or verbal:
+            elsewhere = f" ({blind.source})" * (blind.source != seeing.source)
+            tested = _test(seeing.errors["median"], blind.errors["median"], seed, "a median in both conditions")
+            yield _about(3, seeing, f"with images against without{elsewhere}") | tested
+
+
+def _people_win(surveys: list[_Group], models: list[_Group], seed: int) -> Iterator[Row]:
+    for people in [group for group in surveys if group.condition == "multimodal"] or surveys:
+        for model in models:
+            tested = _test(people.errors["median"], model.errors["median"], seed, "a median from both")
+            if people.condition != "multimodal":
+                tested |= {"verdict": NOT_TESTABLE, "reason": "these people are not marked as having seen photographs"}
+            yield _about(4, model, f"{people.model} ({people.condition}) against the model") | tested
+
+
+def _about(claim: int, group: _Group, comparison: str) -> Row:
+    return {"claim": claim, **{key: getattr(group, key) for key in ("source", *GROUP)}, "comparison": comparison}
+
+
+def _test(first: Errors, second: Errors, seed: int, needed: str) -> Row:
+    gains = [second[question] - first[question] for question in sorted(first.keys() & second.keys())]
+    low, high = paired_interval(gains, seed)
+    if len(gains) < FEWEST_PAIRS:
+        verdict, reason = NOT_TESTABLE, f"needs {FEWEST_PAIRS} questions with {needed}, and has {len(gains)}"
+    elif low is None or high is None:
+        verdict, reason = NOT_TESTABLE, "the errors are too large to compute with"
+    elif low > 0:
+        verdict, reason = SUPPORTED, "the interval lies above zero"
+    elif high < 0:
+        verdict, reason = CONTRADICTED, "the interval lies below zero"
+    else:
+        verdict, reason = INCONCLUSIVE, "the interval includes zero" if any(gains) else "the errors are the same"
+    return {
+        "gain": statistics.mean(gains) if gains else None,
+        "low": low,
+        "high": high,
+        "n_questions": len(gains),
+        "n_better": sum(gain > 0 for gain in gains),
+        "n_worse": sum(gain < 0 for gain in gains),
+        "verdict": verdict,
+        "reason": reason,
+    }

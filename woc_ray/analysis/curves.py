@@ -1,0 +1,97 @@
+"""Error against the number of samples, from subsets of each crowd's answers."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from woc_ray import stats
+from woc_ray.analysis.paired import Floats
+from woc_ray.analysis.summary import GROUP
+from woc_ray.records import Row, digest
+
+RESAMPLINGS = 30
+_SIZES = (1, 3, 5, 10, 15, 25, 50, 100, 250, 500, 1_000, 2_500, 10_000)
+_METHODS = ("median", "mode")
+
+Indexes = NDArray[np.intp]
+
+
+def is_scored(estimate: Row) -> bool:
+    """Whether a crowd's estimates can have a normalised error."""
+    return estimate.get("type", "count") == "count" and bool(estimate["answer"])
+
+
+def curves(estimates: Sequence[Row], distributions: Sequence[stats.Counts], seed: int) -> list[Row]:
+    """A row per model, variant, condition, method and number of samples. The last is that of the whole crowds."""
+    groups = defaultdict(list)
+    for estimate, counts in zip(estimates, distributions, strict=True):
+        if is_scored(estimate) and counts:
+            groups[tuple(estimate[key] for key in GROUP)].append((estimate, counts))
+    return [
+        dict(zip(GROUP, group, strict=True)) | point
+        for group, crowds in groups.items()
+        for point in _curve(crowds, seed)
+    ]
+
+
+def one_sample_error(counts: stats.Counts, truth: float) -> float | None:
+    """The exact expected error of one answer drawn from the crowd."""
+    if not counts:
+        return None
+    weights = np.array(list(counts.values()))
+    return float(_errors(np.array(list(counts)), truth) @ (weights / weights.sum()))
+
+
+def _curve(crowds: list[tuple[Row, stats.Counts]], seed: int) -> Iterator[Row]:
+    largest = max(sum(counts.values()) for _, counts in crowds)
+    sizes = [*(size for size in _SIZES if size < largest), largest]
+    means = np.zeros((len(_METHODS), len(sizes), RESAMPLINGS))
+    for estimate, counts in crowds:
+        lot = digest(seed, estimate["question_id"], *(estimate[key] for key in GROUP))
+        means += _resampled_errors(estimate, counts, sizes, np.random.default_rng(int(lot, 16))) / len(crowds)
+    for method, by_size in zip(_METHODS, means, strict=True):
+        for size, resampled in zip(sizes, by_size, strict=True):
+            error, se = stats.mean_and_se(resampled.tolist())
+            yield {"method": method, "n_samples": size, "error": error, "se": se, "n_questions": len(crowds)}
+
+
+def _resampled_errors(estimate: Row, counts: stats.Counts, sizes: list[int], random: np.random.Generator) -> Floats:
+    """By method, size and resampling. A crowd with too few answers for a size gives its own estimate."""
+    values = sorted(counts)
+    cumulative = np.cumsum([counts[value] for value in values])
+    chosen = np.empty((len(_METHODS), len(sizes), RESAMPLINGS))
+    chosen[:] = np.array([estimate[method] for method in _METHODS])[:, None, None]
+    if smaller := [size for size in sizes if size < cumulative[-1] and size <= _SIZES[-1]]:
+        drawn, answers = _draw(cumulative, smaller[-1], random), np.array(values)
+        for position, size in enumerate(smaller):
+            ordered = np.sort(drawn[:, :size], axis=1)
+            chosen[:, position] = answers[ordered[:, (size - 1) // 2]], answers[_modes(ordered, random)]
+    return _errors(chosen, estimate["answer"])
+
+
+def _draw(cumulative: Indexes, size: int, random: np.random.Generator) -> Indexes:
+    """A row per resampling: which distinct values were drawn, without replacement and in random order."""
+    n = int(cumulative[-1])
+    ranks = np.array([random.choice(n, size, replace=False) for _ in range(RESAMPLINGS)])
+    if n > ranks.size:
+        return np.searchsorted(cumulative, ranks, side="right")
+    drawn: Indexes = np.repeat(np.arange(len(cumulative)), np.diff(cumulative, prepend=0))[ranks]  # quicker, if small
+    return drawn
+
+
+def _modes(ordered: Indexes, random: np.random.Generator) -> Indexes:
+    """The end of each sorted row's longest run. Noise below one breaks ties evenly."""
+    positions = np.arange(ordered.shape[1])
+    starts = np.zeros_like(ordered)
+    starts[:, 1:] = (ordered[:, 1:] != ordered[:, :-1]) * positions[1:]
+    lengths = positions - np.maximum.accumulate(starts, axis=1)
+    return ordered[np.arange(len(ordered)), (lengths + random.random(ordered.shape)).argmax(axis=1)]
+
+
+def _errors(values: Floats, truth: float) -> Floats:
+    """An error too large for a float counts as nearly the largest, so that means of errors stay finite."""
+    with np.errstate(over="ignore"):
+        return np.minimum(np.abs(values - truth) / abs(truth), sys.float_info.max / 2)

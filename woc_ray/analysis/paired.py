@@ -1,0 +1,59 @@
+"""A 95% interval for the mean of paired differences, made for few questions with skewed errors."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+FEWEST_PAIRS = 6  # five wins out of five happen by chance more often than 2.5% of the time
+_MOST_TO_ENUMERATE = 15
+_RANDOM_SUBSETS = 10_000
+_CHUNK = 500
+
+Floats = NDArray[np.float64]
+
+
+def paired_interval(differences: Sequence[float], seed: int) -> tuple[float | None, float | None]:
+    """Spans the sign-flip interval, exact if neither side is better, and Hall's, which follows a long tail."""
+    if len(differences) < FEWEST_PAIRS:
+        return None, None
+    scale = max(map(abs, differences)) or 1.0  # so that no power of a wild error overflows
+    scaled = np.array(differences) / scale
+    ends = [*_sign_flip_interval(scaled, seed), *_hall_interval(scaled)]
+    low, high = min(ends) * scale, max(ends) * scale
+    return (low, high) if math.isfinite(low) and math.isfinite(high) else (None, None)
+
+
+def _sign_flip_interval(differences: Floats, seed: int) -> tuple[float, float]:
+    """The shifts that a sign-flip test accepts lie between two quantiles of the subsets' means (Hartigan, 1969)."""
+    n = len(differences)
+    if n <= _MOST_TO_ENUMERATE:
+        sums, sizes = np.zeros(1), np.zeros(1)
+        for difference in differences:
+            sums, sizes = np.append(sums, sums + difference), np.append(sizes, sizes + 1)
+    else:
+        random, terms = np.random.default_rng(seed), np.column_stack([differences, np.ones(n)])
+        subsets = (random.integers(2, size=(_CHUNK, n), dtype=bool) for _ in range(_RANDOM_SUBSETS // _CHUNK))
+        sums, sizes = np.concatenate([chunk @ terms for chunk in subsets]).T
+    means = np.sort(sums[sizes > 0] / sizes[sizes > 0])
+    rank = (len(means) + 1) // 40
+    return float(means[rank - 1]), float(means[-rank])
+
+
+def _hall_interval(differences: Floats) -> tuple[float, float]:
+    """Student's interval with its skewness removed by a cubic (Hall, 1992)."""
+    from scipy.special import stdtrit
+
+    n, mean, spread = len(differences), float(differences.mean()), float(differences.std())
+    if not spread:
+        return mean, mean
+    skew = float((((differences - mean) / spread) ** 3).mean()) / math.sqrt(n)
+
+    def end(quantile: float) -> float:
+        shifted = quantile - skew / 6
+        root = math.cbrt(1 + skew * shifted)
+        return mean - spread / math.sqrt(n - 1) * 3 * shifted / (root**2 + root + 1)
+
+    quantile = float(stdtrit(n - 1, 0.975))
+    return end(quantile), end(-quantile)
