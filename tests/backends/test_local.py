@@ -11,7 +11,9 @@ from woc_ray.backends import provider
 from woc_ray.backends.base import RequestFailed
 from woc_ray.backends.chat import prompt_tokens
 from woc_ray.backends.local.batcher import Batcher, Sequence, draw
-from woc_ray.backends.local.decoders import PlainDecoder, SlotDecoder, choose_decoder
+from woc_ray.backends.local.decoders import PlainDecoder, SlotDecoder
+from woc_ray.backends.local.prompts import Prompt
+from woc_ray.backends.local.trial import choose_decoder
 from woc_ray.records import Request
 from woc_ray.study import Model
 
@@ -49,7 +51,7 @@ def test_rows_that_join_and_leave_get_the_models_own_logits(kind, settings, expe
     for step in range(45):
         if step % 5 == 0:
             rows.append(list(range(1, luck.choice([4, 30, 60]))))
-            check(rows[-1], decoder.add(tuple(rows[-1]), shared=True))
+            check(rows[-1], decoder.add(Prompt(tuple(rows[-1])), shared=True))
         if step % 9 == 8:
             decoder.remove(row := luck.randrange(len(rows)))
             rows[row] = rows[-1]
@@ -63,7 +65,7 @@ def test_rows_that_join_and_leave_get_the_models_own_logits(kind, settings, expe
 @pytest.mark.parametrize("temperature", [1.0, 0.5])
 def test_tokens_follow_the_whole_distribution(temperature):
     logits, n = torch.linspace(0, -2, 200), 20_000
-    sequences = [Sequence((), temperature, 1, random.Random(seed)) for seed in range(n)]
+    sequences = [Sequence(Prompt(()), temperature, 1, random.Random(seed)) for seed in range(n)]
     counts = Counter(draw(logits.expand(n, -1), sequences))
     expected = (logits.double() / temperature).softmax(0) * n
     assert len(counts) == 200
@@ -77,7 +79,7 @@ def test_no_work_is_spent_on_finished_replies_and_neighbours_do_not_matter():
 
     def generate(rows):
         batcher = Batcher(decoder, {3, 4}, rows=rows, memory=1e9, threads=1)
-        sequences = [Sequence((1, 2, 5), 1.0, 40, random.Random(seed)) for seed in range(20)]
+        sequences = [Sequence(Prompt((1, 2, 5)), 1.0, 40, random.Random(seed)) for seed in range(20)]
         for sequence in sequences:
             batcher.submit(sequence)
         for sequence in sequences:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from woc_ray.backends.sight import refuse_if_blind
 from woc_ray.errors import InputError
 from woc_ray.experiments import marbles
 from woc_ray.questions.study_file import read_study_file
@@ -45,7 +46,10 @@ def compose(source: Source, models: Models | None = None, **options: Any) -> Stu
     variants = [dict(variant) for variant in study.variants]
     for part in (chosen + variants) if "max_tokens" in options else ():
         part["max_tokens"] = None
-    return validated(Study, dict(study) | {"models": chosen, "variants": variants})
+    study = validated(Study, dict(study) | {"models": chosen, "variants": variants})
+    for seer in study.models if any(question.images for question in study.questions) else ():
+        refuse_if_blind(seer)  # here, so that it comes before any model's download, and in a dry run
+    return study
 
 
 def one_question(question: str, images: Sequence[str | os.PathLike[str]]) -> Study:

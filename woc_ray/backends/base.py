@@ -45,6 +45,7 @@ class ModelSpec:
     served: dict[str, Any] = field(default_factory=dict)  # what is known of it before it starts
     weights: str | None = None  # a folder, where the driver has fetched them for this machine
     images: dict[str, Image] = field(default_factory=dict)
+    most_images: int = 0  # in one question
     secret: str | None = field(default=None, repr=False)
     withheld_headers: tuple[str, ...] = ()  # that the SDK would add from the environment
     prices: Prices | None = None

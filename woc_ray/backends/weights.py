@@ -72,6 +72,21 @@ def locate(model: Model, token: str | None, revision: str | None = None) -> Weig
     return Weights(str(info.sha), info.safetensors.total if info.safetensors else None, None, files)
 
 
+def config(model: Model, folder: str | None = None) -> Any:
+    """The model's config.json, for which nothing else is downloaded."""
+    from huggingface_hub import hf_hub_download
+
+    token = hub_token(model)
+    found = Weights("", None, folder) if folder else locate(model, token)
+    try:
+        if found.folder:
+            return json.loads(Path(found.folder, "config.json").read_bytes())
+        path = hf_hub_download(model.path, "config.json", revision=found.revision, token=token)
+        return json.loads(Path(path).read_bytes())
+    except Exception as error:
+        raise InputError(f"{model.name}: cannot read its config.json ({one_line(error, 160)}).") from None
+
+
 def download(model: Model, weights: Weights, token: str | None) -> str:
     if weights.folder:
         return weights.folder

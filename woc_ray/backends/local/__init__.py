@@ -9,11 +9,12 @@ from woc_ray.backends.base import Backend, ModelSpec
 from woc_ray.errors import InputError, did_you_mean, missing_extra
 from woc_ray.study import Model
 
-_ARGUMENTS = ("device", "dtype", "max_num_seqs", "revision", "threads")
+_ARGUMENTS = ("device", "dtype", "max_num_seqs", "mm_processor_kwargs", "revision", "threads")
 
 
 def fingerprint(model: Model) -> dict[str, Any]:
-    return {}
+    options = model.engine_args.get("mm_processor_kwargs")
+    return {"engine argument mm_processor_kwargs": options} if options else {}
 
 
 def prepare(model: Model, *, here: bool) -> ModelSpec:
@@ -50,6 +51,11 @@ def _check_arguments(model: Model) -> None:
             raise InputError(f"{model.name}: there is no engine argument '{key}'. {did_you_mean(key, _ARGUMENTS)}")
         if key in ("max_num_seqs", "threads") and not (type(value) is int and value >= 1):
             raise InputError(f"{model.name}: {key} must be a whole number, 1 or more.")
+        if key == "mm_processor_kwargs" and not isinstance(value, dict):
+            raise InputError(
+                f"{model.name}: {key} must be a mapping. On the command line, write JSON and quote it: "
+                """--engine-arg 'mm_processor_kwargs={"do_image_splitting": false}'"""
+            )
         if key == "device" and value not in ("auto", "cpu", "cuda", "mps"):
             raise InputError(f"{model.name}: unknown device '{value}'. Choose from: auto, cpu, cuda, mps.")
     weights.precision(model)

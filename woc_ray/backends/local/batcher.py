@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 from woc_ray.backends.base import EngineDied
-from woc_ray.backends.local.decoders import Decoder, Prompt
+from woc_ray.backends.local.decoders import Decoder
+from woc_ray.backends.local.prompts import Prompt
 from woc_ray.errors import one_line
 
 
@@ -45,6 +46,7 @@ class Batcher:
     def close(self) -> None:
         self._inbox.put(None)
         self._thread.join()
+        self._decoder.close()
 
     @torch.inference_mode()
     def _serve(self, threads: int) -> None:
@@ -74,7 +76,9 @@ class Batcher:
             if (sequence := self._waiting.popleft()).done.cancelled():
                 continue
             self._running.append(sequence)
-            logits.append(self._decoder.add(sequence.prompt, shared=sequence.temperature > 0)[None])
+            # A greedy prompt may be the extraction step's, which never comes again and has no images.
+            shared = sequence.temperature > 0 or bool(sequence.prompt.images)
+            logits.append(self._decoder.add(sequence.prompt, shared=shared)[None])
         if not self._running:
             return
         for sequence, token in zip(self._running, draw(torch.cat(logits), self._running), strict=True):

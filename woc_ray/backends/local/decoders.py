@@ -4,9 +4,10 @@
 each sequence a row of a cache that is written in place, through transformers' hook for custom attention.
 """
 
+import copy
 import inspect
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 import torch
@@ -14,11 +15,11 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, AttentionMaskInterface
 
-Prompt = tuple[int, ...]
+from woc_ray.backends.local.prompts import Prefills, Prompt
+
 Layers = dict[int, Tensor]  # keys and values stacked, for each layer
 
-_ATTENTION = "woc_slots"
-_CACHED_PROMPT_TOKENS = 4096
+ATTENTION = "woc_slots"
 _LENGTH_STEP, _ROW_STEP = 64, 16
 
 
@@ -34,6 +35,8 @@ class Decoder(Protocol):
     def remove(self, row: int) -> None:
         """Drop a row; the last row takes its place."""
 
+    def close(self) -> None: ...
+
 
 def _attention(module: Any, *tensors: Any, woc_attend: Callable[..., Tensor], **options: Any) -> tuple[Tensor, None]:
     if any(options.get(name) is not None for name in ("softcap", "s_aux", "position_bias")):
@@ -41,28 +44,26 @@ def _attention(module: Any, *tensors: Any, woc_attend: Callable[..., Tensor], **
     return woc_attend(module, *tensors, **options), None
 
 
-AttentionInterface.register(_ATTENTION, _attention)
-AttentionMaskInterface.register(_ATTENTION, AttentionMaskInterface()["sdpa"])
+AttentionInterface.register(ATTENTION, _attention)
+AttentionMaskInterface.register(ATTENTION, AttentionMaskInterface()["sdpa"])
 
 
 class SlotDecoder:
     def __init__(self, model: Any) -> None:
-        self._model = model
+        self._model, self._keeper = model, _keeper_of_shifts(model)
         self._cache: Layers = {}  # each [2, rows, heads, length, head size]
         self._lengths: list[int] = []
-        self._prefilled: OrderedDict[Prompt, tuple[Layers, Tensor]] = OrderedDict()
+        self._shifts: list[int] = []  # from a token's place in its row to its position
+        self._prefills = Prefills(self._prefill)
         self.bytes_per_token = 0
         self.windows: set[int | None] = set()
 
     def add(self, prompt: Prompt, *, shared: bool) -> Tensor:
-        layers, logits = self._prefilled.pop(prompt) if prompt in self._prefilled else self._prefill(prompt)
-        if shared:
-            self._prefilled[prompt] = layers, logits
-            while len(self._prefilled) > 1 and sum(map(len, self._prefilled)) > _CACHED_PROMPT_TOKENS:
-                self._prefilled.popitem(last=False)
+        layers, logits, shift = self._prefills.get(prompt, shared=shared)
         if not self._lengths:
             self._cache = {layer: state[:, :0] for layer, state in layers.items()}  # lets go of the last batch's
         self._lengths.append(len(prompt))
+        self._shifts.append(shift)
         self._make_room()
         for layer, state in layers.items():
             self._cache[layer][:, len(self._lengths) - 1, :, : len(prompt)] = state[:, 0]
@@ -90,29 +91,33 @@ class SlotDecoder:
             return attended.reshape(count, 1, query.shape[1], -1)
 
         inputs = torch.tensor(tokens, device=device)[:, None]
-        output = self._model(input_ids=inputs, position_ids=positions[:, None], use_cache=False, woc_attend=attend)
+        shifted = positions + torch.tensor(self._shifts, device=device)
+        output = self._model(input_ids=inputs, position_ids=shifted[:, None], use_cache=False, woc_attend=attend)
         self._lengths = [length + 1 for length in self._lengths]
         self.windows |= masks.keys()
         return output.logits[:, -1]  # type: ignore[no-any-return]
 
     def remove(self, row: int) -> None:
-        length = self._lengths.pop()
+        length, shift = self._lengths.pop(), self._shifts.pop()
         if row < len(self._lengths):
-            self._lengths[row] = length
+            self._lengths[row], self._shifts[row] = length, shift
             for state in self._cache.values():
                 state[:, row, :, :length] = state[:, len(self._lengths), :, :length]
 
-    def _prefill(self, prompt: Prompt) -> tuple[Layers, Tensor]:
+    def close(self) -> None:
+        self._prefills.close()
+
+    def _prefill(self, prompt: Prompt) -> tuple[Layers, Tensor, int]:
         layers: Layers = {}
 
         def attend(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: object, **options: Any) -> Tensor:
             layers[module.layer_idx] = torch.stack([key, value])
             return AttentionInterface()["sdpa"](module, query, key, value, mask, **options)[0]  # type: ignore[no-any-return]
 
-        inputs = torch.tensor([prompt], device=self._model.device)
-        logits = self._model(input_ids=inputs, use_cache=False, logits_to_keep=1, woc_attend=attend).logits[0, -1]
+        inputs, self._keeper.rope_deltas = prompt.inputs(self._model), None
+        logits = self._model(**inputs, use_cache=False, logits_to_keep=1, woc_attend=attend).logits[0, -1]
         self.bytes_per_token = sum(state.nbytes for state in layers.values()) // len(prompt)
-        return layers, logits
+        return layers, logits, int(self._keeper.rope_deltas or 0)
 
     def _make_room(self) -> None:
         rows, length = len(self._lengths), max(self._lengths) + 1
@@ -132,58 +137,42 @@ class PlainDecoder:
     bytes_per_token = 0
 
     def __init__(self, model: Any) -> None:
-        self._model = model
-        self._caches: list[Any] = []
+        self._model, self._keeper = model, _keeper_of_shifts(model)
+        self._rows: list[tuple[Any, Tensor | None]] = []  # each one's cache and shift
+        self._prefills = Prefills(lambda prompt: self._forward(prompt, None, None))
         parameters = inspect.signature(model.forward).parameters
         self._cache_name = next(name for name in ("cache", "cache_params", "past_key_values") if name in parameters)
+        self._last_only = {"logits_to_keep": 1} if "logits_to_keep" in parameters else {}
 
     def add(self, prompt: Prompt, *, shared: bool) -> Tensor:
-        self._caches.append(None)
-        return self._forward(len(self._caches) - 1, prompt)
+        logits, cache, shift = self._prefills.get(prompt, shared=shared)
+        self._rows.append((copy.deepcopy(cache) if shared else cache, shift))
+        return logits
 
     def step(self, tokens: Sequence[int]) -> Tensor:
-        return torch.stack([self._forward(row, (token,)) for row, token in enumerate(tokens)])
+        stepped = [self._forward(Prompt((token,)), *row) for token, row in zip(tokens, self._rows, strict=True)]
+        self._rows = [(cache, shift) for _, cache, shift in stepped]
+        return torch.stack([logits for logits, _, _ in stepped])
 
     def remove(self, row: int) -> None:
-        self._caches[row] = self._caches[-1]
-        self._caches.pop()
+        self._rows[row] = self._rows[-1]
+        self._rows.pop()
 
-    def _forward(self, row: int, tokens: Prompt) -> Tensor:
-        inputs = torch.tensor([tokens], device=self._model.device)
-        output = self._model(input_ids=inputs, use_cache=True, **{self._cache_name: self._caches[row]})
-        self._caches[row] = getattr(output, self._cache_name)
-        return output.logits[0, -1].clone()  # type: ignore[no-any-return]
+    def close(self) -> None:
+        self._prefills.close()
 
-
-@torch.inference_mode()
-def choose_decoder(model: Any) -> Decoder:
-    """The batched decoder, if it gives this model's own probabilities on a trial."""
-    trial, config = tuple(range(10, 22)), model.config.get_text_config()
-    expected = model(input_ids=torch.tensor([trial], device=model.device)).logits[0, -1].float()
-    own_attention = model.config._attn_implementation
-    try:
-        model.set_attn_implementation(_ATTENTION)
-        decoder = SlotDecoder(model)
-        decoder.add(trial[:-2], shared=False)
-        decoder.step(trial[-2:-1])
-        found = decoder.step(trial[-1:])[0].float()
-        decoder.remove(0)
-        close = (found - expected).norm() <= (1e-4 if model.dtype == torch.float32 else 0.05) * expected.norm()
-        # The trial is too short to show whether a limit on the attention span was kept.
-        spans_known = not getattr(config, "attention_chunk_size", None) and (
-            getattr(config, "sliding_window", None) in (*decoder.windows, None, 0)
+    def _forward(self, prompt: Prompt, cache: Any, shift: Tensor | None) -> tuple[Tensor, Any, Tensor | None]:
+        self._keeper.rope_deltas = shift
+        output = self._model(
+            **prompt.inputs(self._model), use_cache=True, **{self._cache_name: cache}, **self._last_only
         )
-        every_layer_attends = all("attention" in kind and "linear" not in kind for kind in _layer_types(config))
-        if close and spans_known and every_layer_attends:
-            return decoder
-    except Exception:  # whatever an unusual architecture makes of the hook
-        pass
-    model.set_attn_implementation(own_attention)
-    return PlainDecoder(model)
+        return output.logits[0, -1].clone(), getattr(output, self._cache_name), self._keeper.rope_deltas
 
 
-def _layer_types(config: Any) -> list[str]:
-    return getattr(config, "layer_types", None) or []
+def _keeper_of_shifts(model: Any) -> Any:
+    """Under M-RoPE an image takes fewer positions than tokens. The model keeps the difference, for its last prompt."""
+    keepers = (module for module in model.modules() if hasattr(module, "rope_deltas"))
+    return next(keepers, SimpleNamespace(rope_deltas=None))
 
 
 def _round_up(number: int, step: int) -> int:

@@ -9,9 +9,12 @@ import transformers
 
 from woc_ray.backends import machine, weights
 from woc_ray.backends.base import ModelSpec
-from woc_ray.backends.chat import prompt_tokens
+from woc_ray.backends.chat import prompt_tokens, require_context
 from woc_ray.backends.local.batcher import Batcher, Sequence
-from woc_ray.backends.local.decoders import choose_decoder
+from woc_ray.backends.local.eyes import Eyes
+from woc_ray.backends.local.prompts import Prompt
+from woc_ray.backends.local.trial import choose_decoder
+from woc_ray.backends.sight import blind
 from woc_ray.errors import InputError
 from woc_ray.records import Completion, Reply, Request, Usage
 
@@ -26,7 +29,8 @@ class LocalEngine:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        model = _load(spec, folder, precision).to(device).eval()
+        self._eyes = _eyes(spec, folder)
+        model = _load(spec, folder, precision, sees=self._eyes is not None).to(device).eval()
         if device == "cpu":
             _store_by_column(model)
         self._context = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 1 << 20
@@ -36,12 +40,18 @@ class LocalEngine:
         rows = arguments.get("max_num_seqs", 256 if device == "cuda" else 64)
         free = torch.cuda.mem_get_info()[0] if device == "cuda" else machine.free_memory() * spec.machine_share
         threads = arguments.get("threads", max(1, int(machine.cores() * spec.machine_share)))
-        self._batcher = Batcher(choose_decoder(model), self._stop_tokens, rows=rows, memory=free / 2, threads=threads)
+        decoder = choose_decoder(model, self._eyes.trial() if self._eyes and spec.images else None)
+        if decoder is None:
+            raise InputError(
+                f"{spec.model.name}: with images, this engine does not reproduce the model's own probabilities. "
+                f"Use vllm:{spec.model.path}, or another model."
+            )
+        self._batcher = Batcher(decoder, self._stop_tokens, rows=rows, memory=free / 2, threads=threads)
         self.served = spec.served | {"precision": precision}
         self.concurrency = rows + rows // 8 + 1
 
     async def complete(self, request: Request) -> Completion:
-        prompt = tuple(prompt_tokens(self._tokenizer, request, self._context))
+        prompt = await self._prompt(request)
         max_tokens = min(request.max_tokens, self._context - len(prompt))
         sequence = Sequence(prompt, request.temperature, max_tokens, random.Random(request.seed))
         self._batcher.submit(sequence)
@@ -58,9 +68,28 @@ class LocalEngine:
     async def close(self) -> None:
         await asyncio.to_thread(self._batcher.close)
 
+    async def _prompt(self, request: Request) -> Prompt:
+        if not request.images and (self._tokenizer.chat_template or not self._eyes):
+            return Prompt(tuple(prompt_tokens(self._tokenizer, request, self._context)))
+        assert self._eyes, "a study's images come with its spec"
+        prompt = await asyncio.to_thread(self._eyes.prompt, request)
+        require_context(len(prompt), request, self._context)
+        return prompt
 
-def _load(spec: ModelSpec, folder: str, precision: str) -> Any:
-    model, loading = transformers.AutoModelForCausalLM.from_pretrained(
+
+def _eyes(spec: ModelSpec, folder: str) -> Eyes | None:
+    """None where the language model alone will do."""
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    sees = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and not config.is_encoder_decoder
+    if spec.images and not sees:
+        raise blind(spec.model)
+    needed = spec.images or (sees and type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING)
+    return Eyes(spec.model, folder, config) if needed else None
+
+
+def _load(spec: ModelSpec, folder: str, precision: str, *, sees: bool) -> Any:
+    kind = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
+    model, loading = kind.from_pretrained(
         folder, dtype=getattr(torch, precision), output_loading_info=True, trust_remote_code=False
     )
     if missing := sorted(loading["missing_keys"]):  # transformers would fill them with random numbers

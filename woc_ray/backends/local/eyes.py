@@ -1,0 +1,102 @@
+"""From a request with images to a prompt, through the model's own processor."""
+
+import io
+import threading
+from collections.abc import Mapping, Sequence
+from functools import lru_cache, partial
+from importlib import util
+from typing import Any
+
+import transformers
+from PIL import Image as Pillow
+from transformers.models.auto.processing_auto import PROCESSOR_MAPPING
+
+from woc_ray.backends.base import RequestFailed
+from woc_ray.backends.chat import as_one_text, chat_text
+from woc_ray.backends.local.prompts import Prompt
+from woc_ray.errors import InputError, did_you_mean, one_line
+from woc_ray.records import Image, Request
+from woc_ray.study import Model
+
+_PROMPTS_KEPT = 4096
+
+
+class Eyes:
+    def __init__(self, model: Model, folder: str, config: Any) -> None:
+        self._processor = _load_processor(model, folder, config)
+        self._options = model.engine_args.get("mm_processor_kwargs") or {}
+        self._lock = threading.RLock()  # a tokenizer serves one thread at a time
+        self._prompts = lru_cache(_PROMPTS_KEPT)(self._make_prompt)
+        known = _options_of(self._processor)
+        for key in self._options.keys() - known:  # transformers would ignore it
+            raise InputError(f"{model.name}: mm_processor_kwargs has no '{key}'. {did_you_mean(key, known)}")
+
+    def prompt(self, request: Request) -> Prompt:
+        with self._lock:
+            try:
+                return self._prompts(request.system, request.prompt, request.images)
+            except Exception as error:  # processors raise all kinds
+                raise RequestFailed("rejected", f"the model's processor says: {one_line(error)}") from None
+
+    def trial(self) -> Prompt:
+        """A prompt with an image that costs as little as any can."""
+        picture = Pillow.effect_mandelbrot((168, 112), (-2, -1, 1, 1), 20).convert("RGB")
+        whole = {"do_image_splitting": False} if "do_image_splitting" in _options_of(self._processor) else {}
+        options = self._options if "images_kwargs" in self._options else self._options | whole
+        inputs = self._process(self._text("", "What is this?", 1), [picture], options)
+        return Prompt(tuple(inputs["input_ids"][0].tolist()), ("trial",), lambda: inputs)
+
+    def _make_prompt(self, system: str, question: str, images: tuple[Image, ...]) -> Prompt:
+        inputs = partial(self._inputs, self._text(system, question, len(images)), images)
+        tokens = tuple(inputs()["input_ids"][0].tolist())
+        return Prompt(tokens, tuple(image.digest for image in images), inputs) if images else Prompt(tokens)
+
+    def _text(self, system: str, question: str, images: int) -> str:
+        marker = str(getattr(self._processor, "image_token", None) or "")
+        if images and marker and marker in system + question:
+            raise ValueError(f"'{marker}' stands for an image. Take it out of the question and the prompt.")
+        if self._processor.chat_template:
+            return chat_text(self._processor, system, question, images, in_parts=True)
+        if self._processor.tokenizer.chat_template:
+            return chat_text(self._processor.tokenizer, system, question, images, in_parts=True)
+        return marker * images + as_one_text(system, question)  # a base model
+
+    def _inputs(self, text: str, images: Sequence[Image]) -> Mapping[str, Any]:
+        pictures = [Pillow.open(io.BytesIO(image.data)).convert("RGB") for image in images]
+        return self._process(text, pictures, self._options)
+
+    def _process(self, text: str, pictures: list[Pillow.Image], options: dict[str, Any]) -> Mapping[str, Any]:
+        start = self._processor.tokenizer.bos_token
+        settings = {"add_special_tokens": False} if start and text.startswith(start) else {}
+        shown = {"images": [pictures], **options} if pictures else {}
+        with self._lock:
+            return dict(self._processor(text=[text], return_tensors="pt", **shown, **settings))
+
+
+def _load_processor(model: Model, folder: str, config: Any) -> Any:
+    try:
+        kind = transformers.AutoProcessor
+        if not util.find_spec("torchvision") and type(config) in PROCESSOR_MAPPING:
+            own = PROCESSOR_MAPPING[type(config)]
+            kind = _without_video(own) if "video_processor" in own.get_attributes() else kind
+        processor = kind.from_pretrained(folder, trust_remote_code=False)
+    except Exception as error:
+        advice = "" if util.find_spec("torchvision") else " If it needs torchvision, run: pip install torchvision"
+        raise InputError(f"{model.name}: its image processor did not load ({one_line(error, 200)}).{advice}") from None
+    if not hasattr(processor, "image_processor"):
+        raise InputError(f"{model.name} comes without an image processor. Download or save the whole model.")
+    return processor
+
+
+def _without_video(kind: Any) -> Any:
+    """Images can be prepared with Pillow alone, but every video processor needs torchvision."""
+    parts = [name for name in kind.get_attributes() if name != "video_processor"]
+    return type(kind.__name__, (kind,), {"get_attributes": classmethod(lambda _: parts)})
+
+
+def _options_of(processor: Any) -> set[str]:
+    groups = [
+        getattr(processor.image_processor, "valid_kwargs", None),
+        getattr(getattr(processor, "valid_processor_kwargs", None), "__annotations__", {}).get("images_kwargs"),
+    ]
+    return {"images_kwargs"}.union(*(getattr(group, "__annotations__", ()) for group in groups)) - {"return_tensors"}
