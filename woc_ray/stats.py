@@ -3,12 +3,13 @@
 import math
 import statistics
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from itertools import accumulate
 from typing import TypeVar
 
-from woc_ray.records import digest
+from woc_ray.records import Row, digest
 
 Counts = Mapping[float, int]
 Answer = TypeVar("Answer", float, str)
@@ -37,7 +38,23 @@ def mode(counts: Mapping[Answer, int], tie_breaker: object) -> Answer | None:
 def mean(counts: Counts) -> float | None:
     """Summed as fractions, which neither overflow nor depend on the order."""
     n = sum(counts.values())
-    return float(sum(Fraction(value) * count for value, count in counts.items()) / n) if n else None
+    numerators: Counter[int] = Counter()  # by denominator, since adding fractions one by one is slow
+    for value, count in counts.items():
+        numerator, denominator = value.as_integer_ratio()
+        numerators[denominator] += numerator * count
+    return float(sum(Fraction(above, below) for below, above in numerators.items()) / n) if n else None
+
+
+def pooled_median(members: Iterable[Counts]) -> float | None:
+    """The lower median of all the answers, weighted so that every member that has any weighs the same."""
+    answering = [(counts, n) for counts in members if (n := sum(counts.values()))]
+    whole = math.lcm(*(n for _, n in answering))  # whole weights keep an even split exact
+    pooled: dict[float, int] = {}
+    for counts, n in answering:
+        weight = whole // n
+        for value, count in counts.items():
+            pooled[value] = pooled.get(value, 0) + count * weight
+    return lower_median(pooled)
 
 
 def median_interval(counts: Counts) -> tuple[float | None, float | None]:
@@ -58,6 +75,34 @@ def normalised_error(estimate: float | None, truth: float | None) -> float | Non
         return None
     error = abs(estimate - truth) / abs(truth)
     return error if math.isfinite(error) else None
+
+
+def log_ratio(estimate: float | None, truth: float | None) -> float | None:
+    """ln(estimate / truth). There is none if either is zero, or their signs differ."""
+    if not estimate or not truth or (estimate < 0) != (truth < 0):
+        return None
+    return math.log(abs(estimate)) - math.log(abs(truth))
+
+
+def log_error(estimate: float | None, truth: float | None) -> float | None:
+    """|ln(estimate / truth)|: half and double are equally wrong."""
+    ratio = log_ratio(estimate, truth)
+    return None if ratio is None else abs(ratio)
+
+
+def mean_errors(pairs: Sequence[tuple[float | None, float | None]]) -> Row:
+    """Both errors of these estimates and true answers, each over the pairs that have it."""
+    normalised = [error for pair in pairs if (error := normalised_error(*pair)) is not None]
+    logs = [error for pair in pairs if (error := log_error(*pair)) is not None]
+    (error, se), (log_mean, log_se) = mean_and_se(normalised), mean_and_se(logs)
+    return {
+        "error": error,
+        "se": se,
+        "n_questions": len(normalised),
+        "log_error": log_mean,
+        "log_se": log_se,
+        "n_log_questions": len(logs),
+    }
 
 
 def mean_and_se(values: Sequence[float]) -> tuple[float | None, float | None]:

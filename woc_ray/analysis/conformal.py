@@ -1,0 +1,148 @@
+"""From questions with true answers to a corrected median, and a conformal interval for the true value.
+
+The interval is full conformal prediction (Vovk, Gammerman and Shafer) of the whole procedure. A candidate for the
+truth joins the known questions, the choice whether to correct is made again, and the candidate stays unless its
+residual is among the largest. Every question is treated alike, so the choice costs no coverage.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+from woc_ray.stats import log_ratio
+
+Array = NDArray[np.float64]
+
+FEWEST_TO_CORRECT = 5
+_CONFIDENCE = 0.95  # that the correction's gain is no fluke
+_RIDGE = 1e-6  # leaves a plain factor where the medians are all the same
+_ROUNDING = 1e-9
+_CELLS = 32
+
+
+def questions_needed(level: float) -> int:
+    share = Fraction(str(level))
+    return math.ceil(share / (1 - share))
+
+
+@dataclass(frozen=True)
+class Known:
+    """Questions with a true answer. Sizes are logs of medians, and gaps are logs of truth / median."""
+
+    sizes: Array
+    gaps: Array
+    n_beyond: int = 0  # those whose truth is zero or of the other sign, which no factor reaches
+
+    @classmethod
+    def of(cls, pairs: Sequence[tuple[float, float]]) -> Self:
+        """From medians, none of them zero, and their true answers."""
+        logs = [(math.log(abs(median)), log_ratio(truth, median)) for median, truth in pairs]
+        sizes, gaps = np.array([pair for pair in logs if pair[1] is not None], dtype=float).reshape(-1, 2).T
+        return cls(sizes, gaps, len(pairs) - len(gaps))
+
+    @cached_property
+    def correction_helps(self) -> bool:
+        if len(self.gaps) < FEWEST_TO_CORRECT:
+            return False
+        return bool(_evidence(self.gaps, _Line(self.sizes).held_out(self.gaps)) > 0)
+
+    @cached_property
+    def power_law(self) -> tuple[float, float]:
+        """a and b of the least-squares line ln(truth) = a + b ln(median)."""
+        slope = _Line(self.sizes).slope(self.gaps)
+        return float(self.gaps.mean() - slope * self.sizes.mean()), 1 + slope
+
+    def corrected(self, median: float) -> float | None:
+        """Whether or not that helps."""
+        intercept, exponent = self.power_law
+        return _scaled(median, intercept + (exponent - 1) * math.log(abs(median)))
+
+    def estimate(self, median: float) -> float | None:
+        return self.corrected(median) if self.correction_helps else median
+
+    def rank(self, level: float) -> int | None:
+        """Which residual, from the smallest, bounds the interval. None if there are too few."""
+        rank = math.ceil(Fraction(str(level)) * (len(self.gaps) + self.n_beyond + 1))
+        return rank if rank <= len(self.gaps) else None
+
+    def interval(self, median: float, level: float) -> tuple[float, float] | None:
+        """It always holds the estimate. None if it is unbounded."""
+        rank, estimate = self.rank(level), self.estimate(median)
+        if rank is None or estimate is None:
+            return None
+        gaps = list(self._plausible_gaps(math.log(abs(median)), rank)) or [log_ratio(estimate, median) or 0]
+        one, other = _scaled(median, min(gaps) - _ROUNDING), _scaled(median, max(gaps) + _ROUNDING)
+        if one is None or other is None:
+            return None
+        return min(one, other, estimate), max(one, other, estimate)
+
+    def _plausible_gaps(self, size: float, rank: int) -> Iterator[float]:
+        """The ends of spans that together hold every conforming gap of a new question."""
+        reach = float(np.sort(np.abs(self.gaps))[rank - 1])
+        if len(self.gaps) + 1 < FEWEST_TO_CORRECT:
+            yield from (-reach, reach)
+            return
+        line = _Line(np.append(self.sizes, size))
+        # With the new gap g, all the gaps are fixed + g * unit, and their residuals are linear in g too.
+        fixed, unit = np.append(self.gaps, 0.0), np.append(np.zeros_like(self.gaps), 1.0)
+        held_fixed, held_unit = line.held_out(fixed), line.held_out(unit)
+        steepest = _steepest_evidence(unit + np.abs(held_unit))
+        for corrects, span in [(False, (-reach, reach)), (True, line.conforming(held_fixed, held_unit, rank))]:
+            edges = np.linspace(*span, _CELLS + 1)
+            middles, slack = (edges[:-1, None] + edges[1:, None]) / 2, steepest * (edges[1] - edges[0]) / 2
+            evidence = _evidence(fixed + middles * unit, held_fixed + middles * held_unit)
+            # A cell stays if the choice could fall this way anywhere in it.
+            stays = np.flatnonzero(evidence + slack > 0 if corrects else evidence - slack <= 0)
+            if len(stays):
+                yield from (float(edges[stays[0]]), float(edges[stays[-1] + 1]))
+
+
+class _Line:
+    """Least squares of gaps on these sizes."""
+
+    def __init__(self, sizes: Array) -> None:
+        self._centred = sizes - sizes.mean()
+        self._spread = float(self._centred @ self._centred) + _RIDGE
+        self._freedom = np.maximum(1 - 1 / len(sizes) - self._centred**2 / self._spread, 1e-15)  # 1 - leverage
+
+    def slope(self, gaps: Array) -> float:
+        return float(self._centred @ gaps) / self._spread
+
+    def held_out(self, gaps: Array) -> Array:
+        """Each question's residual from the line through the others."""
+        residuals: Array = (gaps - gaps.mean() - self.slope(gaps) * self._centred) / self._freedom
+        return residuals
+
+    def conforming(self, held_fixed: Array, held_unit: Array, rank: int) -> tuple[float, float]:
+        """The last question's gaps at which fewer than `rank` studentised residuals are smaller than its own."""
+        centre, weights = -held_fixed[-1], np.sqrt(self._freedom[:-1] / self._freedom[-1])
+        offsets = (held_fixed + centre * held_unit)[:-1] * weights
+        slopes = np.clip(held_unit[:-1] * weights, _ROUNDING - 1, 1 - _ROUNDING)  # they are correlations
+        crossings = np.array([offsets / (1 - slopes), -offsets / (1 + slopes)])
+        below, above = np.sort(-crossings.min(axis=0)), np.sort(crossings.max(axis=0))
+        return float(centre - below[rank - 1]), float(centre + above[rank - 1])
+
+
+def _evidence(gaps: Array, held_out: Array) -> Array:
+    """A lower confidence bound, by the paired t-test, on what correcting takes off the log error."""
+    gains, n = np.abs(gaps) - np.abs(held_out), gaps.shape[-1]
+    bound: Array = gains.mean(axis=-1) - stdtrit(n - 1, _CONFIDENCE) * gains.std(axis=-1, ddof=1) / math.sqrt(n)
+    return bound - _ROUNDING
+
+
+def _steepest_evidence(rates: Array) -> float:
+    """How fast the evidence can change, if no gain changes faster than its rate."""
+    n = len(rates)
+    return float(rates.mean() + stdtrit(n - 1, _CONFIDENCE) * np.linalg.norm(rates) / math.sqrt(n * (n - 1)))
+
+
+def _scaled(median: float, gap: float) -> float | None:
+    scaled = median * math.exp(gap) if gap < 700 else math.inf
+    return scaled if math.isfinite(scaled) else None
