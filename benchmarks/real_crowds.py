@@ -1,0 +1,104 @@
+"""The real crowds that the statistical benchmarks replay: people's, and small models' once they are drawn.
+
+python benchmarks/real_crowds.py --data DATA --samples DIR --draw
+"""
+
+import argparse
+import csv
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import woc_ray
+from woc_ray._api.compose import compose
+from woc_ray._api.execute import execute
+from woc_ray._api.progress import watching
+
+HUMAN_SETS = ("galton", "penelope", "dots", "calories", "groceries")
+MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct")
+QUESTIONS_A_TOPIC, N, MAX_TOKENS = 6, 40, 12
+# Models this small answer with a bare number only after earlier turns that did.
+EXAMPLES = {
+    "heights": [("How tall is the Eiffel Tower, in metres?", 330), ("How many people live in Malta?", 520000)],
+    "counts": [("How many keys has a piano?", 88), ("How many pounds does a small car weigh?", 2600)],
+}
+
+
+@dataclass(frozen=True)
+class Crowd:
+    source: str  # a set of people, or a model with a prompt
+    question_id: str
+    truth: float
+    counts: Counter
+
+
+def parser(description):
+    made = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    made.add_argument("--data", type=Path, required=True, help="the folder of NAME-questions.csv, NAME-estimates.csv")
+    made.add_argument("--samples", help="the run folder of the small models' samples")
+    made.add_argument("--draw", action="store_true", help="first draw what that folder lacks")
+    return made
+
+
+def crowds_of(arguments):
+    if arguments.draw:
+        draw(arguments.data, arguments.samples or "runs/simoiu")
+    samples = arguments.samples or (arguments.draw and "runs/simoiu")
+    return human_crowds(arguments.data), model_crowds(samples) if samples else []
+
+
+def human_crowds(data):
+    crowds = []
+    for name in HUMAN_SETS:
+        counts = defaultdict(Counter)
+        for row in _rows(data / f"{name}-estimates.csv"):
+            counts[row["question_id"]][float(row["estimate"])] += 1
+        questions = _rows(data / f"{name}-questions.csv")
+        crowds += [Crowd(name, row["id"], float(row["answer"]), counts[row["id"]]) for row in questions]
+    return crowds
+
+
+def model_crowds(samples):
+    run = woc_ray.load(samples)
+    return [
+        Crowd(f"{row['model'].split('-')[1]} {row['variant']}", row["question_id"], row["answer"], Counter(counts))
+        for row, counts in zip(run.to_dict()["estimates"], run._distributions(), strict=True)
+        if counts
+    ]
+
+
+def draw(data, out):
+    topics = defaultdict(list)
+    for row in _rows(data / "simoiu-questions.csv"):
+        topics[row["id"].partition("-")[0]].append(row)
+    del topics["year"]  # a ratio of years means nothing
+    questions = [row for rows in topics.values() for row in rows[:QUESTIONS_A_TOPIC]]
+    variants = [
+        woc_ray.Variant(name=name, system="Reply with one number and no other text.", prompt=_prompt(examples))
+        for name, examples in EXAMPLES.items()
+    ]
+    for name in MODELS:
+        model = woc_ray.Model(name=f"local:{name}", engine_args={"threads": 1})
+        study = woc_ray.Study(
+            questions=questions, models=[model], variants=variants, n=N, max_tokens=MAX_TOKENS, extract="never", seed=1
+        )
+        with watching() as observer:
+            if reasons := execute(compose(study), out, observer, use_ray=False).reasons:
+                raise SystemExit("\n".join(reasons))
+
+
+def _prompt(examples):
+    turn = "{} Number only.<|im_end|>\n<|im_start|>assistant\n{}<|im_end|>\n<|im_start|>user\n"
+    return "".join(turn.format(*example) for example in examples) + "{question} Number only."
+
+
+def _rows(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+if __name__ == "__main__":
+    for source, count in Counter(
+        crowd.source for part in crowds_of(parser(__doc__).parse_args()) for crowd in part
+    ).items():
+        print(f"{source}: {count} questions")
