@@ -16,6 +16,14 @@ GREEDY_INDEX = -1
 Row = dict[str, Any]
 Ending = Literal["stop", "cut_off", "refused", "other"]
 Extract = Literal["missing", "always", "never"]
+AnswerType = Literal["number", "yes_no", "choice", "colour", "colours", "rating"]
+
+NUMERIC_TYPES = ("number", "rating")  # their answers go to the `value` column, and the others' to `label`
+_COLOUR_NAMES = (
+    "red orange yellow green blue purple pink brown black white gray beige cream ivory tan gold silver violet lavender "
+    "lilac magenta fuchsia indigo navy cyan teal turquoise aqua lime olive maroon burgundy crimson peach coral salmon"
+)
+COLOURS = {name: name for name in _COLOUR_NAMES.split()} | {"grey": "gray", "golden": "gold"}  # spelling: label
 
 
 def _column(name: str, kind: pa.DataType, meaning: str, *, required: bool = False) -> pa.Field:
@@ -106,6 +114,16 @@ class Image:
 
 
 @dataclass(frozen=True)
+class Form:
+    """What counts as an answer to a question."""
+
+    type: AnswerType = "number"
+    choices: tuple[str, ...] = ()
+    scale: tuple[float, float] | None = None
+    question: str = field(default="", compare=False)  # "it will not fall" means no only in the light of this
+
+
+@dataclass(frozen=True)
 class Crowd:
     """All that a worker needs to sample one model on one question."""
 
@@ -122,6 +140,7 @@ class Crowd:
     extract: Extract
     first_seed: int
     n: int
+    form: Form = Form()
 
     def seed(self, index: int) -> int:
         return self.first_seed + index
@@ -140,6 +159,10 @@ class Block:
     indexes: range = range(0)
     pending: tuple[Row, ...] = ()
     losses: int = 0  # how often its worker has died with it
+
+    def __post_init__(self) -> None:
+        # As `first_row` does for a fresh reply: a stored row does not say how it is to be read.
+        object.__setattr__(self, "pending", tuple(row | {"form": self.crowd.form} for row in self.pending))
 
     @property
     def size(self) -> int:

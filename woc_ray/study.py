@@ -6,13 +6,24 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import product
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar, get_args
 from urllib.parse import urlsplit, urlunsplit
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from woc_ray.errors import InputError, did_you_mean
-from woc_ray.records import Extract, digest
+from woc_ray.records import COLOURS, NUMERIC_TYPES, AnswerType, Extract, Form, digest
 
 DEFAULT_MODEL = "local:Qwen/Qwen2.5-1.5B-Instruct"
 ENGINES = ("vllm", "local")
@@ -38,6 +49,9 @@ Count = Annotated[int, BeforeValidator(_not_a_truth_value), Field(ge=1, le=10**9
 Positive = Annotated[float, BeforeValidator(_not_a_truth_value), Field(gt=0)]
 Price = Annotated[float, BeforeValidator(_not_a_truth_value), Field(ge=0)]
 
+_NUMBER = TypeAdapter(FiniteFloat)
+_YES_OR_NO = dict.fromkeys(["yes", "y", "true", "1"], "yes") | dict.fromkeys(["no", "n", "false", "0"], "no")
+
 _ENGINE_SETTINGS = ("engine_args", "start_timeout", "replicas", "gpus", "accelerator")
 # These are the product's to set: it relies on them, or promises that they are neutral.
 _RESERVED_FIELDS = {"model", "messages", "system", "n", "seed", "stream", "max_tokens", "max_completion_tokens"}
@@ -60,12 +74,73 @@ class _Settings(BaseModel):
 
 
 class Question(_Settings):
-    """What to ask. Without an `id` it gets one from its text."""
+    """What to ask. Without an `id` it gets one from its text. docs/answer-types.md explains `type`."""
 
     question: str
     id: str = Field(default="", coerce_numbers_to_str=True)
-    answer: float | None = None
+    type: AnswerType = "number"
+    choices: tuple[str, ...] = Field(default=(), validate_default=True)
+    scale: tuple[float, float] | None = Field(default=None, validate_default=True)
+    answer: float | str | None = None
     images: tuple[Path, ...] = ()
+    prompts: dict[str, str] = Field(default_factory=dict)  # the whole prompt by variant; it is asked in no other
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    @property
+    def form(self) -> Form:
+        return Form(self.type, self.choices, self.scale, self.question)
+
+    @field_validator("type", mode="before")
+    @classmethod
+    def _is_a_known_type(cls, given: object) -> str:
+        name = re.sub(r"[ /-]", "_", str(given).strip().lower()).replace("color", "colour")
+        if name not in get_args(AnswerType):
+            raise ValueError(f"'{given}' is not a type of answer. {did_you_mean(name, get_args(AnswerType))}")
+        return name
+
+    @field_validator("choices", mode="before")
+    @classmethod
+    def _are_text(cls, given: object) -> list[str]:
+        if not isinstance(given, list | tuple):
+            raise ValueError("must be a list, as in [left, right]")
+        if any(isinstance(choice, bool) or not isinstance(choice, str | int | float) for choice in given):
+            raise ValueError("must be text. In YAML, put quotes around yes, no, true and false.")
+        return [" ".join(str(choice).split()) for choice in given]
+
+    @field_validator("choices")
+    @classmethod
+    def _choices_suit_the_type(cls, choices: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+        if info.data.get("type") != "choice":
+            if choices:
+                raise ValueError("only a question of type 'choice' has them. Set the type, or leave them out.")
+        elif len(choices) < 2 or not all(choices) or len(set(map(str.casefold, choices))) < len(choices):
+            raise ValueError("a question of type 'choice' needs two or more, each different and none blank")
+        return choices
+
+    @field_validator("scale")
+    @classmethod
+    def _scale_suits_the_type(cls, scale: tuple[float, float] | None, info: ValidationInfo) -> object:
+        if scale is None and info.data.get("type") == "rating":
+            raise ValueError("a rating needs its lowest and highest value, as in [0, 10]")
+        if scale and info.data.get("type") not in NUMERIC_TYPES:
+            raise ValueError("only a rating or a number has one. Change the type, or leave it out.")
+        if scale and scale[0] >= scale[1]:
+            raise ValueError("must run from low to high, as in [0, 10]")
+        return scale
+
+    @field_validator("answer", mode="before")
+    @classmethod
+    def _answer_suits_the_type(cls, given: object, info: ValidationInfo) -> float | str | None:
+        if given is None or not {"type", "choices", "scale"} <= info.data.keys():
+            return None  # one of those has an error of its own
+        if info.data["type"] not in NUMERIC_TYPES:
+            return _label(given, info.data["type"], info.data["choices"])
+        value, scale = _NUMBER.validate_python(given), info.data["scale"]
+        if scale and not scale[0] <= value <= scale[1]:
+            raise ValueError(f"{value:g} is outside the scale, {scale[0]:g} to {scale[1]:g}")
+        return value
 
     @field_validator("question")
     @classmethod
@@ -81,6 +156,21 @@ class Question(_Settings):
         return self
 
 
+def _label(given: object, kind: AnswerType, choices: tuple[str, ...]) -> str:
+    """A true answer, spelt as a reply that gives it is read."""
+    if kind == "colours" and isinstance(given, list | tuple):
+        given = ", ".join(map(str, given))
+    text = " ".join(str(given).split())
+    known = {"yes_no": _YES_OR_NO, "choice": {choice.casefold(): choice for choice in choices}}.get(kind, COLOURS)
+    if isinstance(given, float) and text not in known:
+        text = text.removesuffix(".0")  # a spreadsheet's 1 comes as 1.0
+    parts = [word for word in re.findall(r"[^\s,;]+", text) if word != "and"] if kind == "colours" else [text]
+    for part in parts or [text]:
+        if part.casefold() not in known:
+            raise ValueError(f"'{part}' is no answer of type '{kind}'. {did_you_mean(part, set(known.values()))}")
+    return ", ".join(known[part.casefold()] for part in parts)
+
+
 class Variant(_Settings):
     """A named prompt with its sampling settings. `{question}` in the prompt stands for the question."""
 
@@ -89,6 +179,7 @@ class Variant(_Settings):
     prompt: str = USER_PROMPT
     temperature: float = Field(default=1.0, gt=0, le=2)
     max_tokens: Count | None = None
+    wording: str | None = None  # where its prompts come from, for the record
 
     @field_validator("prompt")
     @classmethod
@@ -205,10 +296,42 @@ class Study(_Settings):
         _require_distinct("question", (question.id for question in self.questions))
         _require_distinct("model", (model.name for model in self.models))
         _require_distinct("variant", (variant.name for variant in self.variants))
+        names = [variant.name for variant in self.variants]
+        for question in self.questions:
+            if unknown := sorted(question.prompts.keys() - names):
+                advice = did_you_mean(unknown[0], names)
+                raise ValueError(f"'{question.id}' has a prompt for '{unknown[0]}', which is no variant. {advice}")
         for model, variant in product(self.models, self.variants):
             if model.provider == "anthropic" and variant.temperature != 1:
                 raise ValueError(f"{model.name} samples at temperature 1 only, so it cannot run '{variant.name}'")
         return self
+
+
+def prompt_for(question: Question, variant: Variant) -> str | None:
+    """The prompt, with `{question}` still in it, or None if the question is not asked in this variant."""
+    if question.prompts:
+        return question.prompts.get(variant.name)
+    if variant.prompt != USER_PROMPT or question.form == Form():
+        return variant.prompt
+    return USER_PROMPT.replace("A number", _wanted(question.form))
+
+
+def extraction_prompt(form: Form) -> str:
+    if form.type == "number":
+        return EXTRACTION_PROMPT
+    wanted = _wanted(form)
+    return EXTRACTION_PROMPT.replace("arabic numerals", wanted[0].lower() + wanted[1:])
+
+
+def _wanted(form: Form) -> str:
+    if form.scale:
+        return "A number from {:.15g} to {:.15g}".format(*form.scale)
+    return {
+        "yes_no": "Yes or no",
+        "choice": "One of: " + ", ".join(f'"{choice}"' for choice in form.choices),
+        "colour": "The name of one color",
+        "colours": "The names of the colors in order, separated by commas",
+    }[form.type]
 
 
 def _require_distinct(what: str, names: Iterable[str]) -> None:

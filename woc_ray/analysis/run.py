@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections import Counter
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,6 @@ import pyarrow as pa
 from woc_ray.analysis.state import despite_sealing, read_state
 from woc_ray.analysis.summary import summarise
 from woc_ray.errors import InputError, WocError
-from woc_ray.stats import Counts
 from woc_ray.store.folder import Folder
 from woc_ray.store.log import REQUEST_LOG, SAMPLE_LOG, Log
 from woc_ray.store.manifest import read_manifest
@@ -42,7 +42,7 @@ class Run:
 
     @property
     def estimates(self) -> "pd.DataFrame":
-        """A row per crowd: its median, mode, mean, greedy answer and counts."""
+        """A row per crowd: its estimate, median, mode, mean, greedy answer and counts."""
         return _frame(self._summary["estimates"])
 
     @property
@@ -74,9 +74,10 @@ class Run:
             f"<Run {self.folder}: {len(estimates)} crowd(s), {sum(row['n'] for row in estimates):,} samples, {state}>"
         )
 
-    def _distributions(self) -> list[Counts]:
+    def _distributions(self) -> list[Counter[Any]]:
         """Each crowd's counts per answer, in the order of the estimates."""
-        return [self._state.tallies[crowd_id].values for crowd_id in self._manifest.crowds]
+        tallies = (self._state.tallies[crowd_id] for crowd_id in self._manifest.crowds)
+        return [tally.labels or tally.values for tally in tallies]
 
     def _read(self, log: Log) -> "pd.DataFrame":
         batches = despite_sealing(self._folder, lambda: list(log.scan(self._folder)))

@@ -1,14 +1,15 @@
 """A run's results as plain values: what `--json` prints and the tables show."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from woc_ray import stats
 from woc_ray.analysis.state import TOKENS, RunState
 from woc_ray.analysis.tally import Tally
-from woc_ray.records import Row
+from woc_ray.records import NUMERIC_TYPES, Row
 from woc_ray.store.manifest import CrowdEntry, Manifest
+from woc_ray.study import Question
 
 METHODS = ("median", "mode", "mean", "greedy")
 GROUP = ("model", "variant", "condition")
@@ -21,8 +22,7 @@ Summary = dict[str, Any]
 def summarise(manifest: Manifest, state: RunState) -> Summary:
     questions = {question.id: question for question in manifest.study.questions}
     estimates = [
-        _estimate(entry, state.tallies[crowd_id], tie_breaker=(manifest.seed, crowd_id))
-        | {"question": questions[entry.question_id].question, "answer": questions[entry.question_id].answer}
+        _estimate(entry, questions[entry.question_id], state.tallies[crowd_id], tie_breaker=(manifest.seed, crowd_id))
         for crowd_id, entry in manifest.crowds.items()
     ]
     usage = [_usage(model.name, state) for model in manifest.study.models]
@@ -31,14 +31,18 @@ def summarise(manifest: Manifest, state: RunState) -> Summary:
         "seed": manifest.seed,
         "estimates": estimates,
         "errors": list(errors(estimates)),
+        "accuracies": list(accuracies(estimates)),
         "usage": usage,
         "warnings": [*_warnings(estimates, {row["model"]: row for row in usage}), *_request_warnings(state)],
     }
 
 
-def _estimate(entry: CrowdEntry, tally: Tally, tie_breaker: object) -> Row:
+def _estimate(entry: CrowdEntry, question: Question, tally: Tally, tie_breaker: object) -> Row:
     low, high = stats.median_interval(tally.values)
-    greedy = tally.greedy
+    greedy, numeric = tally.greedy, question.type in NUMERIC_TYPES
+    counts: Counter[Any] = tally.values if numeric else tally.labels
+    median, mode = stats.lower_median(tally.values), stats.mode(counts, tie_breaker)
+    estimate = median if numeric else mode
     return {
         "model": entry.model,
         "question_id": entry.question_id,
@@ -53,16 +57,23 @@ def _estimate(entry: CrowdEntry, tally: Tally, tie_breaker: object) -> Row:
         "n_given_up": len(tally.given_up),
         "n_ahead": len(tally.ahead),
         "n_missing": tally.n_missing(entry.n),
-        "median": stats.lower_median(tally.values),
-        "mode": stats.mode(tally.values, tie_breaker),
+        "n_agreeing": counts[estimate],
+        "n_correct": None if question.answer is None else counts[question.answer],
+        "type": question.type,
+        "estimate": estimate,
+        "median": median,
+        "mode": mode,
         "mean": stats.mean(tally.values),
         "low": low,
         "high": high,
-        "greedy": greedy.value if greedy else None,
+        "greedy": (greedy.value if numeric else greedy.label) if greedy else None,
         "greedy_status": greedy.status if greedy else "unavailable" if tally.greedy_unavailable else None,
         "greedy_reason": None if greedy else tally.greedy_unavailable,
         "max_tokens": entry.fingerprint["token cap"],
         "extract": entry.fingerprint["extraction mode"],
+        "wording": entry.wording,
+        "question": question.question,
+        "answer": question.answer,
     }
 
 
@@ -74,8 +85,8 @@ def grouped(estimates: list[Row]) -> dict[tuple[str, ...], list[Row]]:
 
 
 def errors(estimates: list[Row]) -> Iterator[Row]:
-    """The normalised error of each method, averaged over the questions that have a true answer and an estimate."""
-    for group, rows in grouped([row for row in estimates if row["answer"]]).items():
+    """The normalised error of each method, averaged over the counts that have a true answer and an estimate."""
+    for group, rows in grouped([row for row in estimates if row["type"] == "number" and row["answer"]]).items():
         for method in METHODS:
             each = [stats.normalised_error(row[method], row["answer"]) for row in rows]
             known = [error for error in each if error is not None]
@@ -86,6 +97,22 @@ def errors(estimates: list[Row]) -> Iterator[Row]:
                 "se": se,
                 "n_questions": len(known),
             }
+
+
+def accuracies(estimates: list[Row]) -> Iterator[Row]:
+    """The share right, over the other questions that have a true answer. A reply with no answer is wrong."""
+    known = [row for row in estimates if row["type"] != "number" and row["answer"] is not None]
+    for group, rows in grouped(known).items():
+        replied = [row for row in rows if row["greedy_status"] not in (None, "unavailable")]
+        scores = {
+            "crowd": [float(row["estimate"] == row["answer"]) for row in rows if row["n"]],
+            "single": [row["n_correct"] / row["n"] for row in rows if row["n"]],
+            "greedy": [float(row["greedy"] == row["answer"]) for row in replied],
+        }
+        for method, each in scores.items():
+            accuracy, se = stats.mean_and_se(each)
+            figures = {"method": method, "accuracy": accuracy, "se": se, "n_questions": len(each)}
+            yield dict(zip(GROUP, group, strict=True)) | figures
 
 
 def _usage(model: str, state: RunState) -> Row:
@@ -104,6 +131,7 @@ def _warnings(estimates: list[Row], usage: dict[str, Row]) -> Iterator[str]:
     for model in dict.fromkeys(row["model"] for row in estimates):
         rows = [row for row in estimates if row["model"] == model]
         cap, used = max(row["max_tokens"] for row in rows), usage[model]
+        estimate = "median" if all(row["type"] in NUMERIC_TYPES for row in rows) else "estimate"
         thinks = used["reasoning_tokens"] > used["output_tokens"] / 2
         larger = f"{max(25_000, 4 * cap)}, since thinking counts against it" if thinks else 4 * cap
         or_extraction = ", or --extract missing" if any(row["extract"] == "never" for row in rows) else ""
@@ -113,7 +141,7 @@ def _warnings(estimates: list[Row], usage: dict[str, Row]) -> Iterator[str]:
             ("n_refused", "were refused", "the question reworded"),
         ]:
             if share := _notable(rows, count):
-                yield f"{model}: {share} {what}, which can bias the median. Start a new run with {remedy}."
+                yield f"{model}: {share} {what}, which can bias the {estimate}. Start a new run with {remedy}."
         if given_up := sum(row["n_given_up"] for row in rows):
             yield f"{model}: {given_up:,} samples were given up and are skipped. Running again retries them."
         for reason in dict.fromkeys(row["greedy_reason"] for row in rows if row["greedy_reason"]):

@@ -9,30 +9,30 @@ from woc_ray.answers.text import plain, visible
 _USUAL_ENDING = re.compile(r"(?:^|\n|\. )Final answer: (\d{1,15}(?:\.\d{1,15})?)\.?\s{0,4}\Z", re.A)
 
 _LINK = r"""(?: ?\([^()\n]{0,30}\))?["']? ?(?:(?:is|would be|will be|should be)\b ?:?|:|=|≈|->|→|—|[-–](?= ))"""
-_FINAL = re.compile(
+FINAL = re.compile(
     rf"\bfinal[ _-]?(?:numeric(?:al)? )?answer(?: (?:to|for) th\w+ (?:question|problem))?"
     rf"(?:{_LINK}| (?=[\d\[])|\]|(?= ?\n))",
     re.I,
 )
-_ANSWER = re.compile(
+ANSWER = re.compile(
     rf"""(?:\b(?:the|my|our) (?:correct |best |revised |corrected )?answer|\bmy (?:best |final )?(?:estimate|guess)|"""
     rf"""\bfinal (?:estimate|guess|result|count)|(?:^|[.{{,] ?)[ #>"'-]{{0,8}}(?:answer|estimate)){_LINK}|"""
     r"^[ #]{0,8}answer ?$|^#### (?=[\d,.]{1,30} ?\Z)",
     re.I | re.M,
 )
-_BOXED = re.compile(r"\\(?:boxed|fbox) ?\{((?:[^{}]|\{[^{}]{0,80}\}){0,200})\}")
+BOXED = re.compile(r"\\(?:boxed|fbox) ?\{((?:[^{}]|\{[^{}]{0,80}\}){0,200})\}")
 _TEMPLATE = re.compile(r"\W{0,8}[\[<] ?(?:a |your |the |insert )?(?:number|answer)\b[^\d\n]{0,60}?[\]>]", re.I)
 _JSON_VALUE = re.compile(r""" ?\n? ?(?:"([^"\n]*)"|'([^'\n]*)'|(\[[^\]]*\]|[^\n}"']*?)(?=,? ?(?:["'\n}]|\Z)))""")
 _JSON_SCALE = re.compile(r"""["'](?:units?|scale)["'] ?: ?["'](?:in )?(?:thousand|\w{1,8}illion)""", re.I)
-_SENTENCE_END = re.compile(r"(?<![ .(][A-Za-z])(?<!approx)(?<!Approx)(?<!\bca)(?<!\bfl)(?<!\.)[.!](?= |$)(?! [a-z])")
+SENTENCE_END = re.compile(r"(?<![ .(][A-Za-z])(?<!approx)(?<!Approx)(?<!\bca)(?<!\bfl)(?<!\.)[.!](?= |$)(?! [a-z])")
 _LIST_ITEM = re.compile(r"(?:[-•+]|\d{1,2}[.)]|Step \d{1,2}\W) ?[^\d\n]{0,40}\d|\d{1,2}[.)] [A-Za-z]", re.I)
-_SECOND_THOUGHT = re.compile(
+SECOND_THOUGHT = re.compile(
     r"\b(?:wait|actually|correction|oops|i meant?|scratch that|on second thought|mistake|(?:is|was|'s) wrong|incorrect|"
     r"hmm+|update|should be|"
     r"let me re\w+)\b|(?:^|\n) ?(?:or|no|but)\b",
     re.I,
 )
-_CONCLUDES = re.compile(r"\W*(?:therefore|so|thus|hence|in (?:total|conclusion|summary)|overall|altogether)\b", re.I)
+CONCLUDES = re.compile(r"\W*(?:therefore|so|thus|hence|in (?:total|conclusion|summary)|overall|altogether)\b", re.I)
 _ANSWERS = re.compile(
     r"\b(?:(?:would|will|it) (?:take|hold)s?|(?:you|we)(?:'d|'ll| would| will)? need|"
     r"(?:would|will|can|could) fi(?:t|ll)|fit in(?:to|side)?|"
@@ -60,23 +60,27 @@ def read_number(text: str) -> float | None:
     if usual := _USUAL_ENDING.search(text, max(0, len(text) - 64)):
         return float(usual[1])
     text = plain(text).strip()
-    for markers in (_FINAL, _ANSWER):
+    for markers in (FINAL, ANSWER):
         marked = [marker for marker in markers.finditer(text) if not _TEMPLATE.match(text, marker.end())]
         if marked:
             # Short of "final answer", the words may only close one step of the working.
-            still_working = markers is _ANSWER and _MORE_WORKING.search(text, marked[-1].end())
-            return None if still_working else _after_marker(text, marked[-1], final=markers is _FINAL)
-        if markers is _FINAL and (boxes := list(_BOXED.finditer(text))):
+            still_working = markers is ANSWER and _MORE_WORKING.search(text, marked[-1].end())
+            return None if still_working else _after_marker(text, marked[-1], final=markers is FINAL)
+        if markers is FINAL and (boxes := list(BOXED.finditer(text))):
             return _from_boxes(text, boxes)
     return _from_conclusion(text)
 
 
 def read_continuation(text: str, *, finished: bool = True) -> float | None:
     """The number in a reply to "Therefore the final answer is". Of a cut-off one, only whole sentences count."""
-    text = visible(text)
+    return read_number(as_final_answer(text, finished=finished))
+
+
+def as_final_answer(continuation: str, *, finished: bool) -> str:
+    text = visible(continuation)
     if not finished:
         text = text[: max((end.end() for end in re.finditer(r"\n|[.!] ", text)), default=0)]
-    return read_number("Final answer: " + text.lstrip(" :"))
+    return "Final answer: " + text.lstrip(" :")
 
 
 def _after_marker(text: str, marker: re.Match[str], *, final: bool) -> float | None:
@@ -96,8 +100,8 @@ def _after_marker(text: str, marker: re.Match[str], *, final: bool) -> float | N
         return None
     if on_a_later_line and (re.match(r"\d{1,2}[.)] [A-Za-z]", line) or _LIST_ITEM.match(below.lstrip(" "))):
         return None
-    sentence, *more = _SENTENCE_END.split(line[: LONGEST + 1], maxsplit=1)
-    statement = read_statement(_BOXED.sub(r" \1 ", sentence))
+    sentence, *more = SENTENCE_END.split(line[: LONGEST + 1], maxsplit=1)
+    statement = read_statement(BOXED.sub(r" \1 ", sentence))
     later = rest[rest.find(sentence) + len(sentence) :]
     if statement is None or _is_taken_back(statement, later):
         return None
@@ -116,7 +120,7 @@ def _from_boxes(text: str, boxes: list[re.Match[str]]) -> float | None:
         return None  # side by side, they are alternatives or the ends of a range
     scale = re.match(r" ?(?:hundred|thousand|\w{1,8}illion)\b| ?× ?10 ?\^-?\d+", text[last.end() : last.end() + 30])
     statement, later = read_statement(last[1] + (scale[0] if scale else "")), text[last.end() :]
-    in_its_sentence = read_statement(last[1] + _SENTENCE_END.split(later[:LONGEST].partition("\n")[0])[0])
+    in_its_sentence = read_statement(last[1] + SENTENCE_END.split(later[:LONGEST].partition("\n")[0])[0])
     if statement is None or (in_its_sentence and _is_one_step(in_its_sentence, later)):
         return None
     return None if _is_taken_back(statement, later) else statement.value
@@ -132,7 +136,7 @@ def _from_conclusion(text: str) -> float | None:
     line = text.rpartition("\n")[2]
     if len(line) > 4 * LONGEST:
         return None
-    sentence = next((part for part in reversed(_SENTENCE_END.split(line)) if part.strip()), "").strip()
+    sentence = next((part for part in reversed(SENTENCE_END.split(line)) if part.strip()), "").strip()
     statement = read_statement(sentence)
     if statement is None:
         return None
@@ -141,21 +145,21 @@ def _from_conclusion(text: str) -> float | None:
         return statement.value
     if is_everything and statement.direct and len(sentence.split()) <= 6 and not _NOT_BARE.search(sentence):
         return statement.value
-    concludes = _ANSWERS.search(sentence) and (is_everything or _CONCLUDES.match(sentence))
+    concludes = _ANSWERS.search(sentence) and (is_everything or CONCLUDES.match(sentence))
     whole = text.endswith((".", "!")) and not statement.measure and not _PARTIAL.search(sentence)
     return statement.value if concludes and whole else None
 
 
 def _is_taken_back(statement: Statement, later: str) -> bool:
     """Whether the reply goes on to another answer without marking it as final."""
-    doubt = _SECOND_THOUGHT.search(later.lstrip(".!"))
+    doubt = SECOND_THOUGHT.search(later.lstrip(".!"))
     if doubt and _has_other_number(later.lstrip(".!")[doubt.start() :], statement):
         return True
-    restated = [marker.end() for marker in _ANSWER.finditer(later)] + [box.start(1) for box in _BOXED.finditer(later)]
+    restated = [marker.end() for marker in ANSWER.finditer(later)] + [box.start(1) for box in BOXED.finditer(later)]
     if not restated:
         return False
     start = max(restated)
-    again = read_statement(_SENTENCE_END.split(later[start : start + LONGEST].partition("\n")[0])[0])
+    again = read_statement(SENTENCE_END.split(later[start : start + LONGEST].partition("\n")[0])[0])
     return again is not None and again.direct and again.value != statement.value
 
 

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter
+from collections.abc import Mapping
 
 from woc_ray._api.terminal import number
 from woc_ray.stats import Counts, lower_median, order_statistics
@@ -19,11 +20,26 @@ def histogram(counts: Counts, *, ascii_only: bool = False) -> list[str]:
     for value in values:
         bins.setdefault(bisect_right(edges, value), Counter())[value] = counts[value]
     labels = [" to ".join(dict.fromkeys([number(min(held)), number(max(held))])) for held in bins.values()]
-    tallest, label_width = max(held.total() for held in bins.values()), max(map(len, labels))
+    marks = ["median" * (median in held) for held in bins.values()]
+    return _bars(list(zip(labels, (held.total() for held in bins.values()), marks, strict=True)), ascii_only)
+
+
+def label_histogram(counts: Mapping[str, int], mode: str, *, ascii_only: bool = False) -> list[str]:
+    """A line per answer, the most frequent first, and one for all the rare ones."""
+    ranked = sorted(counts, key=lambda label: (label != mode, -counts[label], label))
+    bars = [(label, counts[label], "mode" * (label == mode)) for label in ranked]
+    if len(bars) > _BINS:
+        rare = ranked[_BINS - 1 :]
+        bars[_BINS - 1 :] = [(f"{len(rare):,} others", sum(counts[label] for label in rare), "")]
+    return _bars(bars, ascii_only)
+
+
+def _bars(bars: list[tuple[str, int, str]], ascii_only: bool) -> list[str]:
+    tallest, label_width = max(count for _, count, _ in bars), max(len(label) for label, _, _ in bars)
     return [
-        f"{label:>{label_width}} {('#' if ascii_only else '█') * max(1, round(_WIDTH * held.total() / tallest))} "
-        f"{held.total():,}{'  <- median' if median in held else ''}"
-        for label, held in zip(labels, bins.values(), strict=True)
+        f"{label:>{label_width}} {('#' if ascii_only else '█') * max(1, round(_WIDTH * count / tallest))} "
+        f"{count:,}{f'  <- {mark}' if mark else ''}"
+        for label, count, mark in bars
     ]
 
 

@@ -1,7 +1,9 @@
 """A run's results as tables."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -9,37 +11,69 @@ from rich.table import Table
 
 from woc_ray._api.terminal import console, number, printable
 from woc_ray.analysis.summary import GROUP, Summary, grouped
-from woc_ray.cli.histogram import histogram
-from woc_ray.records import Row
-from woc_ray.stats import Counts
+from woc_ray.cli.histogram import histogram, label_histogram
+from woc_ray.records import NUMERIC_TYPES, Row
 from woc_ray.study import ENGINES
 
-_METHOD_NAMES = {"median": "median (wisdom of crowds)", "mode": "mode (self-consistency)"}
+_METHOD_NAMES = {"median": "median (wisdom of crowds)", "mode": "mode (self-consistency)", "single": "one sample"}
+_MOST_ROWS = 60
 _INTERVAL_NOTE = "* For the model's own median: it says how settled the crowd is, not where the truth lies."
 
 
-def print_results(summary: Summary, distributions: Sequence[Counts]) -> None:
+def print_results(summary: Summary, distributions: Sequence[Mapping[Any, int]]) -> None:
     out, estimates = console(), summary["estimates"]
     one_question = len({row["question_id"] for row in estimates}) == 1
     if one_question:
         _say(out, estimates[0]["question"] + "\n")
+    with_intervals: list[Row] = []
     for group, rows in grouped(estimates).items():
         _say(out, _title(group), style="bold")
         if one_question:
-            for line in histogram(distributions[estimates.index(rows[0])], ascii_only=out.options.ascii_only):
-                _say(out, line)
-            out.print()
-        out.print(_estimates_table(rows, name_questions=not one_question))
+            _draw(out, rows[0], distributions[estimates.index(rows[0])])
+        with_intervals += _print_estimates(out, rows, name_questions=not one_question)
         _say(out, _counts(rows))
-        if errors := [row for row in summary["errors"] if tuple(row[key] for key in GROUP) == group]:
-            out.print()
-            out.print(_errors_table(errors))
+        if wordings := dict.fromkeys(row["wording"] for row in rows if row["wording"]):
+            _say(out, f"Wording: {'; '.join(wordings)}.")
+        for scores, table in [("errors", _errors_table), ("accuracies", _accuracies_table)]:
+            if of_the_group := [row for row in summary[scores] if tuple(row[key] for key in GROUP) == group]:
+                out.print()
+                out.print(table(of_the_group))
         out.print()
-    too_few = any(row["low"] is None and row["n_read"] for row in estimates)
-    _say(out, _INTERVAL_NOTE + " It needs six answers." * too_few)
+    if with_intervals:
+        too_few = any(row["low"] is None and row["n_read"] for row in with_intervals)
+        _say(out, _INTERVAL_NOTE + " It needs six answers." * too_few)
     for usage in summary["usage"]:
         _say(out, _usage(usage))
     _say(out, f"Stored in {summary['folder']} (seed {summary['seed']}).")
+
+
+def _draw(out: Console, row: Row, counts: Mapping[Any, int]) -> None:
+    plain = out.options.ascii_only
+    of_labels = isinstance(row["mode"], str)
+    for line in (
+        label_histogram(counts, row["mode"], ascii_only=plain) if of_labels else histogram(counts, ascii_only=plain)
+    ):
+        _say(out, line)
+    out.print()
+
+
+def _print_estimates(out: Console, rows: list[Row], *, name_questions: bool) -> list[Row]:
+    """Gives the rows that it printed with an interval."""
+    families: dict[tuple[str, str], list[Row]] = {}
+    for row in rows:
+        families.setdefault((row["question_id"].rpartition("/")[0], row["type"]), []).append(row)
+    if len(rows) > _MOST_ROWS and len(families) < len(rows) / 2 and all(name for name, _ in families):
+        out.print(_families_table(families))
+        _say(out, f"--json has a row for each of the {len(rows):,} questions.")
+        return []
+    numeric = [row for row in rows if row["type"] in NUMERIC_TYPES]
+    if numeric:
+        out.print(_estimates_table(numeric, name_questions=name_questions))
+    if labelled := [row for row in rows if row["type"] not in NUMERIC_TYPES]:
+        if numeric:
+            out.print()
+        out.print(_labels_table(labelled, name_questions=name_questions))
+    return numeric
 
 
 def _say(out: Console, text: str, style: str | None = None) -> None:
@@ -70,6 +104,58 @@ def _estimates_table(rows: list[Row], *, name_questions: bool) -> Table:
     if any(row["answer"] is not None for row in rows):
         columns["truth"] = [number(row["answer"]) for row in rows]
     return _table(columns, first_is_text=name_questions)
+
+
+def _labels_table(rows: list[Row], *, name_questions: bool) -> Table:
+    columns = {"question": [row["question_id"] for row in rows]} if name_questions else {}
+    columns["read"] = [f"{row['n_read']:,}/{row['n']:,}" for row in rows]
+    columns["mode"] = [_answer(row["mode"]) for row in rows]
+    columns["agreeing"] = [f"{row['n_agreeing'] / row['n_read']:.0%}" if row["n_read"] else "-" for row in rows]
+    columns["greedy"] = [_answer(row["greedy"]) for row in rows]
+    if any(row["answer"] is not None for row in rows):
+        columns["truth"] = [_answer(row["answer"]) for row in rows]
+    return _table(columns, first_is_text=name_questions)
+
+
+def _families_table(families: dict[tuple[str, str], list[Row]]) -> Table:
+    """A row for all the questions whose ids differ only after the last slash."""
+
+    def estimates(rows: list[Row]) -> str:
+        given = Counter(row["estimate"] for row in rows if row["estimate"] is not None)
+        if len(given) > 2 and rows[0]["type"] in NUMERIC_TYPES:
+            return f"{number(min(given))} to {number(max(given))}"
+        common = [f"{_answer(answer)} ({count})" for answer, count in given.most_common(2)]
+        return "; ".join(common + ["..."] * (len(given) > 2)) or "-"
+
+    def total(rows: list[Row], key: str) -> str:
+        return f"{sum(row[key] for row in rows):,}"
+
+    return _table(
+        {
+            "questions": [f"{name}/*" for name, _ in families],
+            "count": [f"{len(rows):,}" for rows in families.values()],
+            "read": [f"{total(rows, 'n_read')}/{total(rows, 'n')}" for rows in families.values()],
+            "estimates": [estimates(rows) for rows in families.values()],
+        }
+    )
+
+
+def _answer(answer: float | str | None) -> str:
+    return answer if isinstance(answer, str) else number(answer)
+
+
+def _accuracies_table(accuracies: list[Row]) -> Table:
+    def percent(share: float | None) -> str:
+        return "-" if share is None else f"{share:.1%}"
+
+    return _table(
+        {
+            "method": [_METHOD_NAMES.get(row["method"]) or row["method"] for row in accuracies],
+            "accuracy": [percent(row["accuracy"]) for row in accuracies],
+            "s.e.": [percent(row["se"]) for row in accuracies],
+            "questions": [str(row["n_questions"]) for row in accuracies],
+        }
+    )
 
 
 def _errors_table(errors: list[Row]) -> Table:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from woc_ray.answers import READER_VERSION
 from woc_ray.backends import provider
-from woc_ray.records import Crowd, Image, digest
+from woc_ray.records import Crowd, Form, Image, digest
 from woc_ray.store.manifest import CrowdEntry
-from woc_ray.study import Question, Study
+from woc_ray.study import Question, Study, prompt_for
 
 _SEED_RANGE = 1 << 30  # with any index added, a seed still fits the signed 32 bits of llama.cpp
 
@@ -17,6 +17,8 @@ def crowds_of(study: Study, seed: int, images: Mapping[Path, Image]) -> Iterator
     for model in study.models:
         of_the_model = provider(model).fingerprint(model)
         for (question, shown), variant in product(_conditions(study, images), study.variants):
+            if (prompt := prompt_for(question, variant)) is None:
+                continue
             condition = "multimodal" if shown else "verbal"
             crowd_id = digest(model.name, question.id, variant.name, condition)[:16]
             crowd = Crowd(
@@ -26,23 +28,25 @@ def crowds_of(study: Study, seed: int, images: Mapping[Path, Image]) -> Iterator
                 variant=variant.name,
                 condition=condition,
                 system=variant.system,
-                prompt=variant.prompt.replace("{question}", question.question),
+                prompt=prompt.replace("{question}", question.question),
                 images=shown,
                 temperature=variant.temperature,
                 max_tokens=model.max_tokens or variant.max_tokens or study.max_tokens,
                 extract=study.extract,
                 first_seed=1 + int(digest(seed, crowd_id), 16) % _SEED_RANGE,  # the greedy index is -1
                 n=study.n,
+                form=question.form,
             )
             fingerprint = {
                 "question text": question.question,
                 "system prompt": variant.system,
-                "prompt": variant.prompt,
+                "prompt": prompt,
                 "images": list(shown),
                 "temperature": crowd.temperature,
                 "token cap": crowd.max_tokens,
                 "extraction mode": crowd.extract,
                 "number reader version": READER_VERSION,
+                **_of_the_form(question.form),
                 **of_the_model,
             }
             yield (
@@ -54,8 +58,16 @@ def crowds_of(study: Study, seed: int, images: Mapping[Path, Image]) -> Iterator
                     condition=condition,
                     n=study.n,
                     fingerprint=fingerprint,
+                    wording=variant.wording,
                 ),
             )
+
+
+def _of_the_form(form: Form) -> dict[str, object]:
+    """Nothing for a plain number, whose fingerprint is older than the other types."""
+    if form == Form():
+        return {}
+    return {"answer type": form.type, "choices": list(form.choices), "scale": form.scale and list(form.scale)}
 
 
 def _conditions(study: Study, images: Mapping[Path, Image]) -> Iterator[tuple[Question, tuple[str, ...]]]:

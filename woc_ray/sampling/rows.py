@@ -1,8 +1,8 @@
 """From a reply to its row: reading the answer, and the extraction step where that finds none."""
 
-from woc_ray.answers import read_continuation, read_number, visible
-from woc_ray.records import GREEDY_INDEX, Crowd, Reply, Request, Row, now
-from woc_ray.study import EXTRACTION_PROMPT
+from woc_ray.answers import read_answer, read_extraction, visible
+from woc_ray.records import GREEDY_INDEX, Crowd, Form, Reply, Request, Row, now
+from woc_ray.study import extraction_prompt
 
 EXTRACTION_TOKENS = 64
 _STATUS_WITHOUT_ANSWER = {"stop": "unreadable", "other": "unreadable", "cut_off": "cut_off", "refused": "refused"}
@@ -26,6 +26,7 @@ def first_row(crowd: Crowd, index: int, reply: Reply, *, seeded: bool, attempt: 
         "attempt": attempt,
         "request_id": request_id,
         "created_at": now(),
+        "form": crowd.form,  # no column: it goes with the row as far as `final_row`
     }
     if crowd.extract == "always":
         return row | {"status": "pending"}
@@ -35,23 +36,30 @@ def first_row(crowd: Crowd, index: int, reply: Reply, *, seeded: bool, attempt: 
     return row | {"status": "pending"} if unread and crowd.extract == "missing" else row
 
 
-def final_row(row: Row, extraction: Reply | None) -> Row:
-    value, source = None, "extraction"
+def final_row(row: Row, extraction: Reply | None, form: Form | None = None) -> Row:
+    """A row from `first_row` or a `Block` carries its form. One straight from the folder needs it given."""
     if extraction:
         row = row | {"extraction_text": _storable(extraction.text), "extraction_ending": extraction.ending}
-        if extraction.ending in ("stop", "cut_off"):
-            value = read_continuation(extraction.text, finished=extraction.ending == "stop")
-    if value is None and row["ending"] == "stop":
-        value, source = read_number(row["text"]), "reply"
-    if value is None:
-        return row | {"status": _STATUS_WITHOUT_ANSWER[row["ending"]], "value": None, "source": None}
-    return row | {"status": "ok", "value": value, "source": source}
+    return read_again(row, form or row["form"])
+
+
+def read_again(row: Row, form: Form) -> Row:
+    """The row with the answer that today's reader finds in its stored texts. `form` is `Question.form`."""
+    answer, source = None, "extraction"
+    if row.get("extraction_ending") in ("stop", "cut_off"):
+        answer = read_extraction(row["extraction_text"], form, finished=row["extraction_ending"] == "stop")
+    if answer is None and row["ending"] == "stop":
+        answer, source = read_answer(row["text"], form), "reply"
+    if answer is None:
+        return row | {"status": _STATUS_WITHOUT_ANSWER[row["ending"]], "value": None, "label": None, "source": None}
+    value, label = (None, answer) if isinstance(answer, str) else (answer, None)
+    return row | {"status": "ok", "value": value, "label": label, "source": source}
 
 
 def extraction_request(crowd: Crowd, row: Row, *, thinks: bool) -> Request:
     said = visible(row["text"]).strip() or row["text"]
     thinks |= row["reasoning"] is not None or visible(row["text"]) != row["text"]
-    prompt = EXTRACTION_PROMPT.replace("{initial_response}", f"{crowd.prompt} {said.removesuffix('.')}")
+    prompt = extraction_prompt(crowd.form).replace("{initial_response}", f"{crowd.prompt} {said.removesuffix('.')}", 1)
     return Request("", prompt, temperature=0, max_tokens=crowd.max_tokens if thinks else EXTRACTION_TOKENS, seed=0)
 
 

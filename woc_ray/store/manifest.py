@@ -9,11 +9,12 @@ from pydantic import BaseModel, ValidationError
 
 from woc_ray.errors import InputError, one_line
 from woc_ray.store.folder import Folder
-from woc_ray.study import Model, Study, public_url
+from woc_ray.study import Model, Question, Study, public_url
 
 FORMAT = 1
 _NAME = "run.json"
 _PACKAGES = ("woc-ray", "ray", "pyarrow", "vllm", "torch", "transformers", "openai", "anthropic", "genai-prices")
+_OF_THE_QUESTION = ("question text", "answer type", "choices", "scale")
 
 T = TypeVar("T")
 Fingerprint = dict[str, Any]
@@ -28,6 +29,7 @@ class CrowdEntry(BaseModel):
     stopping_index: int | None = None
     fingerprint: Fingerprint  # what the study asks for
     served: Fingerprint = {}  # what the model turned out to be
+    wording: str | None = None  # where its prompt came from
 
 
 class Manifest(BaseModel):
@@ -46,7 +48,7 @@ class Manifest(BaseModel):
         asked = {entry.question_id: entry for key, entry in kept.items() if key in sampled}
         for crowd_id, entry in crowds.items():
             if other := asked.get(entry.question_id):  # an id means one question, whichever model is asked
-                _refuse_changes(other, other.fingerprint, entry.fingerprint, ["question text"])
+                _refuse_changes(other, other.fingerprint, entry.fingerprint, _OF_THE_QUESTION)
             if crowd_id in sampled:
                 stored = kept[crowd_id]
                 _refuse_changes(stored, stored.fingerprint, entry.fingerprint, stored.fingerprint | entry.fingerprint)
@@ -78,14 +80,23 @@ def _merged(old: Study, new: Study, crowds: Collection[CrowdEntry]) -> Study:
         return tuple({getattr(item, key): item for item in items if getattr(item, key) in used}.values())
 
     models = union(old.models + new.models, "name", {crowd.model for crowd in crowds})
+    questions = union(old.questions + new.questions, "id", {crowd.question_id for crowd in crowds})
     return new.model_copy(
         update={
-            "questions": union(old.questions + new.questions, "id", {crowd.question_id for crowd in crowds}),
+            "questions": _with_every_prompt(questions, crowds),
             "variants": union(old.variants + new.variants, "name", {crowd.variant for crowd in crowds}),
             "max_cost": old.max_cost if new.max_cost is None else new.max_cost,  # forgetting the flag lifts no cap
             "models": tuple(map(_without_secrets, models)),
         }
     )
+
+
+def _with_every_prompt(questions: Iterable[Question], crowds: Iterable[CrowdEntry]) -> tuple[Question, ...]:
+    """A question with prompts of its own keeps those of the variants that earlier commands asked it in."""
+    prompts: dict[str, dict[str, str]] = {}
+    for crowd in crowds:
+        prompts.setdefault(crowd.question_id, {})[crowd.variant] = crowd.fingerprint["prompt"]
+    return tuple(each.model_copy(update={"prompts": prompts[each.id]}) if each.prompts else each for each in questions)
 
 
 def _without_secrets(model: Model) -> Model:

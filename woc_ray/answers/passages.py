@@ -1,0 +1,89 @@
+"""Finding where a reply gives an answer that is a word. The caller says what one sentence amounts to."""
+
+import re
+from collections.abc import Callable
+
+from woc_ray.answers.numbers import ANSWER, BOXED, CONCLUDES, FINAL, SECOND_THOUGHT, SENTENCE_END
+from woc_ray.answers.statement import LONGEST
+
+Reading = Callable[[str], str | None]
+
+DOUBT = re.compile(
+    r"\b(?:(?:cannot|can ?not|can't|(?:unable|hard|difficult|impossible|not possible) to) (?:\w+ ){0,2}?"
+    r"(?:say|tell|see|know|determined?|answer|predict|decide|judge|assess|provide|identify|be sure)|"
+    r"un(?:clear|certain|sure|known)|not (?:sure|clear|certain|enough)|(?:not|n't|don't) know|sorry|"
+    r"depends?|whether|either|neither)\b|\?",
+    re.I,
+)
+_MOST_SENTENCES = 40  # from each end, which bounds the work
+_JSON_VALUE = re.compile(r"""\s{0,4}(\[[^\]]*\]|"[^"\n]*"|'[^'\n]*'|\w+)""")
+_LIST_MARK = re.compile(r"\n ?(?:[-•+]|\d{1,2}[.)]) ?")
+_SPEAKER = re.compile(r"(?:A|Assistant): ?")
+_WRAPPING = " \n\"'[](){}<>.!,:;#"
+
+
+def read_label(text: str, bare: Reading, stated: Reading) -> str | None:
+    """`bare` reads a label that stands alone, and `stated` a sentence that gives one."""
+
+    def read(sentence: str) -> str | None:
+        if len(sentence) > LONGEST:
+            return None
+        return bare(sentence) or (None if DOUBT.search(sentence) else stated(sentence))
+
+    if len(text) <= LONGEST and (whole := bare(text)):
+        return whole
+    if (marked := _marked(text)) is not None:
+        first, *later = sentences(marked) or [""]
+        label = read(first)
+        return None if _is_taken_back(label, later, read) else label
+    return _unmarked(sentences(text[speaker.end() :] if (speaker := _SPEAKER.match(text)) else text), bare, read)
+
+
+def unwrapped(text: str) -> str:
+    return text.strip(_WRAPPING)
+
+
+def sentences(text: str) -> list[str]:
+    """A list with an item on each line is one sentence."""
+    lines = re.sub(r":,? ?\n?,", ":", _LIST_MARK.sub(", ", "\n" + text)).lstrip(", ").split("\n")
+    found = [part.strip() for line in lines for part in SENTENCE_END.split(line) if unwrapped(part)]
+    return found if len(found) <= 2 * _MOST_SENTENCES else found[:_MOST_SENTENCES] + found[-_MOST_SENTENCES:]
+
+
+def _marked(text: str) -> str | None:
+    """What follows the last "final answer", or failing that the last box or "the answer is"."""
+    for pattern in (FINAL, BOXED, ANSWER):
+        if found := list(pattern.finditer(text)):
+            marker, rest = found[-1], text[found[-1].end() :]
+            if pattern is BOXED:
+                side_by_side = len(found) > 1 and marker.start() - found[-2].end() < 12
+                return "" if side_by_side else f"{marker[1]}\n{rest}"
+            if re.search(r"""["'] ?:$""", marker[0]):
+                return value[1] if (value := _JSON_VALUE.match(rest[:LONGEST])) else ""
+            return BOXED.sub(r"\1", rest).lstrip(" :\n")
+    return None
+
+
+def _unmarked(parts: list[str], bare: Reading, read: Reading) -> str | None:
+    """A reply that opens or closes with its answer. In between is working, which weighs every side."""
+    if not parts:
+        return None
+    labels = [read(part) for part in parts]
+    if labels[-1] and CONCLUDES.match(parts[-1]) and not bare(parts[0]):
+        return labels[-1]
+    if len(set(filter(None, labels))) > 1 or (not bare(parts[0]) and any(DOUBT.search(part) for part in parts[1:])):
+        return None
+    return None if _is_taken_back(labels[0], parts[1:], read) else labels[0] or labels[-1]
+
+
+def _is_taken_back(label: str | None, later: list[str], read: Reading) -> bool:
+    if label is None or not later:
+        return False
+    alternative = re.match(r"or\b", later[0], re.I)
+    second_thought = any(SECOND_THOUGHT.search(part) and read(part) != label for part in later if not _is_a_but(part))
+    return bool(alternative) or second_thought or any(read(part) not in (None, label) for part in later[:2])
+
+
+def _is_a_but(sentence: str) -> bool:
+    """These open many a plain remark: "No block overhangs", "But it is close"."""
+    return bool(re.match(r"(?:no|but) (?!wait|actually)", sentence, re.I))

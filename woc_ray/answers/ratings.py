@@ -1,0 +1,120 @@
+"""Reading a number on a bounded scale. Replies quote the scale, whose ends must never pass for the answer."""
+
+import re
+
+from woc_ray.answers.numbers import FINAL, SECOND_THOUGHT, read_number
+from woc_ray.answers.passages import DOUBT, sentences
+from woc_ray.answers.quantities import find_quantities
+from woc_ray.answers.statement import LONGEST, read_statement
+from woc_ray.records import Form
+
+_N = r"(?<![\d.])-?\d{1,9}(?:\.\d{1,9})?(?!\.?\d)"
+_GLOSS = r"(?: ?\([^()\d\n]{1,60}\))?"
+_SPAN = re.compile(
+    rf"(?P<lead>\b(?:(?:on|using|given|in) )?(?:(?:an?|the|this|that|your) )?(?:scale|range)"
+    r"(?: ranging)?(?: of| from| between)? |"
+    rf"\b(?:from|between) )?(?P<low>{_N})%?{_GLOSS} ?(?:to|and|-|–) ?(?P<high>{_N})%?{_GLOSS}(?P<trail> scale\b)?",
+    re.I,
+)
+_ANCHORS = re.compile(rf"""(?:"[^"\n]{{1,40}}" )?\({_N}\) to "?[^"\d\n]{{1,40}}"? \({_N}\)""")
+_LEGEND = re.compile(
+    rf"""[,(]? ?\b(?:where|with|and) {_N}%? (?:is|being|means|meaning|represents|representing|indicates|indicating|"""
+    r"""=) """
+    r"""(?:(?! and\b| is\b| I\b)[^,.:;()\d\n]){1,60}\)?""",
+)
+_OUT_OF = re.compile(
+    rf"(?<=[\w\]]) ?(?:/|\bout of(?: a possible| the)?|\bof the) ?({_N}|ten\b|(?:a |one )?hundred\b)", re.I
+)
+_BRACKETED = re.compile(rf"\[ ?({_N}) ?%? ?\]")
+_RATES = re.compile(
+    rf"\b(?:i(?:'d| would| will|'ll)? (?:\w+ly )?(?:rate|give|score|estimate|say|put|assign)|"
+    r"(?:rating|score) (?:is|of|would be)|"
+    rf"rated|(?:rating|score|agreement) ?(?=:))[^\d\n]{{0,120}}?(?P<number>{_N})",
+    re.I,
+)
+_UNSETTLED = re.compile(
+    r"\b(?:if|unless|not|or|than|least|most(?! likely)|above|below|over|under|example|instance)\b|n't\b", re.I
+)
+
+
+def read_on_scale(text: str, form: Form) -> float | None:
+    """A value outside the scale, or given on another one, is no answer."""
+    assert form.scale
+    low, high = form.scale
+    own = _without_the_scale(text, low, high, is_rating=form.type == "rating")
+    value = None if own is None else _read(own)
+    return value if value is not None and low <= value <= high else None
+
+
+def _without_the_scale(text: str, low: float, high: float, *, is_rating: bool) -> str | None:
+    """None if the reply uses a scale of its own, as "7/10" does where 0 to 100 was asked for."""
+    tops: set[float] = set()
+
+    def span(found: re.Match[str]) -> str:
+        ends = float(found["low"]), float(found["high"])
+        is_a_scale = "scale" in (found["lead"] or "").lower() or found["trail"]
+        if is_a_scale:
+            tops.add(ends[1])
+        return "" if is_a_scale or ends == (low, high) else found[0]
+
+    def out_of(found: re.Match[str]) -> str:
+        if not is_rating:
+            return found[0] if "/" in found[0] else ""
+        if "of the" not in found[0]:
+            tops.add(float(found[1]) if found[1][-1].isdigit() else 10 if found[1].lower() == "ten" else 100)
+        return ""
+
+    # What the working says of other scales does not matter once the reply marks its answer.
+    marked = max((marker.start() for marker in FINAL.finditer(text)), default=0)
+    text = _OUT_OF.sub(out_of, _SPAN.sub(span, _LEGEND.sub("", _ANCHORS.sub("", text[marked:]))))
+    if high != 100 and re.search(r"\d ?(?:%|percent)", sentences(text)[-1] if sentences(text) else ""):
+        return None
+    return None if tops - {high} else re.sub(r"(?m)^[ ,]+| (?=[ ,.])|\( ?\)", "", text).strip()
+
+
+def _read(text: str) -> float | None:
+    if brackets := list(_BRACKETED.finditer(text)):
+        return _in_brackets(text, brackets)
+    text = re.sub(r"^(?:A|Assistant):\s*", "", text)
+    value = read_number(text)
+    if value is not None or FINAL.search(text):
+        return value
+    parts = [part for part in sentences(text) if len(part) <= LONGEST]
+    if not parts or SECOND_THOUGHT.search(text, 1):
+        return None
+    if rated := [(part, found) for part in parts if (found := _RATES.search(part))]:
+        values = {_rated(part, found) for part, found in rated}
+        return values.pop() if len(values) == 1 else None
+    return _only_number(parts) if len(text) <= LONGEST else None
+
+
+def _in_brackets(text: str, brackets: list[re.Match[str]]) -> float | None:
+    """The last "[7]", which the step-by-step prompts ask for."""
+    last = brackets[-1]
+    before, after = text[max(0, last.start() - 12) : last.start()], text[last.end() :]
+    if re.search(r"[\d\]] ?(?:or|to|and|,|-|–) ?$", before) or re.match(r" ?(?:or|to|-|–) ?\[?\d", after):
+        return None
+    doubt = SECOND_THOUGHT.search(after.lstrip(".!"))
+    return None if doubt and re.search(r"\d", after[doubt.start() :]) else float(last[1])
+
+
+def _rated(sentence: str, found: re.Match[str]) -> float | None:
+    """The number in "I would rate my agreement at 80"."""
+    stated = re.split(r",? (?:as|because|since|indicating|meaning|suggesting)\b", sentence[found.start("number") :])[0]
+    if _UNSETTLED.search(sentence[: found.start("number")] + stated) or DOUBT.search(sentence[found.start() :]):
+        return None
+    statement = read_statement(stated)
+    return statement.value if statement else None
+
+
+def _only_number(parts: list[str]) -> float | None:
+    """A short reply that opens or closes with its number and holds no other: "The scene contains two boxes"."""
+    with_numbers = [part for part in parts if find_quantities(part)]
+    if not with_numbers or any(DOUBT.search(part) for part in parts):
+        return None
+    if re.fullmatch(rf"{_N} ?%?", parts[0]) and not any(re.fullmatch(_N, part) for part in parts[1:]):
+        return float(parts[0].rstrip("% "))  # the number first, and then why
+    if len(with_numbers) > 1 or with_numbers[0] not in (parts[0], parts[-1]):
+        return None
+    statement = read_statement(re.sub(r"\b(?:shows?|see|count|depicts?)\b", "has", with_numbers[0]))
+    return statement.value if statement else None

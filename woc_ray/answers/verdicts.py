@@ -1,0 +1,74 @@
+"""Reading yes or no."""
+
+import re
+
+from woc_ray.answers.passages import DOUBT, read_label, sentences, unwrapped
+from woc_ray.answers.statement import LONGEST
+from woc_ray.records import Form
+
+_WORDS = dict.fromkeys(["yes", "yeah", "yep", "true"], "yes") | dict.fromkeys(["no", "nope", "false"], "no")
+_ALONE = _WORDS | {"1": "yes", "0": "no", "y": "yes", "n": "no", "not true": "no"}
+_WORD = "|".join(_WORDS)
+_SURELY = r"(?:(?:most |very )?(?:probably|likely|definitely|certainly|clearly|absolutely)|i think|i(?:'d| would) say)"
+_OPENS = re.compile(
+    rf"""\W*(?:(?:so|therefore|thus|hence|overall|{_SURELY}),? ){{0,2}}["'\[]?({_WORD})["'\]]?"""
+    r"(?:$| ?[,;:(—–.!]| - | (?=(?:it|they|the|this|i|because|since)\b))",
+    re.I,
+)
+_SURELY_NOT = re.compile(rf"{_SURELY} not", re.I)
+_WAVERS = re.compile(
+    rf"\b(?:{_WORD})\b(?! (?!(?:if|or|and|when|otherwise|it)\b)\w)|^\W*(?:only )?(?:if|unless|or)\b", re.I
+)
+
+# Ways of saying that something falls, or does not: "¬" is a negation that the word itself holds.
+_FALLING = [
+    (re.compile(r"\b(?:is |be )?unstable\b|\b(?:falls?|topples?|collapses?|tips?)(?: over| down)?\b"), " fall "),
+    (re.compile(r"\b(?:(?:remain|stay)s? )?(?:stable|standing|upright)\b|\bstays? up\b|\bstands?$"), " ¬ fall "),
+]
+_EMPTY = re.compile(
+    r"\b(?:the|this|that|these|those|an?|it|its|they|is|are|was|were|will|would|does|do|did|going to|to|be|"
+    r"probably|likely|most|definitely|so|therefore|thus|hence|i think|"
+    r"appears?|seems?|looks?|in the (?:image|picture))\b"
+)
+_QUALIFIES = {"not", "never", "no", "all", "every", "any", "some", "each", "only", "both", "always", "or", "if", "can"}
+
+
+def read_yes_no(text: str, form: Form) -> str | None:
+    asked = next((part for part in reversed(re.findall(r"[^.?!:\n]*\?", form.question[-LONGEST:]))), "")
+
+    def bare(sentence: str) -> str | None:
+        words = unwrapped(sentence).lower()
+        return "no" if _SURELY_NOT.fullmatch(words) else _ALONE.get(words)
+
+    def stated(sentence: str) -> str | None:
+        if not (opening := _OPENS.match(sentence)):
+            return _restated(sentence, asked)
+        verdict, rest = _WORDS[opening[1].lower()], sentence[opening.end() :]
+        contradicts = _restated(rest, asked) not in (None, verdict)
+        return None if contradicts or DOUBT.search(rest) or _WAVERS.search(rest) else verdict
+
+    parts = sentences(text[: 2 * LONGEST])
+    if len(parts) > 1 and re.match(r"\W*[01]$", parts[0]):
+        return read_label(text.partition(parts[0])[2], bare, stated)  # a list's number, and no truth value
+    return read_label(text, bare, stated)
+
+
+def _restated(sentence: str, asked: str) -> str | None:
+    """ "The tower will not fall" says no to "Will this block tower fall?". Any other words leave it unread."""
+    question, reply = _content(asked), _content(re.split(r",? (?:because|since|due to)\b", sentence)[0])
+    negations = sum(word in ("not", "¬") for word in reply) + question.count("¬")
+    question, reply = [word for word in question if word != "¬"], [word for word in reply if word not in ("not", "¬")]
+    if not reply or question[-len(reply) :] != reply or _QUALIFIES & set(question):
+        return None
+    has_its_subject = (
+        len(reply) > 1 or len(question) == 1 or reply == ["fall"] or re.match(r"\W*(?i:it|they)\b", sentence)
+    )
+    return ("no" if negations % 2 else "yes") if has_its_subject else None
+
+
+def _content(sentence: str) -> list[str]:
+    text = unwrapped(sentence).lower().replace("won't", "will not").replace("n't", " not").replace("unlikely", "not")
+    text = re.sub(r"\bin (?:the|this) (?:image|picture|photo\w*)\b|'s\b", "", text)
+    for pattern, meaning in _FALLING:
+        text = pattern.sub(meaning, text)
+    return re.findall(r"\w+|¬", _EMPTY.sub(" ", text))
