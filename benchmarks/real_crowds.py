@@ -15,8 +15,10 @@ from woc_ray._api.execute import execute
 from woc_ray._api.progress import watching
 
 HUMAN_SETS = ("galton", "penelope", "dots", "calories", "groceries")
-MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct")
-QUESTIONS_A_TOPIC, N, MAX_TOKENS = 6, 40, 12
+MEMBERS = {"SmolLM2-135M-Instruct": ["heights", "counts"], "SmolLM2-360M-Instruct": ["heights"]}
+QUESTIONS_A_TOPIC, N, MAX_TOKENS = 6, 32, 12
+CROWDS_AT_ONCE = 28  # their prompts fit in the local engine's cache
+SYSTEM = "Reply with one number and no other text."
 # Models this small answer with a bare number only after earlier turns that did.
 EXAMPLES = {
     "heights": [("How tall is the Eiffel Tower, in metres?", 330), ("How many people live in Malta?", 520000)],
@@ -73,18 +75,17 @@ def draw(data, out):
         topics[row["id"].partition("-")[0]].append(row)
     del topics["year"]  # a ratio of years means nothing
     questions = [row for rows in topics.values() for row in rows[:QUESTIONS_A_TOPIC]]
-    variants = [
-        woc_ray.Variant(name=name, system="Reply with one number and no other text.", prompt=_prompt(examples))
-        for name, examples in EXAMPLES.items()
-    ]
-    for name in MODELS:
-        model = woc_ray.Model(name=f"local:{name}", engine_args={"threads": 1})
-        study = woc_ray.Study(
-            questions=questions, models=[model], variants=variants, n=N, max_tokens=MAX_TOKENS, extract="never", seed=1
-        )
-        with watching() as observer:
-            if reasons := execute(compose(study), out, observer, use_ray=False).reasons:
-                raise SystemExit("\n".join(reasons))
+    settings = {"n": N, "max_tokens": MAX_TOKENS, "extract": "never", "seed": 1}
+    for name, prompts in MEMBERS.items():
+        model = woc_ray.Model(name=f"local:HuggingFaceTB/{name}", engine_args={"threads": 1})
+        variants = [woc_ray.Variant(name=key, system=SYSTEM, prompt=_prompt(EXAMPLES[key])) for key in prompts]
+        step = CROWDS_AT_ONCE // len(variants)
+        for start in range(0, len(questions), step):
+            some = questions[start : start + step]
+            study = woc_ray.Study(questions=some, models=[model], variants=variants, **settings)
+            with watching() as observer:
+                if reasons := execute(compose(study), out, observer, use_ray=False).reasons:
+                    raise SystemExit("\n".join(reasons))
 
 
 def _prompt(examples):
