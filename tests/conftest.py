@@ -6,18 +6,22 @@ from hypothesis import settings
 from tests.fake_api import FakeApi
 from tests.helpers import SMALL_MODEL
 
+_SERVICES = ("OPENAI_", "ANTHROPIC_", "AWS_", "GOOGLE_")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
 def _isolated(monkeypatch, tmp_path):
-    """No test can reach a live provider or a real cluster, or write into the checkout."""
+    """No test can reach a live provider or a real cluster or bucket, or write into the checkout."""
     for name in os.environ:
-        if name.startswith(("OPENAI_", "ANTHROPIC_")) or name in ("RAY_ADDRESS", "FORCE_COLOR", "COLUMNS"):
+        if name.startswith(_SERVICES) or name in ("RAY_ADDRESS", "WOC_RUNS", "FORCE_COLOR", "COLUMNS"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/v1")
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:9")
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.chdir(tmp_path)
 
 

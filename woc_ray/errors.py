@@ -28,6 +28,10 @@ def missing_extra(what: str, extra: str) -> InputError:
     return InputError(f"{what} is not installed. In the woc-ray checkout, run: pip install '.[{extra}]'")
 
 
+def busy(location: str) -> InputError:
+    return InputError(f"Another run is writing to {location}. Let it finish, stop it, or choose another --out.")
+
+
 def one_line(error: BaseException | str, limit: int = 400) -> str:
     """Another program's message, short enough to quote."""
     text = " ".join(str(error).split()) or type(error).__name__

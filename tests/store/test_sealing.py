@@ -9,7 +9,6 @@ import pytest
 import woc_ray
 from tests.helpers import assert_every_index_once, draw, summary
 from woc_ray.records import REQUESTS, SAMPLES
-from woc_ray.store.folder import Folder
 from woc_ray.store.log import Log, LogWriter
 
 
@@ -45,7 +44,7 @@ def test_a_kill_at_any_step_of_sealing_loses_and_doubles_nothing(api, monkeypatc
         seal = Log.seal
         patch.setattr(Log, "seal", lambda *arguments: (sealing.append(1), seal(*arguments)))
         patch.setattr(Path, "replace", copying_first(Path.replace))
-        patch.setattr(Folder, "delete", copying_first(Folder.delete))
+        patch.setattr(Path, "unlink", copying_first(Path.unlink))
         draw(n=40)
     whole, sent = summary(), api.count
     killed = list(Path().glob("killed-*"))

@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-from contextlib import ExitStack
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -10,14 +9,12 @@ import pyarrow.compute as pc
 
 from woc_ray import stats
 from woc_ray.analysis.state import MONEY, despite_sealing, read_pending, read_state
-from woc_ray.errors import StorageError
-from woc_ray.records import REQUESTS, SAMPLES, Block, Failure, Row, now
+from woc_ray.errors import StorageError, WocError
+from woc_ray.records import REQUESTS, Block, Failure, Row, now
+from woc_ray.sampling.journal import Journal
 from woc_ray.sampling.plan import LARGEST_BLOCK, runs
 from woc_ray.store.folder import Folder
-from woc_ray.store.log import REQUEST_LOG, SAMPLE_LOG, LogWriter
-
-JOURNAL_LOCK_WAIT = 60  # a killed run's reducer outlives its driver by a moment
-_SPARE_BYTES = 4 << 20
+from woc_ray.store.log import REQUEST_LOG
 
 
 @dataclass(frozen=True)
@@ -32,20 +29,14 @@ class Reducer:
         """`restarted` says that it replaces a reducer that died, whose last batches may be sent again."""
         self._folder, self._restarted = folder, restarted
         self._stopping = asyncio.Event()
-        self._sealing: asyncio.Task[None] | None = None
         self._failure: Failure | None = None
-        self._unwritten: list[tuple[LogWriter, pa.RecordBatch]] = []
         self._senders: set[str] = set()
-        self._held, self._spare = ExitStack(), ExitStack()
-        self._held.enter_context(folder.locked("journal", JOURNAL_LOCK_WAIT))
-        self._held.enter_context(self._spare)
-        self._samples, self._requests = LogWriter(SAMPLE_LOG, folder), LogWriter(REQUEST_LOG, folder)
+        self._journal = Journal(folder, lambda: self._pending.values(), self._fail)
         self._state = read_state(folder)
         self._pending = read_pending(folder, self._state)
         self._written_off = {model: totals["reserved"] for model, totals in self._state.totals.items()}
         try:
-            # Given up when the disk fills, so that the replies in flight still fit.
-            self._spare.enter_context(folder.spare_space(_SPARE_BYTES))
+            self._journal.hold_spare_space()
         except StorageError as error:
             self._failure = Failure("run", str(error), bad_input=True)
 
@@ -55,15 +46,12 @@ class Reducer:
     async def add(self, samples: pa.RecordBatch, requests: pa.RecordBatch) -> Failure | None:
         """Store and count a worker's rows. Rows of an index that is already there are dropped."""
         samples, requests = self._without_repeats(samples), self._not_yet_in_ledger(requests)
-        self._write((self._requests, requests), (self._samples, samples))
-        self._state.add_requests(requests)
-        self._state.add_samples(samples)
+        self._journal.add(requests=requests, samples=samples)
+        self._count(samples, requests)
         for row in samples.filter(pc.field("status") == "pending").to_pylist():
             self._pending[row["crowd_id"], row["sample_index"]] = row
         self._pending = {key: self._pending[key] for key in self._state.pending}
-        if not self._failure and (self._sealing is None or self._sealing.done()):
-            due = [writer for writer in (self._samples, self._requests) if writer.is_due]
-            self._sealing = asyncio.create_task(self._seal(due)) if due else None
+        await self._journal.written()
         return self._failure
 
     async def remainder(self, block: Block) -> list[Block]:
@@ -74,6 +62,7 @@ class Reducer:
         pending: list[Row] = [self._pending[crowd.id, index] for index in left if (crowd.id, index) in self._pending]
         undrawn = (index for index in left if (crowd.id, index) not in self._pending)
         blocks = [Block(crowd, indexes, losses=losses) for indexes in runs(undrawn, LARGEST_BLOCK)]
+        await self._journal.written()  # what is counted must outlast this process, since nobody will send it again
         return blocks + ([Block(crowd, pending=tuple(pending), losses=losses)] if pending else [])
 
     async def reserve(self, model: str, least: float, most: float, cap: float) -> tuple[float, bool]:
@@ -84,10 +73,11 @@ class Reducer:
         if granted:
             row = {"request_id": secrets.token_hex(8), "model": model, "event": "reservation", "reserved": granted}
             rows = pa.RecordBatch.from_pylist([row | {"created_at": now()}], REQUESTS)
-            self._write((self._requests, rows))
+            self._journal.add(requests=rows)
             self._state.add_requests(rows)
+            await self._journal.written()
         held = (totals[other]["reserved"] - self._written_off.get(other, 0) for other in totals if other != model)
-        return 0.0 if self._unwritten else granted, any(amount > 1e-9 for amount in held)
+        return 0.0 if self._journal.has_failed else granted, any(amount > 1e-9 for amount in held)
 
     async def write_off(self, model: str) -> None:
         """What a model's past workers still have reserved stays counted, and nobody should wait for its return."""
@@ -112,14 +102,13 @@ class Reducer:
 
     async def close(self) -> Failure | None:
         self._stopping.set()
-        with self._held:
-            if self._sealing:
-                await self._sealing
-            self._write()
-            await self._seal([self._samples, self._requests])
-        if lost := sum(rows.num_rows for writer, rows in self._unwritten if writer is self._samples):
+        if lost := await self._journal.close():
             return Failure("run", f"{self._failure and self._failure.message} {lost:,} replies could not be stored.")
         return self._failure
+
+    def _count(self, samples: pa.RecordBatch, requests: pa.RecordBatch) -> None:
+        self._state.add_requests(requests)
+        self._state.add_samples(samples)
 
     def _without_repeats(self, samples: pa.RecordBatch) -> pa.RecordBatch:
         keys = list(zip(samples["crowd_id"].to_pylist(), samples["sample_index"].to_pylist(), strict=True))
@@ -140,32 +129,6 @@ class Reducer:
         ids = despite_sealing(self._folder, lambda: list(REQUEST_LOG.scan(self._folder, ["request_id"])))
         return requests[:0] if any(pc.index(rows["request_id"], first).as_py() >= 0 for rows in ids) else requests
 
-    def _write(self, *batches: tuple[LogWriter, pa.RecordBatch]) -> None:
-        self._unwritten += batches
-        for _ in range(2):  # the second time with the spare space
-            try:
-                while self._unwritten:
-                    writer, rows = self._unwritten[0]
-                    writer.append(rows)
-                    del self._unwritten[0]
-                return
-            except StorageError as error:
-                self._fail(error)
-
-    async def _seal(self, writers: list[LogWriter]) -> None:
-        for writer in writers:
-            numbers = writer.start_sealing()
-            try:
-                if writer is self._samples and numbers:
-                    # Sealed files are final, so replies that await extraction move on to a later batch.
-                    writer.append(pa.RecordBatch.from_pylist(list(self._pending.values()), SAMPLES))
-                if numbers:
-                    await asyncio.to_thread(writer.log.seal, self._folder, numbers)
-                    writer.mark_sealed(numbers)
-            except StorageError as error:
-                self._fail(error)
-
-    def _fail(self, error: StorageError) -> None:
+    def _fail(self, error: WocError) -> None:
         self._failure = self._failure or Failure("run", str(error))
         self._stopping.set()
-        self._spare.close()

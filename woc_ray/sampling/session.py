@@ -17,8 +17,8 @@ from woc_ray.errors import InputError, StorageError
 from woc_ray.questions.images import load_image
 from woc_ray.records import Crowd, Image, Row, Usage, digest
 from woc_ray.sampling.crowds import crowds_of
+from woc_ray.sampling.journal import LOCK_WAIT
 from woc_ray.sampling.quota import require_fit
-from woc_ray.sampling.reducer import JOURNAL_LOCK_WAIT
 from woc_ray.store.folder import Folder
 from woc_ray.store.manifest import Manifest, read_manifest
 from woc_ray.study import APIS, ENGINES, Model, Prices, Study, slug
@@ -54,7 +54,7 @@ def open_session(study: Study, out: str | None, *, here: bool) -> Iterator[Sessi
     # Bad input should leave no new folder behind, and a busy folder be refused before a long download.
     specs = None if read_manifest(folder) else _prepare(study, images, here)
     with folder.locked("run"):
-        with folder.locked("journal", JOURNAL_LOCK_WAIT):
+        with folder.locked("journal", LOCK_WAIT):
             session = inspect(study, folder, images)
             folder.delete_drafts()
         for spec in specs or _prepare(study, images, here):

@@ -1,115 +1,77 @@
-"""Files in a run folder, each of which appears whole or not at all."""
+"""Files in a run folder, on a disk or in object storage. Each appears whole or not at all."""
 
 import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import IO
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import IO, Protocol
 
 import pyarrow as pa
-from filelock import FileLock, Timeout
 
-from woc_ray.errors import InputError, StorageError
+from woc_ray.errors import InputError
+from woc_ray.store.disk import Disk
 
-_UNFINISHED = ".unfinished"
+
+class _Files(Protocol):
+    def names(self, directory: str) -> list[str]: ...
+    def read(self, name: str) -> bytes: ...
+    def open(self, name: str) -> pa.NativeFile: ...
+    def writing(self, name: str) -> AbstractContextManager[IO[bytes]]: ...
+    def delete(self, names: Sequence[str]) -> None: ...
+    def delete_drafts(self) -> None: ...
+    def spare_space(self, size: int) -> IO[bytes]: ...
+    def locked(self, role: str, wait: float) -> AbstractContextManager[None]: ...
+    def raise_if_unreachable(self, error: Exception) -> None: ...
+
+
+def is_remote(location: str | os.PathLike[str]) -> bool:
+    return "://" in str(location)
 
 
 class Folder:
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.location = str(location)
-        if "://" in self.location:
-            raise InputError(f"{location} looks like object storage, which is not supported. Name a folder on disk.")
-        self._root = Path(location).expanduser().absolute()
+        self._files: _Files
+        if is_remote(location):
+            from woc_ray.store.bucket import Bucket
+
+            self.location = self.location.rstrip("/")
+            self._files = Bucket(self.location)
+        elif self.location.startswith(("s3:/", "gs:/")):  # what pathlib makes of a URL
+            raise InputError(f"{location} has lost a slash. Give it as text, as in 's3://bucket/folder'.")
+        else:
+            self._files = Disk(self.location)
 
     def names(self, directory: str = "") -> list[str]:
         """What a directory holds, sorted. Hidden files, such as a file manager's, do not count."""
-        try:
-            return sorted(name for name in os.listdir(self._root / directory) if not name.startswith("."))
-        except FileNotFoundError:
-            return []
-        except NotADirectoryError:
-            raise InputError(f"{self.location} is not a folder. Name a run folder.") from None
-        except OSError as error:
-            raise InputError(f"Cannot read {self.location}: {error.strerror}.") from None
+        return sorted(name for name in self._files.names(directory) if not name.startswith("."))
 
     def read(self, name: str) -> bytes:
-        return (self._root / name).read_bytes()
+        return self._files.read(name)
 
     def open(self, name: str) -> pa.NativeFile:
-        return pa.OSFile(str(self._root / name))
+        return self._files.open(name)
 
     def write(self, name: str, content: bytes) -> None:
         with self.writing(name) as file:
             file.write(content)
 
-    @contextmanager
-    def writing(self, name: str) -> Iterator[IO[bytes]]:
-        # The draft lies outside samples/, where other programs' readers would trip over one left by a kill.
-        target, draft = self._root / name, self._root / f".{name.replace('/', '-')}{_UNFINISHED}"
-        try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with draft.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
-            _sync_directory(target.parent)
-        except OSError as error:
-            with suppress(OSError):
-                draft.unlink()
-            raise self._write_error(error) from None
+    def writing(self, name: str) -> AbstractContextManager[IO[bytes]]:
+        return self._files.writing(name)
 
-    def delete(self, name: str) -> None:
-        (self._root / name).unlink(missing_ok=True)
+    def delete(self, *names: str) -> None:
+        self._files.delete(names)
 
     def delete_drafts(self) -> None:
-        for draft in self._root.glob(f".*{_UNFINISHED}"):
-            draft.unlink(missing_ok=True)
+        self._files.delete_drafts()
 
     def spare_space(self, size: int) -> IO[bytes]:
         """Disk space held until the returned file is closed, or its process dies."""
-        try:
-            spare = tempfile.TemporaryFile(dir=self._root, prefix=".", buffering=0)  # noqa: SIM115
-            try:
-                while spare.tell() < size:
-                    spare.write(os.urandom(1 << 18))  # random, since some file systems compress
-            except OSError:
-                spare.close()
-                raise
-        except OSError as error:
-            raise self._write_error(error) from None
-        return spare
+        return self._files.spare_space(size)
 
-    @contextmanager
-    def locked(self, role: str, wait: float = 0) -> Iterator[None]:
-        """Hold an OS lock, which the death of its process frees."""
-        lock = FileLock(self._root / f".{role}.lock", thread_local=False)
-        try:
-            self._root.mkdir(parents=True, exist_ok=True)
-            lock.acquire(timeout=wait)
-        except Timeout:
-            raise InputError(
-                f"Another run is writing to {self.location}. Let it finish, stop it, or choose another --out."
-            ) from None
-        except OSError as error:
-            raise InputError(str(self._write_error(error))) from None
-        try:
-            yield
-        finally:
-            lock.release()
+    def locked(self, role: str, wait: float = 0) -> AbstractContextManager[None]:
+        """Keep other writers out, by a lock that does not outlast its process."""
+        return self._files.locked(role, wait)
 
-    def _write_error(self, error: OSError) -> StorageError:
-        return StorageError(
-            f"Cannot write to {self.location}: {error.strerror or error}. Make room there, or choose another --out."
-        )
-
-
-def _sync_directory(directory: Path) -> None:
-    """Make a rename outlast a power cut, on the systems that can."""
-    with suppress(OSError):
-        descriptor = os.open(directory, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    def raise_if_unreachable(self, error: Exception) -> None:
+        """For an error met while reading an open file, which may be the network's fault and not the file's."""
+        self._files.raise_if_unreachable(error)

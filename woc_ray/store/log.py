@@ -55,7 +55,8 @@ class Log:
             with folder.open(name) as file:
                 try:
                     yield from pq.ParquetFile(file).iter_batches(8192, columns=columns, use_threads=False)
-                except (pa.ArrowInvalid, OSError):
+                except (pa.ArrowInvalid, OSError) as error:
+                    folder.raise_if_unreachable(error)
                     raise _damaged(folder, name) from None
         absorbed = max(sealed.values(), default=0)
         yield from self.read_journal(folder, [number for number in journal if number > absorbed], columns)
@@ -81,8 +82,7 @@ class Log:
                     group, size = [], 0
             if group:
                 out.write_table(pa.Table.from_batches(group))
-        for number in numbers:
-            folder.delete(self.journal_name(number))
+        folder.delete(*map(self.journal_name, numbers))
 
     def _read_batch(self, folder: Folder, columns: Sequence[str] | None, name: str) -> pa.RecordBatch:
         content = folder.read(name)
@@ -115,12 +115,9 @@ class LogWriter:
     def __init__(self, log: Log, folder: Folder) -> None:
         self.log, self._folder = log, folder
         absorbed = max(log.sealed_files(folder).values(), default=0)
-        self._unsealed = []
-        for number in log.journal_numbers(folder):
-            if number > absorbed:
-                self._unsealed.append(number)
-            else:
-                folder.delete(log.journal_name(number))  # left by a kill in mid-seal
+        numbers = log.journal_numbers(folder)
+        folder.delete(*(log.journal_name(number) for number in numbers if number <= absorbed))  # a kill in mid-seal
+        self._unsealed = [number for number in numbers if number > absorbed]
         self._last = max(self._unsealed, default=absorbed)
         self._rows = self._bytes = 0
 
