@@ -1,88 +1,126 @@
-"""A questions file: CSV with the columns `question` and, optionally, `id`, `answer` and `images`."""
+"""A questions file: the column `question` and, optionally, `id`, `answer` and `images`."""
 
-import csv
-import io
+import ast
+import os
 import re
-import unicodedata
 import warnings
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 from woc_ray.errors import InputError
-from woc_ray.questions.text import decode, read_bytes
+from woc_ray.questions.cells import LONGEST_CELL, Cells, Exact, Faulty, Listed, Sheet, quoted
+from woc_ray.questions.delimited import find_header, split
+from woc_ray.questions.lines import as_column, text_as_column
+from woc_ray.questions.numerals import decimal_marks, readings
+from woc_ray.questions.sheets import body, find_table, first_row, read_content
 from woc_ray.records import digest
 from woc_ray.study import Question, validated
 
+MOST_QUESTIONS = 200_000
 _COLUMNS = ("question", "id", "answer", "images")
-_NO_ANSWER = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
+_NO_ANSWER = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—", "?"}
+_LIKE_IMAGES = re.compile(r"(?:image|img|photo|picture)s?(?:[ _-]?(?:\d+|paths?|files?))?")
+_LIKE_ID = re.compile(r"question[ _-]?id|qid")
 
 
 def read_questions(path: Path) -> list[Question]:
-    text = decode(read_bytes(path), path)
-    for separator in ",;\t|":
-        for line, header in enumerate(_rows(text, separator, path, strict=False)):
-            if "question" in (columns := [cell.lower() for cell in header]):
-                if twice := [name for name in _COLUMNS if columns.count(name) > 1]:
-                    raise InputError(f"{path} has the column '{twice[0]}' twice. Remove or rename one.")
-                body = enumerate(_rows(text, separator, path, strict=True)[line + 1 :], line + 2)
-                rows = {f"{path}, row {number}": row for number, row in body if any(row) and row != header}
-                return _questions(columns, rows, separator, path)
-    raise InputError(f"{path} has no column named 'question'. Save it as CSV, with that name in its first row.")
+    table = _table(path)
+    columns = [name.lower() for name in table.rows[0][1]]
+    if twice := [name for name in _COLUMNS if columns.count(name) > 1]:
+        raise InputError(f"{path} has the column '{twice[0]}' twice. Remove or rename one.")
+    if len(table.rows) > MOST_QUESTIONS + 1:
+        raise InputError(f"{path} has more than {MOST_QUESTIONS:,} questions. Split it.")
+    rows = [(number, dict.fromkeys(_COLUMNS, "") | dict(zip(columns, row, strict=True))) for number, row in body(table)]
+    if not rows:
+        raise InputError(f"{path} needs at least one question, and has none.")
+    _warn_of_unused(columns, path)
+    marks = decimal_marks((cells["answer"] for _, cells in rows), table.separator)
+    questions = _told_apart([_question(cells, marks, table.place(number), path.parent) for number, cells in rows])
+    _require_distinct(questions, [number for number, _ in rows], table)
+    return questions
 
 
-def _rows(text: str, separator: str, path: Path, *, strict: bool) -> list[list[str]]:
-    """`strict` refuses a quote that is never closed, which would swallow the rows after it."""
-    if strict:
-        text = re.sub(rf'" +(?=[{separator}\n]|\Z)', '"', text)
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
-    try:
-        return [[cell.strip() for cell in row] for row in reader]
-    except csv.Error as error:
-        raise InputError(f"{path} is not a CSV file: {error}, by line {reader.line_num}. Check its quotes.") from None
+def _table(path: Path) -> Sheet:
+    content = read_content(path)
+    if isinstance(content, str):
+        separator, header = find_header(content, _header_score) or ("", [])
+        content = [split(content, separator, path) if len(header) > 1 else text_as_column(content, path)]
+    if table := find_table(content, _header_score):
+        return table
+    filled = [sheet for sheet in content if sheet.rows]
+    if not filled:
+        raise InputError(f"{path} needs at least one question, and has none.")
+    used = {position for _, cells in filled[0].rows for position, cell in enumerate(cells) if cell}
+    if len(filled) == len(used) == 1 and not filled[0].keyed:
+        return as_column(filled[0])
+    raise InputError(f"{path} has no column named 'question', only {first_row(filled)}. Give one that name.")
 
 
-def _questions(columns: list[str], rows: dict[str, list[str]], separator: str, path: Path) -> list[Question]:
-    table = {}
-    for where, row in rows.items():
-        if any(row[len(columns) :]):
-            raise InputError(f"{where} has more cells than the header. Put quotes around text that holds a separator.")
-        table[where] = dict.fromkeys(_COLUMNS, "") | dict(zip(columns, row, strict=False))
-    if (unused := [name for name in columns if name and name not in _COLUMNS]) and "answer" not in columns:
-        warnings.warn(f"{path}: the column '{unused[0]}' is not used. True answers go under 'answer'.", stacklevel=1)
-    points = _decimal_points([cells["answer"] for cells in table.values()], separator)
-    questions = []
-    for where, cells in table.items():
-        images = [path.parent / name.strip() for name in cells["images"].split(";") if name.strip()]
-        settings = {"question": cells["question"], "id": cells["id"], "images": images}
-        questions.append(validated(Question, settings | {"answer": _answer(cells["answer"], points, where)}, where))
-    return _told_apart(questions)
+def _header_score(cells: Cells) -> int:
+    names = {cell.lower() for cell in cells}
+    return len(names.intersection(_COLUMNS)) if "question" in names else 0
 
 
-def _decimal_points(cells: list[str], separator: str) -> set[str]:
-    """Which marks could be this column's decimal point. One cell such as 1250.5 settles it for 1,250 too."""
-    settled = {point for cell in cells if len(found := _readings(cell)) == 1 for point in found}
-    if not settled and separator != ";" and not any("," in cell for cell in cells):
-        return {"."}  # semicolons are the sign of places where 1.250 is over a thousand
-    return settled or {".", ","}
+def _warn_of_unused(columns: Cells, path: Path) -> None:
+    unused = [name for name in columns if name not in ("", *_COLUMNS) and not name.startswith(("unnamed: ", "__index"))]
+    for name in unused:
+        if _LIKE_IMAGES.fullmatch(name) or (_LIKE_ID.fullmatch(name) and "id" not in columns):
+            home = "id" if _LIKE_ID.fullmatch(name) else "images"
+            warnings.warn(f"{path}: the column '{name}' is not used. Did you mean '{home}'?", stacklevel=1)
+    others = [name for name in unused if not (_LIKE_IMAGES.fullmatch(name) or _LIKE_ID.fullmatch(name))]
+    if others and "answer" not in columns:
+        warnings.warn(f"{path}: the column '{others[0]}' is not used. True answers go under 'answer'.", stacklevel=1)
 
 
-def _readings(cell: str) -> dict[str, str]:
-    """The number that a cell holds, for each decimal point under which it is one."""
-    text = re.sub(r"(?<=\d)[\s'’](?=\d{3}\b)", "", unicodedata.normalize("NFKC", cell)).replace("−", "-")
-    return {
-        point: text.replace(group, "").replace(point, ".")
-        for group, point in ((",", "."), (".", ","))
-        if re.fullmatch(rf"[-+]?(?:[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+|\d*)(?:[{point}]\d+)?(?:[eE][-+]?\d+)?", text)
+def _question(cells: dict[str, str], marks: set[str], place: str, folder: Path) -> Question:
+    for name in _COLUMNS:
+        cell = cells[name]
+        if isinstance(cell, Faulty) and not (name == "answer" and cell == "#N/A"):
+            raise InputError(
+                f"{place}: the {name} {quoted(cell)} is a formula with no value. Recalculate and save the workbook."
+            )
+        if len(cell) > LONGEST_CELL:
+            raise InputError(f"{place}: the {name} is longer than {LONGEST_CELL:,} characters. Shorten it.")
+    if isinstance(cells["question"], Listed):
+        raise InputError(f"{place}: the question should be one piece of text, not {quoted(cells['question'])}.")
+    settings = {
+        "question": str(cells["question"]),
+        "id": str(cells["id"]),
+        "answer": _answer(cells["answer"], marks, place),
+        "images": [_image_path(name, folder) for name in _items(cells["images"])],
     }
+    return validated(Question, settings, place)
 
 
-def _answer(cell: str, points: set[str], where: str) -> str | None:
+def _answer(cell: str, marks: set[str], place: str) -> float | str | None:
     if cell.lower() in _NO_ANSWER:
         return None
-    numbers = {number for point, number in _readings(cell).items() if point in points}
+    found = {".": cell.removesuffix("%")} if isinstance(cell, Exact) else readings(cell)
+    numbers = {number for mark, number in found.items() if mark in marks or isinstance(cell, Exact)}
     if len(numbers) != 1:
-        raise InputError(f"{where}: the answer '{cell}' is not clearly one number. Write it as in 1250 or 1.25.")
-    return numbers.pop()
+        doubt = f"could be {' or '.join(sorted(numbers))}" if numbers else "is not clearly one number"
+        raise InputError(f"{place}: the answer {quoted(cell)} {doubt}. Write it as in 1250 or 1.25.")
+    number = numbers.pop()
+    if cell.endswith("%"):
+        warnings.warn(f"{place}: the answer '{cell}' is read as {number}, as a reply of '{cell}' is.", stacklevel=1)
+    return number
+
+
+def _items(cell: str) -> Cells:
+    if isinstance(cell, Listed):
+        return cell.items
+    if cell.startswith("[") and cell.endswith("]"):  # a list, as pandas writes one into a CSV file
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return [str(item) for item in ast.literal_eval(cell.replace("' '", "', '"))]
+    return [name.strip() for name in re.split(r"[;\n]", cell) if name.strip()]
+
+
+def _image_path(name: str, folder: Path) -> Path:
+    """As it is written, or else as a path from Windows or from the home folder."""
+    if os.path.exists(folder / name):
+        return folder / name
+    return folder / os.path.expanduser(name.replace("\\", "/"))
 
 
 def _told_apart(questions: list[Question]) -> list[Question]:
@@ -94,3 +132,14 @@ def _told_apart(questions: list[Question]) -> list[Question]:
         else question
         for question in questions
     ]
+
+
+def _require_distinct(questions: list[Question], numbers: list[int], table: Sheet) -> None:
+    seen: dict[str, int] = {}
+    for number, question in zip(numbers, questions, strict=True):
+        if question.id in seen:
+            raise InputError(
+                f"{table.place(number)}: the question {quoted(question.id)} is there twice, here and in {table.unit} "
+                f"{seen[question.id]}. Remove one, or give each an id of its own."
+            )
+        seen[question.id] = number

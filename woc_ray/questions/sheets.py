@@ -1,0 +1,78 @@
+"""The table in a file of any form, which is told by its content. Questions and estimates are both read here."""
+
+import re
+import warnings
+from collections.abc import Callable, Container
+from dataclasses import replace
+from pathlib import Path
+
+from woc_ray.errors import InputError
+from woc_ray.questions.cells import HEADER_WITHIN, Cells, Sheet, check_size, quoted
+from woc_ray.questions.json_sheets import json_sheets
+from woc_ray.questions.packed import packed_sheets
+from woc_ray.questions.text import decode, read_bytes
+
+HeaderScore = Callable[[Cells], int]  # how much a row looks like the wanted header; 0 for not at all
+
+_FENCED = re.compile(r"\s*```\w*(\n.*\n)```\s*", re.S)
+_DOCUMENT = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:%PDF-|\{\\rtf|<\?xml|<!doctype html|<html|<table)", re.I)
+_TOTAL = re.compile(r"(?:grand )?(?:totals?|sum|mean|average|median):?", re.I)
+
+
+def read_content(path: Path) -> list[Sheet] | str:
+    """The file's sheets, or its text where it is plain text."""
+    data = read_bytes(path)
+    if _DOCUMENT.match(data):
+        raise InputError(f"{path} is a formatted document. Save it as plain text, CSV or xlsx.")
+    if (sheets := packed_sheets(data, path)) is not None:
+        return sheets
+    text = decode(data, path)
+    check_size(path, rows=text.count("\n"), cells=max(map(text.count, ",;\t|")))
+    if fenced := _FENCED.fullmatch(text):
+        text = fenced[1]
+    sheets = json_sheets(text, path)
+    return text if sheets is None else sheets
+
+
+def find_table(sheets: list[Sheet], score: HeaderScore) -> Sheet | None:
+    """The sheet with the best header, from that header down."""
+    found = []
+    for sheet in sheets:
+        scores = [score(cells) for _, cells in sheet.rows[: 1 if sheet.keyed else HEADER_WITHIN]]
+        if best := max(scores, default=0):
+            found.append((best, replace(sheet, rows=sheet.rows[scores.index(best) :])))
+    if not found:
+        return None
+    _, table = max(found, key=lambda scored: (len(scored[1].rows) > 1, scored[0]))
+    if others := [sheet.source for _, sheet in found if sheet.source != table.source and len(sheet.rows) > 1]:
+        warnings.warn(f"Only {table.source} was read. To use {others[0]}, save it as a file of its own.", stacklevel=1)
+    return table
+
+
+def body(table: Sheet, names: Container[str] = ()) -> list[tuple[int, Cells]]:
+    """The rows under the header, each as wide as it. `names` are ids, which may look like the label of a total."""
+    (_, header), rows = table.rows[0], []
+    for number, cells in table.rows[1:]:
+        if table.separator and any(cells[len(header) :]):
+            raise InputError(
+                f"{table.place(number)} has more cells than the header. Put quotes around text that holds a separator."
+            )
+        cells = cells if len(cells) == len(header) else (cells + [""] * len(header))[: len(header)]
+        if any(cells) and (cells != header or table.keyed):  # files that were joined repeat their header
+            rows.append((number, cells))
+    while len(rows) > 1 and (label := _total_label(rows[-1][1])) and label not in names:
+        warnings.warn(f"{table.place(rows.pop()[0])} is left out, as {quoted(label)} marks a summary.", stacklevel=1)
+    return rows
+
+
+def first_row(sheets: list[Sheet]) -> str:
+    """For a message about a missing header: the likeliest row, quoted."""
+    rows = [cells for sheet in sheets for _, cells in sheet.rows[:HEADER_WITHIN]]
+    likeliest = next((cells for cells in rows if sum(map(bool, cells)) > 1), rows[0] if rows else [])
+    return quoted(", ".join(filter(None, likeliest)))
+
+
+def _total_label(cells: Cells) -> str | None:
+    label, *others = filter(None, cells)
+    only_figures = not any(re.match(r"[^\W\d]", other) for other in others)
+    return label if only_figures and _TOTAL.fullmatch(label) else None
