@@ -1,13 +1,15 @@
 """A human crowd's results, in the shape of a run's."""
 
-from collections import Counter, defaultdict
+import warnings
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from woc_ray import stats
+from woc_ray.analysis.sifting import MIN_FAMILIARITY, Crowd, sift
 from woc_ray.analysis.summary import Summary, errors, grouped
-from woc_ray.questions.survey import Response, read_survey
+from woc_ray.questions.survey import read_survey
 from woc_ray.records import Row
 from woc_ray.study import Question
 
@@ -20,45 +22,60 @@ class People:
     distributions: list[stats.Counts]  # in the order of the estimates
 
 
-def read_people(questions: Sequence[Question], estimates: Path, *, name: str = "human") -> People:
-    crowds: dict[str, dict[str, list[Response]]] = defaultdict(lambda: defaultdict(list))
-    for response in read_survey(questions, estimates):
-        crowds[response.condition][response.question_id].append(response)
-    rows, distributions = [], []
-    for condition in sorted(crowds, key=lambda condition: (condition != "verbal", condition)):
-        for question in questions:
-            if responses := crowds[condition].get(question.id):
-                counts = Counter(response.value for response in responses if response.value is not None)
-                crowd = {"model": name, "question_id": question.id, "variant": "default", "condition": condition}
-                rows.append(crowd | _estimate(question, len(responses), counts))
-                distributions.append(counts)
-    return People({"estimates": rows, "errors": list(_errors(rows)), "warnings": []}, list(distributions))
+def read_people(
+    questions: Sequence[Question],
+    estimates: Path,
+    *,
+    name: str = "human",
+    min_familiarity: float = MIN_FAMILIARITY,
+    decimal: str | None = None,
+) -> People:
+    """`min_familiarity` of 0 counts everyone. `decimal` is "." or ",", for a file that leaves it open."""
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        survey = read_survey(questions, estimates)
+        crowds = sift(survey, questions, min_familiarity, decimal)
+    rows = [{"model": name} | _estimate(crowd) for crowd in crowds]
+    filtered = min_familiarity and any(response.ratings for response in survey.responses)
+    summary = {
+        "estimates": rows,
+        "errors": list(_errors(rows)),
+        "min_familiarity": min_familiarity if filtered else None,
+        "warnings": [str(warning.message) for warning in caught if warning.category is UserWarning],
+    }
+    return People(summary, [crowd.counts for crowd in crowds])
 
 
-def _estimate(question: Question, n: int, counts: Counter[float]) -> Row:
+def _estimate(crowd: Crowd) -> Row:
+    question, counts = crowd.question, crowd.counts
     low, high = stats.median_interval(counts)
     return {
-        "n": n,
+        "question_id": question.id,
+        "variant": "default",
+        "condition": crowd.condition,
+        "n": counts.total() + crowd.unreadable,
         "n_read": counts.total(),
-        "n_unreadable": n - counts.total(),
-        "n_unfamiliar": 0,
+        "n_unreadable": crowd.unreadable,
+        "n_unfamiliar": crowd.unfamiliar,
+        "n_repeated": crowd.repeated,
+        "type": question.type,
+        "estimate": stats.lower_median(counts),
         "median": stats.lower_median(counts),
         "mode": stats.mode(counts, question.id),
         "mean": stats.mean(counts),
         "low": low,
         "high": high,
         "greedy": None,
-        "individual_error": _individual_error(counts, question.answer),
+        "individual_error": _individual_error(counts, question.answer) if question.type == "number" else None,
         "question": question.question,
         "answer": question.answer,
     }
 
 
-def _individual_error(counts: stats.Counts, truth: float | None) -> float | None:
+def _individual_error(counts: stats.Counts, truth: float | str | None) -> float | None:
     """The exact expectation for one estimate drawn at random."""
     each: Counter[float] = Counter()
     for value, count in counts.items():
-        if (error := stats.normalised_error(value, truth)) is None:
+        if isinstance(truth, str) or (error := stats.normalised_error(value, truth)) is None:
             return None
         each[error] += count
     return stats.mean(each)

@@ -1,9 +1,11 @@
 """Rows of cells, which every form of file is turned into. A cell is text; its class says what else the file knew."""
 
+import ast
 import math
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -61,9 +63,9 @@ def cell(value: object) -> str:
     if isinstance(value, int) and not isinstance(value, bool):
         return Exact(value) if abs(value) < 10**308 else "inf"
     if isinstance(value, list | dict):
-        items = [text for item in (value.values() if isinstance(value, dict) else value) if (text := cell(item))]
-        listed = Listed("; ".join(items))
-        listed.items = items
+        texts = [text for item in (value.values() if isinstance(value, dict) else value) if (text := cell(item))]
+        listed = Listed("; ".join(texts))
+        listed.items = texts
         return listed
     if isinstance(value, bytes):
         return cell(value[: LONGEST_CELL + 1].decode(errors="replace"))
@@ -89,6 +91,16 @@ def check_size(path: Path, *, rows: int = 0, cells: int = 0, unpacked: int = 0) 
         raise InputError(f"{path} has more than {MOST_CELLS:,} cells. Split it, or remove the columns not needed.")
     if unpacked > LARGEST_UNPACKED:
         raise InputError(f"{path} unpacks to more than {LARGEST_UNPACKED >> 20} MB. Save only the table, or split it.")
+
+
+def items(cell: str) -> Cells:
+    """The several values in one cell."""
+    if isinstance(cell, Listed):
+        return cell.items
+    if cell.startswith("[") and cell.endswith("]"):  # a list, as pandas writes one into a CSV file
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return [str(item) for item in ast.literal_eval(cell.replace("' '", "', '"))]
+    return [name.strip() for name in re.split(r"[;\n]", cell) if name.strip()]
 
 
 def words(text: str) -> str:

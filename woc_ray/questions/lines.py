@@ -87,7 +87,7 @@ def _refuse_a_table(lines: list[tuple[int, str]], path: Path, declared: bool) ->
     suspects = [(number, line) for number, line in lines if _THEN_A_NUMBER.search(line)]
     if declared and suspects:
         raise InputError(
-            f"{path}, line {suspects[0][0]} has more cells than the header. Name each column, or put the line in quotes."
+            f"{path}, line {suspects[0][0]} has more cells than the header. Name each column, or quote the line."
         )
     top = lines[:HEADER_WITHIN]
     parted = [(number, line) for number, line in top if _BARE_SEPARATOR.search(_BRACKETED.sub("", line))]
@@ -95,7 +95,7 @@ def _refuse_a_table(lines: list[tuple[int, str]], path: Path, declared: bool) ->
     if not declared and (suspects := headers + suspects + (parted if 2 * len(parted) >= len(top) else [])):
         raise InputError(
             f"{path} has no column named 'question', yet line {suspects[0][0]}, {quoted(suspects[0][1])}, looks like "
-            "part of a table. Name that column in a header or, if each line is a question, add the first line 'question'."
+            "part of a table. Name that column or, if each line is a question, add the first line 'question'."
         )
 
 

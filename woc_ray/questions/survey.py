@@ -1,30 +1,175 @@
-"""An estimates file: what each person answered to each question."""
+"""An estimates file: a row per estimate, or a survey's export with a row per person and a column per question."""
 
-import csv
-import io
-from collections.abc import Sequence
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from woc_ray.answers import read_number
-from woc_ray.errors import InputError
-from woc_ray.questions.text import decode, read_bytes
+from woc_ray.errors import InputError, did_you_mean
+from woc_ray.questions.cells import Cells, Sheet, quoted, words
+from woc_ray.questions.delimited import find_header, split
+from woc_ray.questions.exports import (
+    is_export,
+    question_columns,
+    require_one_column_each,
+    without_previews,
+    without_sub_headers,
+)
+from woc_ray.questions.familiarity import is_rating, rating_columns
+from woc_ray.questions.names import CONDITIONS, Names
+from woc_ray.questions.sheets import body, find_table, first_row, read_content
 from woc_ray.study import Question
+
+# The first of each that a table has is used.
+_QUESTION = ("questionid", "qid", "question", "itemid", "item", "id")
+_ESTIMATE = ("estimate", "estimates", "guess", "response", "value", "answer")
+_PERSON = ("participant", "participantid", "subject", "subjectid", "respondent", "person", "workerid", "prolificpid")
+_PERSON += ("respondentid", "responseid", "emailaddress", "email")
 
 
 class Response(NamedTuple):
-    question_id: str
+    number: int  # of its row
+    question: Question
+    person: str  # empty where the file does not say
     condition: str
-    value: float | None
+    cell: str
+    ratings: tuple[str, ...]
 
 
-def read_survey(questions: Sequence[Question], path: Path) -> list[Response]:
-    rows = csv.DictReader(io.StringIO(decode(read_bytes(path), path)))
-    if not {"question_id", "estimate"} <= set(rows.fieldnames or ()):
-        raise InputError(f"{path} needs the columns 'question_id' and 'estimate'.")
-    responses = [
-        Response(row["question_id"], row.get("condition") or "verbal", read_number(row["estimate"])) for row in rows
-    ]
-    if unknown := {response.question_id for response in responses} - {question.id for question in questions}:
-        raise InputError(f"{path} has estimates for '{min(unknown)}', which is not among the questions.")
-    return responses
+@dataclass(frozen=True)
+class Survey:
+    table: Sheet
+    responses: list[Response]
+
+
+def read_survey(questions: Sequence[Question], path: Path) -> Survey:
+    names = Names(questions)
+    table = _table(path, names)
+    is_long = _long_columns(table.rows[0][1], names) is not None
+    responses = list(_long(table, names) if is_long else _wide(table, names))
+    if not responses:
+        raise InputError(f"{path} has no estimates under its header.")
+    return Survey(table, _with_conditions(responses, table))
+
+
+def _table(path: Path, names: Names) -> Sheet:
+    score, content = partial(_header_score, names=names), read_content(path)
+    if isinstance(content, str):
+        separator, _ = find_header(content, score) or (",", [])
+        content = [split(content, separator, path)]
+    if table := find_table(content, score):
+        return table
+    raise _no_columns(content, names)
+
+
+def _no_columns(sheets: list[Sheet], names: Names) -> InputError:
+    has = f"has {first_row(sheets)}" if any(sheet.rows for sheet in sheets) else "is empty"
+    return InputError(
+        f"{sheets[0].source if sheets else 'The estimates file'} {has}. It needs the columns 'question_id' and "
+        f"'estimate', or a column per question, named by its text or its id, such as {quoted(names.questions[0].id)}."
+    )
+
+
+def _header_score(cells: Cells, names: Names) -> int:
+    if _long_columns(cells, names) is not None or is_export(cells):
+        return 2 * len(names.questions) + len(cells)
+    matches = [names.match(cell) for cell in cells]
+    if any(re.fullmatch(r"[\d.,]+", cell) and not match for cell, match in zip(cells, matches, strict=True)):
+        return 0  # a row of a long table holds an id too
+    found = {match.question.id for match in matches if match}
+    return 2 * len(found) + (len(cells) > 1) if found else 0
+
+
+def _column(header: Cells, wanted: Sequence[str]) -> int | None:
+    plain = [words(name).replace(" ", "") for name in header]
+    return next((plain.index(name) for name in wanted if name in plain), None)
+
+
+def _long_columns(header: Cells, names: Names) -> tuple[int | None, int] | None:
+    """The question's column, which a single question does not need, and the estimate's."""
+    # Without a person, 'answer' is a questions file's true answer.
+    estimate = _column(header, _ESTIMATE if _column(header, _PERSON) is not None else _ESTIMATE[:-1])
+    if estimate is None:
+        return None
+    question = _column(header, _QUESTION[:3])
+    if question is None and any(map(names.match, header)):
+        return None
+    if question is None and len(names.questions) > 1:
+        question = _column(header, _QUESTION)
+        return None if question is None else (question, estimate)
+    return question, estimate
+
+
+def _long(table: Sheet, names: Names) -> Iterator[Response]:
+    header = table.rows[0][1]
+    asked, estimate = _long_columns(header, names) or (None, 0)
+    if [words(name) for name in header].count(words(header[estimate])) > 1:
+        raise InputError(f"{table.source} has the column {quoted(header[estimate])} twice. Remove or rename one.")
+    person, condition = _column(header, _PERSON), _column(header, ["condition"])
+    ratings = [column for column, name in enumerate(header) if is_rating(name)]
+    unknown: dict[str, list[int]] = {}
+    blank, used = [], 0
+    for number, row in body(table, {question.id for question in names.questions}):
+        name = names.questions[0].id if asked is None else row[asked]
+        if not row[estimate]:
+            blank.append(number)
+        elif match := names.match(name):
+            used, rated = used + 1, tuple(row[column] for column in ratings)
+            yield Response(
+                number, match.question, _at(row, person), _at(row, condition) or match.condition, row[estimate], rated
+            )
+        else:
+            unknown.setdefault(name, []).append(number)
+    if blank:
+        warnings.warn(f"{len(blank):,} row(s) have no estimate, the first at {table.place(blank[0])}.", stacklevel=1)
+    if unknown and not used:
+        raise InputError(_about_unknown(unknown, table, names))
+    if unknown:
+        warnings.warn(_about_unknown(unknown, table, names), stacklevel=1)
+
+
+def _about_unknown(unknown: dict[str, list[int]], table: Sheet, names: Names) -> str:
+    name, numbers = next(iter(unknown.items()))
+    advice = did_you_mean(name, [question.id for question in names.questions])
+    return (
+        f"{sum(map(len, unknown.values())):,} estimate(s) are left out, as their question is not in the questions "
+        f"file: {', '.join(map(quoted, list(unknown)[:5]))}{', ...' * (len(unknown) > 5)}, first at "
+        f"{table.place(numbers[0])}.{f' {advice}' * (len(advice) < 200)}"
+    )
+
+
+def _wide(table: Sheet, names: Names) -> Iterator[Response]:
+    titles, rest = without_sub_headers(table, names)
+    header, rows = table.rows[0][1], without_previews(table, body(rest))
+    columns = question_columns(titles, rows, names)
+    if not columns:
+        raise _no_columns([table], names)
+    person, condition = _column(header, _PERSON), _column(header, ["condition"])
+    rated = {column: both for column, both in enumerate(titles) if column not in columns and any(map(is_rating, both))}
+    asked = {column: match.question for column, match in columns.items()}
+    ratings = rating_columns(rated, asked, names.questions, table.source)
+    require_one_column_each(columns, rows, table, has_conditions=condition is not None)
+    for number, row in rows:
+        for column, match in columns.items():
+            if row[column]:
+                given = tuple(row[position] for position in ratings.get(match.question.id, ()))
+                named = match.condition or _at(row, condition)
+                yield Response(number, match.question, _at(row, person), named, row[column], given)
+
+
+def _at(row: Cells, column: int | None) -> str:
+    return "" if column is None else row[column]
+
+
+def _with_conditions(responses: list[Response], table: Sheet) -> list[Response]:
+    """Conditions that differ in letter case alone are one. Without any, a question's images decide, as for models."""
+    spellings = dict(zip(CONDITIONS, CONDITIONS, strict=True))
+    named = {name: spellings.setdefault(name.casefold(), name) for name in Counter(r.condition for r in responses)}
+    if "" in named and len(named) > 1:
+        number = next(response.number for response in responses if not response.condition)
+        raise InputError(f"{table.place(number)} has an estimate but no condition, where others have one. Fill it in.")
+    return [r._replace(condition=named[r.condition] or CONDITIONS[bool(r.question.images)]) for r in responses]

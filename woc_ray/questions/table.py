@@ -1,20 +1,20 @@
-"""A questions file: the column `question` and, optionally, `id`, `answer` and `images`."""
+"""A questions file: the column `question` and, optionally, `id`, `answer`, `images` and those of an answer's type."""
 
-import ast
 import os
 import re
 import warnings
 from collections import Counter
-from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from woc_ray.errors import InputError
-from woc_ray.questions.cells import LONGEST_CELL, Cells, Exact, Faulty, Listed, Sheet, quoted
+from woc_ray.questions.answer_types import TYPE_COLUMNS, has_types, type_settings
+from woc_ray.questions.cells import LONGEST_CELL, Cells, Exact, Faulty, Listed, Sheet, items, quoted
 from woc_ray.questions.delimited import find_header, split
 from woc_ray.questions.lines import as_column, text_as_column
 from woc_ray.questions.numerals import decimal_marks, readings
 from woc_ray.questions.sheets import body, find_table, first_row, read_content
-from woc_ray.records import digest
+from woc_ray.records import NUMERIC_TYPES, digest
 from woc_ray.study import Question, validated
 
 MOST_QUESTIONS = 200_000
@@ -34,9 +34,17 @@ def read_questions(path: Path) -> list[Question]:
     rows = [(number, dict.fromkeys(_COLUMNS, "") | dict(zip(columns, row, strict=True))) for number, row in body(table)]
     if not rows:
         raise InputError(f"{path} needs at least one question, and has none.")
-    _warn_of_unused(columns, path)
-    marks = decimal_marks((cells["answer"] for _, cells in rows), table.separator)
-    questions = _told_apart([_question(cells, marks, table.place(number), path.parent) for number, cells in rows])
+    typed = has_types([cells for _, cells in rows], path)
+    _warn_of_unused([name for name in columns if not (typed and name in TYPE_COLUMNS)], path)
+    forms = [type_settings(cells, table.place(number)) if typed else {} for number, cells in rows]
+    numeric = [cells["answer"] for (_, cells), form in zip(rows, forms, strict=True) if _is_numeric(form)]
+    marks = decimal_marks(numeric, table.separator)
+    questions = _told_apart(
+        [
+            _question(cells, form, marks, table.place(number), path.parent)
+            for (number, cells), form in zip(rows, forms, strict=True)
+        ]
+    )
     _require_distinct(questions, [number for number, _ in rows], table)
     return questions
 
@@ -73,7 +81,7 @@ def _warn_of_unused(columns: Cells, path: Path) -> None:
         warnings.warn(f"{path}: the column '{others[0]}' is not used. True answers go under 'answer'.", stacklevel=1)
 
 
-def _question(cells: dict[str, str], marks: set[str], place: str, folder: Path) -> Question:
+def _question(cells: dict[str, str], form: dict[str, Any], marks: set[str], place: str, folder: Path) -> Question:
     for name in _COLUMNS:
         cell = cells[name]
         if isinstance(cell, Faulty) and not (name == "answer" and cell == "#N/A"):
@@ -87,10 +95,19 @@ def _question(cells: dict[str, str], marks: set[str], place: str, folder: Path) 
     settings = {
         "question": str(cells["question"]),
         "id": str(cells["id"]),
-        "answer": _answer(cells["answer"], marks, place),
-        "images": [_image_path(name, folder) for name in _items(cells["images"])],
+        "answer": _answer(cells["answer"], marks, place) if _is_numeric(form) else _label(cells["answer"], form),
+        "images": [_image_path(name, folder) for name in items(cells["images"])],
     }
-    return validated(Question, settings, place)
+    return validated(Question, settings | form, place)
+
+
+def _is_numeric(form: dict[str, Any]) -> bool:
+    return form.get("type", "number") in NUMERIC_TYPES
+
+
+def _label(cell: str, form: dict[str, Any]) -> str | None:
+    is_a_choice = cell.lower() in map(str.lower, form.get("choices", ()))  # as "none" may be
+    return None if cell.lower() in _NO_ANSWER and not is_a_choice else str(cell)
 
 
 def _answer(cell: str, marks: set[str], place: str) -> float | str | None:
@@ -105,15 +122,6 @@ def _answer(cell: str, marks: set[str], place: str) -> float | str | None:
     if cell.endswith("%"):
         warnings.warn(f"{place}: the answer '{cell}' is read as {number}, as a reply of '{cell}' is.", stacklevel=1)
     return number
-
-
-def _items(cell: str) -> Cells:
-    if isinstance(cell, Listed):
-        return cell.items
-    if cell.startswith("[") and cell.endswith("]"):  # a list, as pandas writes one into a CSV file
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return [str(item) for item in ast.literal_eval(cell.replace("' '", "', '"))]
-    return [name.strip() for name in re.split(r"[;\n]", cell) if name.strip()]
 
 
 def _image_path(name: str, folder: Path) -> Path:

@@ -1,0 +1,61 @@
+"""A human crowd's results as tables."""
+
+from woc_ray._api.terminal import console, number
+from woc_ray.analysis.people import ONE_PERSON, People
+from woc_ray.analysis.summary import GROUP, grouped
+from woc_ray.cli.tables import _draw, _errors_table, _say, _table
+from woc_ray.records import Row
+
+_METHOD_NAMES = {"mode": "mode (most common)", ONE_PERSON: "one person"}
+_INTERVAL_NOTE = "* For the median of people like these: it says how settled the crowd is, not where the truth lies."
+
+
+def print_people(people: People) -> None:
+    out, summary = console(), people.summary
+    estimates = summary["estimates"]
+    one_question = len({row["question_id"] for row in estimates}) == 1
+    if one_question:
+        _say(out, estimates[0]["question"] + "\n")
+    groups = grouped(estimates)
+    for group, rows in groups.items():
+        name, _, condition = group
+        _say(out, name if len(groups) == 1 and condition == "verbal" else f"{name}, {condition}", style="bold")
+        if one_question:
+            _draw(out, rows[0], people.distributions[estimates.index(rows[0])])
+        out.print(_table(_columns(rows)))
+        _say(out, _counts(rows, summary["min_familiarity"]))
+        if errors := [row for row in summary["errors"] if tuple(row[key] for key in GROUP) == group]:
+            out.print()
+            out.print(
+                _errors_table([row | {"method": _METHOD_NAMES.get(row["method"], row["method"])} for row in errors])
+            )
+        out.print()
+    too_few = any(row["low"] is None and row["n_read"] for row in estimates)
+    _say(out, _INTERVAL_NOTE + " It needs six answers." * too_few)
+
+
+def _columns(rows: list[Row]) -> dict[str, list[str]]:
+    columns = {
+        "question": [row["question_id"] for row in rows],
+        "read": [f"{row['n_read']:,}/{row['n']:,}" for row in rows],
+        "median": [number(row["median"]) for row in rows],
+        "95% interval*": [
+            "-" if row["low"] is None else f"{number(row['low'])} to {number(row['high'])}" for row in rows
+        ],
+    }
+    columns |= {method: [number(row[method]) for row in rows] for method in ("mode", "mean")}
+    if any(row["answer"] is not None for row in rows):
+        columns["truth"] = [number(row["answer"]) for row in rows]
+    return columns
+
+
+def _counts(rows: list[Row], min_familiarity: float | None) -> str:
+    def total(key: str) -> int:
+        return sum(row[key] for row in rows)
+
+    parts = [f"{total('n_read'):,} read"]
+    parts += [f"{total('n_unreadable'):,} unreadable"] * bool(total("n_unreadable"))
+    parts += [f"{total('n_repeated'):,} left out as repeats"] * bool(total("n_repeated"))
+    if min_familiarity:
+        parts.append(f"{total('n_unfamiliar'):,} left out for a familiarity below {min_familiarity:g}")
+    return f"{total('n') + total('n_repeated') + total('n_unfamiliar'):,} estimates: {', '.join(parts)}."
