@@ -82,7 +82,7 @@ class FakeApi:
     def __enter__(self):
         self._loop = asyncio.new_event_loop()
         app = web.Application(client_max_size=64 << 20)
-        app.router.add_post("/v1/{path:chat/completions|messages}", self._handle)
+        self._route(app)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, handler_cancellation=True)
         self._loop.run_until_complete(self._runner.setup())
         self._loop.run_until_complete(web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048).start())
@@ -105,6 +105,9 @@ class FakeApi:
     @property
     def answered(self):
         return [call for call in self.calls if call.texts]
+
+    def _route(self, app):
+        app.router.add_post("/v1/{path:chat/completions|messages}", self._handle)
 
     async def _handle(self, request):
         call = Call(await request.json(), request.headers, request.match_info["path"] == "messages", self.count)

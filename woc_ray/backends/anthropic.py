@@ -4,6 +4,7 @@ from typing import Any
 
 from woc_ray.backends.base import ModelSpec
 from woc_ray.backends.hosted import endpoint
+from woc_ray.backends.hosted.anthropic_batches import AnthropicBatches
 from woc_ray.backends.hosted.client import ApiBackend, Body, count
 from woc_ray.backends.hosted.tokens import worth_caching
 from woc_ray.records import Completion, Ending, Reply, Request, Usage
@@ -66,6 +67,9 @@ class AnthropicBackend(ApiBackend):
         )
         served = str(reply.get("model") or "") or None
         return Completion([answer], _usage(reply.get("usage")), seeded=False, served_model=served)
+
+    def batches(self) -> AnthropicBatches:
+        return AnthropicBatches(self)
 
 
 def _usage(usage: Body | None) -> Usage | None:

@@ -7,6 +7,7 @@ from woc_ray.backends.base import FailureKind, ModelSpec
 from woc_ray.backends.hosted import endpoint
 from woc_ray.backends.hosted.client import ApiBackend, Body, count
 from woc_ray.backends.hosted.faults import Fault
+from woc_ray.backends.hosted.openai_batches import OpenAIBatches
 from woc_ray.records import Completion, Ending, Reply, Request, Usage
 from woc_ray.study import Model
 
@@ -99,6 +100,22 @@ class OpenAIBackend(ApiBackend):
         if usage and usage.output_tokens > 2 * request.n * request.max_tokens:
             self._use_other_cap_name(sent)  # the server paid no heed to this one
         return Completion(replies, usage, seeded="seed" in sent, served_model=str(reply.get("model") or "") or None)
+
+    def batches(self) -> OpenAIBatches:
+        return OpenAIBatches(self)
+
+    def ways(self) -> Body:
+        return {
+            "choices": self.max_choices,
+            "no_greedy": self.no_greedy,
+            "cap_name": self._cap_name,
+            "neutral": dict(self._neutral),
+            "left_out": sorted(self._left_out),
+        }
+
+    def adopt(self, ways: Body) -> None:
+        self.max_choices, self.no_greedy, self._cap_name = ways["choices"], ways["no_greedy"], ways["cap_name"]
+        self._neutral, self._left_out = dict(ways["neutral"]), set(ways["left_out"])
 
     def adapt(self, fault: Fault, request: Request, sent: Body) -> tuple[FailureKind, str] | None:
         complaint = _without_echo(fault.message, request)

@@ -9,6 +9,7 @@ from typing import Protocol
 from woc_ray.backends.base import ModelSpec
 from woc_ray.errors import InputError, WocError
 from woc_ray.records import Crowd, Failure
+from woc_ray.sampling.batches import Batches
 from woc_ray.sampling.halt import Halt, Halted
 from woc_ray.sampling.lane import Lane
 from woc_ray.sampling.plan import plan
@@ -41,6 +42,7 @@ class Driver:
         self._stop_asked = asyncio.Event()
         self._sampling = False
         self._failures: dict[Failure, None] = {}
+        self._batches = Batches(session, self._stop, observer.note, self._report)
 
     def stop(self) -> None:
         """Send nothing new, and wait briefly for what is in flight."""
@@ -69,23 +71,27 @@ class Driver:
                 helper.cancel()
 
     async def _run_lane(self, runtime: Runtime, reducer: Reducer, spec: ModelSpec) -> None:
-        session, name = self._session, spec.model.name
         try:
-            async with AsyncExitStack() as stack:
-                async with self._stop.scope():
-                    worker = await stack.enter_async_context(runtime.worker(spec, reducer))
-                    ready = await worker.ready()
-                session.confirm_served(name, ready.served)
-                self._sampling = True
-                blocks = plan(
-                    session.crowds_of(name), session.study.n, session.state.tallies, session.pending, ready.window
-                )
-                await Lane(name, worker, ready, reducer, self._stop, self._report).run(blocks)
+            if await self._batches.run(spec, reducer):
+                await self._draw_directly(runtime, reducer, spec)
         except Halted:
             pass
         except WocError as error:
             self._report(Failure("model", str(error), bad_input=isinstance(error, InputError)))
-        await reducer.write_off(name)
+        await reducer.write_off(spec.model.name)
+
+    async def _draw_directly(self, runtime: Runtime, reducer: Reducer, spec: ModelSpec) -> None:
+        session, name = self._session, spec.model.name
+        async with AsyncExitStack() as stack:
+            async with self._stop.scope():
+                worker = await stack.enter_async_context(runtime.worker(spec, reducer))
+                ready = await worker.ready()
+            session.confirm_served(name, ready.served)
+            self._sampling = True
+            blocks = plan(
+                session.crowds_of(name), session.study.n, session.state.tallies, session.pending, ready.window
+            )
+            await Lane(name, worker, ready, reducer, self._stop, self._report).run(blocks)
 
     async def _relay_stop(self, reducer: Reducer, lanes: list[asyncio.Task[None]]) -> None:
         await self._stop_asked.wait()
@@ -104,7 +110,8 @@ class Driver:
         found, each = await reducer.progress(), self._session.study.n + 1
         crowds = [(crowd, found[crowd.id]) for crowd in self._session.crowds if crowd.id in found]
         done = sum(min(each, progress.stored) for _, progress in crowds)
-        self._observer.progress(Progress(done, each * len(self._session.crowds), crowds, self._sampling))
+        sampling = self._sampling or self._batches.started
+        self._observer.progress(Progress(done, each * len(self._session.crowds), crowds, sampling))
 
     def _report(self, failure: Failure) -> None:
         if failure not in self._failures and failure.scope == "model" and len(self._session.specs) > 1:

@@ -4,7 +4,7 @@ import json
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlsplit
 
 from woc_ray.backends.base import FailureKind, ModelSpec, RequestFailed
@@ -15,7 +15,11 @@ from woc_ray.errors import one_line
 from woc_ray.records import Completion, Request
 from woc_ray.study import public_url
 
+if TYPE_CHECKING:
+    from woc_ray.backends.hosted.batches import BatchApi
+
 Body = dict[str, Any]
+MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError)  # what reading a body of another shape raises
 
 
 class ApiBackend(ABC):
@@ -30,13 +34,13 @@ class ApiBackend(ABC):
         self.concurrency = spec.model.concurrency or MOST_CONNECTIONS
         self.max_choices = 1
         self.no_greedy: str | None = None
-        self._model, self._sdk, self._secrets = spec.model, sdk, secrets_of(spec)
-        self._response_class = httpx2.Response
+        self._model, self.sdk, self._secrets = spec.model, sdk, secrets_of(spec)
+        self.response_class = httpx2.Response
         self._ever_answered = False
         url = urlsplit(spec.model.base_url or "")
         pool = httpx2.Limits(max_connections=self.concurrency, max_keepalive_connections=self.concurrency)
         # The requester retries and times out, so that every try draws on the budget and is in the ledger.
-        self._client = client_class(
+        self.client = client_class(
             api_key=spec.secret or "none",
             base_url=url._replace(query="").geturl(),
             default_query=dict(parse_qsl(url.query)),
@@ -51,7 +55,17 @@ class ApiBackend(ABC):
 
     @abstractmethod
     def parse(self, reply: Body, request: Request, sent: Body) -> Completion:
-        """May raise KeyError, TypeError and the like on a body of another shape."""
+        """May raise any of MISSHAPEN."""
+
+    @abstractmethod
+    def batches(self) -> "BatchApi": ...
+
+    def ways(self) -> Body:
+        """What it has learnt about how to ask, for a batch to carry from one run to the next."""
+        return {}
+
+    def adopt(self, ways: Body) -> None:  # noqa: B027
+        """Ask as when `ways` gave these."""
 
     def adapt(self, fault: Fault, request: Request, sent: Body) -> tuple[FailureKind, str] | None:
         """Change how requests are made, if that is what the fault calls for, and say what was done."""
@@ -61,28 +75,30 @@ class ApiBackend(ABC):
         sent = self.body(request)
         try:
             # `post` is the SDK's way round its typed layer, which costs more CPU than the rest of a request.
-            response = await self._client.post(self.path, body=sent, cast_to=self._response_class)
-        except self._sdk.APIStatusError as error:
-            raise self._failure(error.response, request, sent) from None
+            response = await self.client.post(self.path, body=sent, cast_to=self.response_class)
+        except self.sdk.APIStatusError as error:
+            raise self.failure(_fault(error.response), request, sent) from None
         except Exception as error:  # the SDKs let some of aiohttp's errors through
-            raise self._connection_failure(error) from None
+            raise self.connection_failure(error) from None
         try:
-            completion = self.parse(json.loads(response.content), request, sent)
-        except (ValueError, LookupError, TypeError, AttributeError):
-            raise self._failure(response, request, sent) from None
-        self._ever_answered = True
+            completion = self.completion(json.loads(response.content), request, sent)
+        except MISSHAPEN:
+            raise self.failure(_fault(response), request, sent) from None
         return replace(completion, limits=headers.limits(response.headers))
+
+    def completion(self, reply: Body, request: Request, sent: Body) -> Completion:
+        completion = self.parse(reply, request, sent)
+        self._ever_answered = True
+        return completion
 
     def check_health(self) -> None:  # noqa: B027
         """There is no engine to die."""
 
     async def close(self) -> None:
-        await self._client.close()
+        await self.client.close()
 
-    def _failure(self, response: Any, request: Request, sent: Body) -> RequestFailed:
-        fault = Fault.of(response.status_code, response.content, response.headers)
-        kind = fault.kind(ever_answered=self._ever_answered)
-        said = f'HTTP {fault.status}, "{self._quoted(fault.message)}"'
+    def failure(self, fault: Fault, request: Request, sent: Body) -> RequestFailed:
+        kind, said = fault.kind(ever_answered=self._ever_answered), self.said(fault)
         if kind != "fatal" and (adapted := self.adapt(fault, request, sent)):
             kind, said = adapted[0], f"{adapted[1]} ({said})"
         elif kind == "fatal" or fault.is_too_large_for_the_limit:
@@ -96,23 +112,30 @@ class ApiBackend(ABC):
             said,
             retry_after=fault.retry_after,
             maybe_billed=fault.status in (200, 504, 524),
-            limits=headers.limits(response.headers),
+            limits=headers.limits(fault.headers),
         )
 
-    def _connection_failure(self, error: BaseException) -> RequestFailed:
+    def connection_failure(self, error: BaseException) -> RequestFailed:
         causes = [error]
         while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
             causes.append(cause)
         never_sent = any(type(cause).__name__.startswith(("ClientConnector", "ConnectTimeout")) for cause in causes)
         what = "could not connect to" if never_sent else "lost the connection to"
         detail = next((str(cause) for cause in causes[1:] if str(cause)), type(causes[-1]).__name__)
-        message = f"{what} {public_url(self._model.base_url or '')} ({self._quoted(detail)})"
+        message = f"{what} {public_url(self._model.base_url or '')} ({self.quoted(detail)})"
         return RequestFailed("transient", message, maybe_billed=not never_sent)
 
-    def _quoted(self, text: str) -> str:
+    def said(self, fault: Fault) -> str:
+        return f'HTTP {fault.status}, "{self.quoted(fault.message)}"'
+
+    def quoted(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, "[hidden]")
         return one_line(text).encode(errors="replace").decode()
+
+
+def _fault(response: Any) -> Fault:
+    return Fault.of(response.status_code, response.content, response.headers)
 
 
 def count(value: object) -> int:

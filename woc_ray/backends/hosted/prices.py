@@ -5,6 +5,7 @@ import os
 from woc_ray.records import Usage
 from woc_ray.study import Model, Prices, public_url
 
+BATCH_SHARE = 0.5  # of the price, at both providers
 _MILLION = 1_000_000
 _TRIAL_TOKENS = 1000
 
