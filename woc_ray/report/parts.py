@@ -1,11 +1,13 @@
 """What a report is made of. All text here is plain: the writers of each format escape it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+    from woc_ray.report.cards import Card
 
 
 class Numeric(str):
@@ -66,7 +68,23 @@ class Code:
     text: str
 
 
-Part = str | Note | Heading | Code | Table | Figure  # a str is a paragraph
+@dataclass(frozen=True)
+class File:
+    """Written beside the page."""
+
+    name: str
+    content: str
+
+
+@dataclass(frozen=True)
+class Cards:
+    """A card per question. They are made one by one, until the page is full."""
+
+    cards: Iterable["Card"]
+    total: int
+
+
+Part = str | Note | Heading | Code | Table | Figure | File | Cards  # a str is a paragraph
 
 
 @dataclass(frozen=True)

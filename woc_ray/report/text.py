@@ -2,14 +2,12 @@
 
 import math
 import re
-from pathlib import PureWindowsPath
 
 from woc_ray.report.parts import Cell, Numeric
 
 MISSING = "–"
 # What XML forbids, and what can hide or reorder the text around it.
 _UNSHOWABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-_LOCAL_PATH = re.compile(r"[/\\~.]|[A-Za-z]:[/\\]|\w+://|.*[/\\].*[/\\]")
 
 
 def plain(text: str) -> str:
@@ -24,20 +22,6 @@ def line(text: str, length: int) -> str:
 
 def shortened(text: str, length: int, gap: str) -> str:
     return text if len(text) <= length else text[: length // 2] + gap + text[-(length - length // 2 - 1) :]
-
-
-def last_name(path: str) -> str:
-    return PureWindowsPath(path).name  # which knows both kinds of separator
-
-
-def without_path(name: str) -> str:
-    """A Hub id as it is, and of a path only the last name, since the rest tells of its owner's machine."""
-    return f"…/{last_name(name)}" if _LOCAL_PATH.match(name) else name
-
-
-def public_model(name: str) -> str:
-    provider, colon, rest = name.partition(":")
-    return provider + colon + without_path(rest) if colon else name
 
 
 def number(value: float | None) -> str:
