@@ -82,14 +82,14 @@ def _more_samples_help(group: _Group, seed: int) -> Iterator[Row]:
     median, mode = (
         _test(group.errors[method], group.errors["one"], seed, "two readable answers") for method in ("median", "mode")
     )
+    median_wins = _test(group.errors["median"], group.errors["mode"], seed, "")["verdict"] == SUPPORTED
     # An interval that merely includes zero does not show that the mode fails to improve.
     if mode["verdict"] == SUPPORTED:
         mode |= {"verdict": CONTRADICTED, "reason": "the mode improves too"}
     elif mode["verdict"] == CONTRADICTED:
         mode |= {"verdict": SUPPORTED, "reason": "the mode gets worse"}
-    elif mode["verdict"] == INCONCLUSIVE:
-        if _test(group.errors["median"], group.errors["mode"], seed, "")["verdict"] == SUPPORTED:
-            mode |= {"verdict": SUPPORTED, "reason": "no clear gain, and clearly less than the median's"}
+    elif mode["verdict"] == INCONCLUSIVE and median_wins:
+        mode |= {"verdict": SUPPORTED, "reason": "no clear gain, and clearly less than the median's"}
     yield _about(2, group, "median of all against one sample") | median
     yield _about(2, group, "mode of all against one sample") | mode
 

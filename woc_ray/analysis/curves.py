@@ -21,7 +21,7 @@ Indexes = NDArray[np.intp]
 
 def is_scored(estimate: Row) -> bool:
     """Whether a crowd's estimates can have a normalised error."""
-    return estimate.get("type", "count") == "count" and bool(estimate["answer"])
+    return estimate.get("type", "number") == "number" and bool(estimate["answer"])
 
 
 def curves(estimates: Sequence[Row], distributions: Sequence[stats.Counts], seed: int) -> list[Row]:

@@ -79,7 +79,7 @@ def _axis(rows: Sequence[Row], crowds: Sequence[Answers]) -> NumberAxis | LabelA
         return LabelAxis(crowds, central + marked)
     truths = known("answer")
     is_positive = truths[0] > 0 if truths else min(central, default=0) >= 0
-    return number_axis(crowds, central, marked, is_log=is_positive and rows[0].get("type", "count") == "count")
+    return number_axis(crowds, central, marked, is_log=is_positive and rows[0].get("type", "number") == "number")
 
 
 def _strip(row: Row, counts: Answers, label: str, axis: NumberAxis | LabelAxis) -> Strip:

@@ -85,14 +85,9 @@ def _of_runs(runs: Sequence[Run]) -> list[Source]:
     public = dict(zip(models, _distinct(map(public_model, models)), strict=True))
     names = _distinct(last_name(os.path.abspath(run.folder)) or "run" for run in runs)
     return [
-        Source(name, run._summary, _answers(run), run._manifest.seed, run, public)
+        Source(name, run._summary, run._distributions(), run._manifest.seed, run, public)
         for name, run in zip(names, runs, strict=True)
     ]
-
-
-def _answers(run: Run) -> list[Answers]:
-    tallies = (run._state.tallies[crowd_id] for crowd_id in run._manifest.crowds)
-    return [tally.values or tally.labels for tally in tallies]
 
 
 def _of_surveys(surveys: Sequence[Path], runs: Sequence[Run]) -> list[Source]:
