@@ -78,6 +78,13 @@ def test_the_extraction_step_asks_for_the_type_after_a_resume_too(api, impatient
     assert (row["estimate"], row["n_extracted"], row["greedy"]) == ("no", 3, "no")
 
 
+@pytest.mark.parametrize("extract", ["missing", "always"])
+def test_the_extraction_step_does_not_rescue_a_value_outside_the_scale(api, extract):
+    api.reply = lambda call, seed: "10" if call.prompt.endswith(" is") else ["Final answer: 15", "4/5"][seed % 2]
+    (row,) = draw(questions=QUESTIONS[4:5], n=4, extract=extract).run.to_dict()["estimates"]
+    assert (row["estimate"], row["n_unreadable"]) == (None, 4)
+
+
 def test_a_changed_scale_is_refused_and_a_plain_number_has_no_type_in_its_fingerprint(model):
     draw(questions=QUESTIONS[4:], n=1, extract="never")
     crowds = json.loads(Path("run/run.json").read_text())["crowds"].values()

@@ -4,7 +4,7 @@ import re
 
 from woc_ray.answers.labels import read_choice, read_colour, read_colours
 from woc_ray.answers.numbers import as_final_answer, read_number
-from woc_ray.answers.ratings import read_on_scale
+from woc_ray.answers.ratings import is_off_scale, read_on_scale
 from woc_ray.answers.text import plain, visible
 from woc_ray.answers.verdicts import read_yes_no
 from woc_ray.records import Form
@@ -19,11 +19,20 @@ def read_answer(text: str, form: Form) -> float | str | None:
     """A number for a number or a rating, else a label. As with numbers, doubt means None."""
     if form == Form():
         return read_number(text)
-    said = _END_OF_TEXT.split(visible(text).rpartition("\x04")[2], maxsplit=1)[0]  # Fuyu's answer starts at \x04
-    said = plain(_DISPLAYED.sub(r"\1", said)).translate(_QUOTES).strip()
+    said = _said(text)
     return read_on_scale(said, form) if form.scale else _LABEL_READERS[form.type](said, form)
+
+
+def answers_off_scale(text: str, form: Form) -> bool:
+    """Whether the reply gives a number, but outside the question's scale or on another one."""
+    return form.scale is not None and is_off_scale(_said(text), form)
 
 
 def read_extraction(text: str, form: Form, *, finished: bool = True) -> float | str | None:
     """The answer in a reply to "Therefore the final answer is"."""
     return read_answer(as_final_answer(text, finished=finished), form)
+
+
+def _said(text: str) -> str:
+    said = _END_OF_TEXT.split(visible(text).rpartition("\x04")[2], maxsplit=1)[0]  # Fuyu's answer starts at \x04
+    return plain(_DISPLAYED.sub(r"\1", said)).translate(_QUOTES).strip()

@@ -39,15 +39,25 @@ _UNSETTLED = re.compile(
 
 def read_on_scale(text: str, form: Form) -> float | None:
     """A value outside the scale, or given on another one, is no answer."""
+    value, is_on_the_scale = _reading(text, form)
+    return value if is_on_the_scale else None
+
+
+def is_off_scale(text: str, form: Form) -> bool:
+    value, is_on_the_scale = _reading(text, form)
+    return value is not None and not is_on_the_scale
+
+
+def _reading(text: str, form: Form) -> tuple[float | None, bool]:
     assert form.scale
     low, high = form.scale
-    own = _without_the_scale(text, low, high, is_rating=form.type == "rating")
-    value = None if own is None else _read(own)
-    return value if value is not None and low <= value <= high else None
+    rest, is_ours = _without_the_scale(text, low, high, is_rating=form.type == "rating")
+    value = _read(rest)
+    return value, is_ours and value is not None and low <= value <= high
 
 
-def _without_the_scale(text: str, low: float, high: float, *, is_rating: bool) -> str | None:
-    """None if the reply uses a scale of its own, as "7/10" does where 0 to 100 was asked for."""
+def _without_the_scale(text: str, low: float, high: float, *, is_rating: bool) -> tuple[str, bool]:
+    """And whether that scale is the question's, which "7/10" is not where 0 to 100 was asked for."""
     tops: set[float] = set()
 
     def span(found: re.Match[str]) -> str:
@@ -67,9 +77,9 @@ def _without_the_scale(text: str, low: float, high: float, *, is_rating: bool) -
     # What the working says of other scales does not matter once the reply marks its answer.
     marked = max((marker.start() for marker in FINAL.finditer(text)), default=0)
     text = _OUT_OF.sub(out_of, _SPAN.sub(span, _LEGEND.sub("", _ANCHORS.sub("", text[marked:]))))
-    if high != 100 and re.search(r"\d ?(?:%|percent)", sentences(text)[-1] if sentences(text) else ""):
-        return None
-    return None if tops - {high} else re.sub(r"(?m)^[ ,]+| (?=[ ,.])|\( ?\)", "", text).strip()
+    if re.search(r"\d ?(?:%|percent)[^\d]{0,40}$", text[-LONGEST:]) and high <= 10:
+        tops.add(100)
+    return re.sub(r"(?m)^[ ,]+| (?=[ ,.])|\( ?\)", "", text).strip(), tops <= {high}
 
 
 def _read(text: str) -> float | None:

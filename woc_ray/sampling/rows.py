@@ -1,6 +1,6 @@
 """From a reply to its row: reading the answer, and the extraction step where that finds none."""
 
-from woc_ray.answers import read_answer, read_extraction, visible
+from woc_ray.answers import answers_off_scale, read_answer, read_extraction, visible
 from woc_ray.records import GREEDY_INDEX, Crowd, Form, Reply, Request, Row, now
 from woc_ray.study import extraction_prompt
 
@@ -33,7 +33,8 @@ def first_row(crowd: Crowd, index: int, reply: Reply, *, seeded: bool, attempt: 
     row = final_row(row, None)
     # A blank reply holds nothing to extract: the step would simply answer the question afresh.
     unread = row["status"] == "unreadable" and reply.ending == "stop" and visible(reply.text).strip()
-    return row | {"status": "pending"} if unread and crowd.extract == "missing" else row
+    extracts = unread and crowd.extract == "missing" and not answers_off_scale(reply.text, crowd.form)
+    return row | {"status": "pending"} if extracts else row
 
 
 def final_row(row: Row, extraction: Reply | None, form: Form | None = None) -> Row:
@@ -46,7 +47,8 @@ def final_row(row: Row, extraction: Reply | None, form: Form | None = None) -> R
 def read_again(row: Row, form: Form) -> Row:
     """The row with the answer that today's reader finds in its stored texts. `form` is `Question.form`."""
     answer, source = None, "extraction"
-    if row.get("extraction_ending") in ("stop", "cut_off"):
+    # Asked again, a model pulls its 150 down to 100; but a value outside the scale is no answer.
+    if row.get("extraction_ending") in ("stop", "cut_off") and not answers_off_scale(row["text"], form):
         answer = read_extraction(row["extraction_text"], form, finished=row["extraction_ending"] == "stop")
     if answer is None and row["ending"] == "stop":
         answer, source = read_answer(row["text"], form), "reply"

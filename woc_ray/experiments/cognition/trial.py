@@ -15,6 +15,7 @@ from woc_ray.records import Form
 
 T = TypeVar("T")
 
+PARTS = ("towers", "jenga", "michotte", "astronaut_1a", "astronaut_1b", "astronaut_1c", "help_or_hinder")
 COLOUR = Form("colour")
 COUNT = Form("number", scale=(0, 1_000_000))  # the study sets no upper limit; this one only stands for "0 or more"
 PERCENT = Form("rating", scale=(0, 100))
@@ -34,7 +35,7 @@ class TrialId(NamedTuple):
 
 def parse_id(question_id: str) -> TrialId | None:
     """The parts of a run's question id, as in towers/stability/18, or None if it is not a trial's."""
-    found = re.fullmatch(r"(towers|jenga|michotte|astronaut_1[abc]|help_or_hinder)/(\w+)/([0-9]{1,9})", question_id)
+    found = re.fullmatch(rf"({'|'.join(PARTS)})/(\w+)/([0-9]{{1,9}})", question_id)
     return TrialId(found[1], found[2], int(found[3])) if found else None
 
 

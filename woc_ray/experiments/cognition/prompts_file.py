@@ -1,0 +1,156 @@
+"""`--prompts FILE`: exact wording, from JSON. docs/cognition.md gives its form."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, Field
+
+from woc_ray.errors import InputError, did_you_mean
+from woc_ray.experiments.cognition.prompting import CONDITIONS, DEFAULT
+from woc_ray.experiments.cognition.trial import PARTS, Trial
+from woc_ray.questions.text import decode, read_bytes
+from woc_ray.study import validated
+
+_LIMIT = "{num_blocks}"
+_WORDED_BY_IMAGE = ("outcome", "counterfactual")  # pools in which an image gets one of the questions
+_PREFERRED_MODEL = "gpt4"  # where a condition's wording differs between the study's models
+
+Text = Annotated[str, Field(pattern=r"\S")]
+
+
+class _Asked(BaseModel):
+    id: str
+    images: Annotated[list[int] | None, BeforeValidator(lambda given: None if given == "all" else given)] = None
+    pool: str | None = None
+    answer: dict[str, Any] = {}
+
+    def covers(self, trial: Trial) -> bool:
+        return self.images is None or trial.image in self.images
+
+
+class _Question(_Asked):
+    text: Text
+    num_blocks: dict[float, int] = {}
+
+
+class _Experiment(BaseModel):
+    context: str = ""
+    prefix: str = ""
+    questions: list[_Question]
+
+
+class _Response(BaseModel):
+    prefix: str = ""
+    suffix: str = ""
+
+
+class _Condition(BaseModel):
+    context: str
+    response: str
+    wording: dict[str, str] = Field(min_length=1)
+
+
+class _WordedQuestion(_Asked):
+    text: dict[str, Text]
+
+
+class _Analysis(BaseModel):
+    contexts: dict[str, str]
+    responses: dict[str, _Response]
+    conditions: list[_Condition]
+    questions: list[_WordedQuestion]
+
+
+class _Change(BaseModel):
+    id: str
+    text: Text
+
+
+class _Characters(BaseModel):
+    context: str = ""
+    variants: list[_Change]
+
+
+class _Contents(BaseModel):
+    experiments: dict[str, _Experiment]
+    prompt_analysis: _Analysis | None = None
+    character_variants: _Characters | None = None
+
+
+class PromptsFile:
+    def __init__(self, path: Path) -> None:
+        content = read_bytes(path)
+        try:
+            given = json.loads(decode(content, path))
+        except (json.JSONDecodeError, RecursionError) as error:
+            raise InputError(f"{path} is not valid JSON: {error}.") from None
+        if not isinstance(given, dict) or "experiments" not in given:
+            raise InputError(f"{path} has no 'experiments'. docs/cognition.md gives the form of a prompts file.")
+        self._path, self._contents = path, validated(_Contents, given, str(path))
+        self.wording = f"{path.name}, SHA-256 {hashlib.sha256(content).hexdigest()[:12]}"
+        for part in self._contents.experiments.keys() - set(PARTS):
+            raise InputError(f"{path}: '{part}' is not an experiment. {did_you_mean(part, PARTS)}")
+
+    def require_known_questions(self, trials: list[Trial]) -> None:
+        """A misspelt id would leave its question out."""
+        for part, experiment in self._contents.experiments.items():
+            known = {trial.question for trial in trials if trial.part == part}
+            for question in experiment.questions if known else ():
+                if question.id not in known:
+                    advice = did_you_mean(question.id, known)
+                    raise InputError(f"{self._path}: {part} has no question '{question.id}'. {advice}")
+
+    def prompt(self, trial: Trial, variant: str) -> str | None:
+        """Its pieces are joined with nothing between them. None if the file has no wording for it."""
+        if variant == DEFAULT:
+            return self._of_the_experiment(trial)
+        if variant in CONDITIONS:
+            return self._of_the_condition(trial, *CONDITIONS[variant])
+        changes = self._contents.character_variants
+        return changes and next((changes.context + each.text for each in changes.variants if each.id == variant), None)
+
+    def _of_the_experiment(self, trial: Trial) -> str | None:
+        experiment = self._contents.experiments.get(trial.part)
+        if experiment is None:
+            return None
+        for question in experiment.questions:
+            stands_in = trial.pool in _WORDED_BY_IMAGE and question.pool == trial.pool
+            if (question.id == trial.question or stands_in) and question.covers(trial):
+                self._require_the_scale(question, trial)
+                return experiment.context + experiment.prefix + self._with_its_limit(question, trial)
+        return None
+
+    def _with_its_limit(self, question: _Question, trial: Trial) -> str:
+        if _LIMIT not in question.text:
+            return question.text
+        if trial.image not in question.num_blocks:
+            raise InputError(f"{self._path}: '{question.id}' has {_LIMIT}, but no num_blocks for image {trial.image}.")
+        return question.text.replace(_LIMIT, str(question.num_blocks[trial.image]))
+
+    def _of_the_condition(self, trial: Trial, context: str, response: str) -> str | None:
+        analysis = self._contents.prompt_analysis
+        if analysis is None:
+            return None
+        condition = next((c for c in analysis.conditions if (c.context, c.response) == (context, response)), None)
+        question = next((q for q in analysis.questions if q.id == trial.question and q.covers(trial)), None)
+        if condition is None or question is None:
+            return None
+        self._require_the_scale(question, trial)
+        wording = condition.wording.get(_PREFERRED_MODEL) or next(iter(condition.wording.values()))
+        try:
+            around = analysis.responses[response]
+            return analysis.contexts[context] + around.prefix + question.text[wording] + around.suffix
+        except KeyError as error:
+            raise InputError(f"{self._path}: prompt_analysis names {error}, but gives no text for it.") from None
+
+    def _require_the_scale(self, question: _Asked, trial: Trial) -> None:
+        """Replies are read and scored on the study's scales, so a file changes the words alone."""
+        low, high = trial.form.scale or (0, 0)
+        stated = question.answer.get("min", low), question.answer.get("max", high)
+        if trial.form.type == "rating" and stated != (low, high):
+            raise InputError(
+                f"{self._path}: '{question.id}' of {trial.part} is scored from {low} to {high}. "
+                "Keep that scale, or ask your own questions with `woc run`."
+            )

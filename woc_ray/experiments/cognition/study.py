@@ -1,0 +1,127 @@
+"""From the names of experiments and variants to a study."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+
+from woc_ray.errors import InputError, did_you_mean
+from woc_ray.experiments.cognition import EXPERIMENTS, trials
+from woc_ray.experiments.cognition.data import data_folder
+from woc_ray.experiments.cognition.prompting import DEFAULT, GROUPS, ONE_CHARACTER, VARIANTS, built_in_prompt, is_asked
+from woc_ray.experiments.cognition.prompts_file import PromptsFile
+from woc_ray.experiments.cognition.stimuli import stimulus
+from woc_ray.experiments.cognition.trial import PARTS, Trial, TrialId
+from woc_ray.study import Model, Question, Study, Variant, validated
+
+DEFAULT_MODEL = "local:HuggingFaceTB/SmolVLM-256M-Instruct"
+BUILT_IN = "built-in"
+
+Wording = Callable[[Trial, str], str | None]
+Prompts = dict[Trial, dict[str, str]]  # by variant
+
+
+def cognition_study(
+    experiments: Sequence[str] = (),
+    variants: Sequence[str] = (),
+    *,
+    data: Path | None = None,
+    prompts: Path | None = None,
+    first_images: int | None = None,
+) -> Study:
+    """With no names, all five experiments in the default variant. Names are checked before anything is downloaded."""
+    parts, names = _parts(experiments), _variants(variants)
+    file = PromptsFile(prompts) if prompts else None
+    folder = data_folder(data)
+    every = [trial for name in dict.fromkeys(map(_experiment, parts)) for trial in trials(name, folder)]
+    if file:
+        file.require_known_questions(every)
+    chosen = _first_images([trial for trial in every if trial.part in parts], first_images)
+    wording: Wording = file.prompt if file else built_in_prompt
+    worded = _prompts(chosen, names, wording)
+    for name in experiments:
+        if not any(trial.part in _parts([name]) for trial in worded):
+            lacks = f"{prompts} has no wording for {name}" if DEFAULT in names else f"{name} has none of these variants"
+            raise InputError(f"{lacks}, so there is nothing to ask. Leave that experiment out.")
+    shown = cache(lambda file: stimulus(next(trial for trial in worded if trial.file == file), folder))
+    return Study(
+        name="cognition",
+        questions=tuple(
+            _question(trial, by_variant, wording, shown(trial.file)) for trial, by_variant in worded.items()
+        ),
+        models=(Model(name=DEFAULT_MODEL),),
+        variants=tuple(Variant(name=name, system="", wording=file.wording if file else BUILT_IN) for name in names),
+        extract="never",  # that step does not show the image, so it would turn a non-answer into a blind guess
+    )
+
+
+def _experiment(part: str) -> str:
+    return TrialId(part, "", 0).experiment
+
+
+def _parts(experiments: Sequence[str]) -> list[str]:
+    parts = []
+    for given in experiments or EXPERIMENTS:
+        name = given.lower().replace("-", "_")
+        if not (found := [part for part in PARTS if name in (part, _experiment(part))]):
+            raise InputError(f"'{given}' is not an experiment. {did_you_mean(name, EXPERIMENTS)}")
+        parts += found
+    return parts
+
+
+def _variants(variants: Sequence[str]) -> list[str]:
+    names: list[str] = []
+    for given in variants or [DEFAULT]:
+        name = given.lower().replace("-", "_")
+        if name not in (*VARIANTS, *GROUPS):
+            raise InputError(f"--variant: '{given}' is not one. {did_you_mean(name, (*VARIANTS, *GROUPS))}")
+        names += GROUPS.get(name, [name])
+    return list(dict.fromkeys(names))
+
+
+def _first_images(chosen: list[Trial], count: int | None) -> list[Trial]:
+    first = {part: sorted({trial.image for trial in chosen if trial.part == part})[:count] for part in PARTS}
+    return [trial for trial in chosen if trial.image in first[trial.part]]
+
+
+def _prompts(chosen: list[Trial], variants: list[str], wording: Wording) -> Prompts:
+    worded: Prompts = {}
+    left_out: dict[str, None] = {}
+    for variant in variants:
+        asked = {trial: _prompt(trial, variant, wording) for trial in chosen if is_asked(trial, variant)}
+        if not asked:
+            home = "michotte" if variant not in GROUPS["prompting"] else "astronaut"
+            raise InputError(f"The variant '{variant}' belongs to {home}. Name that experiment too, or leave it out.")
+        if not any(asked.values()):
+            names = ", ".join(dict.fromkeys(trial.part for trial in asked))
+            raise InputError(f"The prompts file has no wording for {names} in the variant '{variant}'. Add it there.")
+        for trial, prompt in asked.items():
+            if prompt:
+                worded.setdefault(trial, {})[variant] = prompt
+            else:
+                left_out[f"{trial.part}/{trial.question}"] = None
+    if left_out:
+        some = ", ".join(list(left_out)[:4]) + ", ..." * (len(left_out) > 4)
+        warnings.warn(f"What the prompts file has no wording for is not asked: all or part of {some}", stacklevel=1)
+    return worded
+
+
+def _prompt(trial: Trial, variant: str, wording: Wording) -> str | None:
+    if variant not in ONE_CHARACTER:
+        return wording(trial, variant)
+    quoted = wording(trial, "quoted")
+    return quoted and ONE_CHARACTER[variant](quoted)
+
+
+def _question(trial: Trial, prompts: dict[str, str], wording: Wording, image: Path) -> Question:
+    settings = {
+        "id": trial.id,
+        "question": wording(trial, DEFAULT) or trial.prompt,
+        "type": trial.form.type,
+        "choices": trial.form.choices,
+        "scale": trial.form.scale,
+        "answer": None if trial.also_right else trial.truth,  # a question holds one answer; the scoring knows them all
+        "images": [image],
+        "prompts": prompts,
+    }
+    return validated(Question, settings, trial.id)
