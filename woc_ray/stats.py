@@ -4,7 +4,7 @@ import math
 import statistics
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
 from itertools import accumulate
 from typing import TypeVar
@@ -12,6 +12,7 @@ from typing import TypeVar
 from woc_ray.records import Row, digest
 
 Counts = Mapping[float, int]
+Error = Callable[[float | None, float | None], float | None]
 Answer = TypeVar("Answer", float, str)
 
 
@@ -45,16 +46,16 @@ def mean(counts: Counts) -> float | None:
     return float(sum(Fraction(above, below) for below, above in numerators.items()) / n) if n else None
 
 
-def pooled_median(members: Iterable[Counts]) -> float | None:
-    """The lower median of all the answers, weighted so that every member that has any weighs the same."""
+def pooled(members: Iterable[Mapping[Answer, int]]) -> dict[Answer, int]:
+    """All the members' answers, with counts scaled so that every member that has any weighs the same."""
     answering = [(counts, n) for counts in members if (n := sum(counts.values()))]
     whole = math.lcm(*(n for _, n in answering))  # whole weights keep an even split exact
-    pooled: dict[float, int] = {}
+    together: dict[Answer, int] = {}
     for counts, n in answering:
         weight = whole // n
-        for value, count in counts.items():
-            pooled[value] = pooled.get(value, 0) + count * weight
-    return lower_median(pooled)
+        for answer, count in counts.items():
+            together[answer] = together.get(answer, 0) + count * weight
+    return together
 
 
 def median_interval(counts: Counts) -> tuple[float | None, float | None]:
@@ -92,16 +93,19 @@ def log_error(estimate: float | None, truth: float | None) -> float | None:
 
 def mean_errors(pairs: Sequence[tuple[float | None, float | None]]) -> Row:
     """Both errors of these estimates and true answers, each over the pairs that have it."""
-    normalised = [error for pair in pairs if (error := normalised_error(*pair)) is not None]
-    logs = [error for pair in pairs if (error := log_error(*pair)) is not None]
-    (error, se), (log_mean, log_se) = mean_and_se(normalised), mean_and_se(logs)
+    return error_row([normalised_error(*pair) for pair in pairs], [log_error(*pair) for pair in pairs])
+
+
+def error_row(normalised: Sequence[float | None], logs: Sequence[float | None]) -> Row:
+    known, known_logs = ([error for error in each if error is not None] for each in (normalised, logs))
+    (error, se), (log_mean, log_se) = mean_and_se(known), mean_and_se(known_logs)
     return {
         "error": error,
         "se": se,
-        "n_questions": len(normalised),
+        "n_questions": len(known),
         "log_error": log_mean,
         "log_se": log_se,
-        "n_log_questions": len(logs),
+        "n_log_questions": len(known_logs),
     }
 
 

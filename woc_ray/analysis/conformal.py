@@ -27,9 +27,9 @@ _ROUNDING = 1e-9
 _CELLS = 32
 
 
-def questions_needed(level: float) -> int:
-    share = Fraction(str(level))
-    return math.ceil(share / (1 - share))
+def questions_needed(level: float, n_beyond: int = 0) -> int:
+    """For a bounded interval, if so many of them are beyond the reach of any."""
+    return math.ceil((1 + n_beyond) / (1 - Fraction(str(level)))) - 1
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,17 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from woc_ray.analysis.state import despite_sealing, read_state
-from woc_ray.analysis.summary import summarise
+from woc_ray.analysis.summary import distributions, summarise
 from woc_ray.errors import InputError, WocError
+from woc_ray.records import Row
 from woc_ray.store.folder import Folder
 from woc_ray.store.log import REQUEST_LOG, SAMPLE_LOG, Log
-from woc_ray.store.manifest import read_manifest
+from woc_ray.store.manifest import CrowdEntry, read_manifest
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from woc_ray.analysis.calibrated import Calibrator
 
 
 class Run:
@@ -47,7 +50,7 @@ class Run:
 
     @property
     def errors(self) -> "pd.DataFrame":
-        """A row per model and method: the mean normalised error over the questions that have a true answer."""
+        """A row per model and method: the mean normalised and log error over the questions that have a true answer."""
         return _frame(self._summary["errors"])
 
     @cached_property
@@ -76,8 +79,15 @@ class Run:
 
     def _distributions(self) -> list[Counter[Any]]:
         """Each crowd's counts per answer, in the order of the estimates."""
-        tallies = (self._state.tallies[crowd_id] for crowd_id in self._manifest.crowds)
-        return [tally.labels or tally.values for tally in tallies]
+        return distributions(self._manifest, self._state)
+
+    def _crowds(self) -> list[tuple[CrowdEntry, Row]]:
+        return list(zip(self._manifest.crowds.values(), self._summary["estimates"], strict=True))
+
+    def _calibrate(self, calibrator: "Calibrator") -> None:
+        entries = list(self._manifest.crowds.values())
+        calibrator.require_fit(entries, of_all=False)
+        self._summary = calibrator.applied(self._summary, entries)
 
     def _read(self, log: Log) -> "pd.DataFrame":
         batches = despite_sealing(self._folder, lambda: list(log.scan(self._folder)))
@@ -92,9 +102,18 @@ class IncompleteRun(WocError):
         self.run = run
 
 
-def load(folder: str | os.PathLike[str]) -> Run:
-    """Open a run folder, finished or not. Needs neither Ray nor a model."""
-    return Run(folder)
+def load(folder: str | os.PathLike[str], *, calibration: str | os.PathLike[str] | None = None) -> Run:
+    """Open a run folder, finished or not. Needs neither Ray nor a model.
+
+    With a file from `woc calibrate`, the estimates also have `calibrated`, `truth_low` and `truth_high`.
+    """
+    if calibration is None:
+        return Run(folder)
+    from woc_ray.analysis.calibrated import Calibrator
+
+    calibrator, run = Calibrator(calibration), Run(folder)
+    run._calibrate(calibrator)
+    return run
 
 
 def _frame(rows: list[dict[str, Any]]) -> "pd.DataFrame":

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from woc_ray import stats
+from woc_ray.analysis.noise import split_error
+from woc_ray.analysis.pooling import Crowds, pool
 from woc_ray.analysis.state import TOKENS, RunState
 from woc_ray.analysis.tally import Tally
 from woc_ray.records import NUMERIC_TYPES, Row
@@ -25,6 +27,7 @@ def summarise(manifest: Manifest, state: RunState) -> Summary:
         _estimate(entry, questions[entry.question_id], state.tallies[crowd_id], tie_breaker=(manifest.seed, crowd_id))
         for crowd_id, entry in manifest.crowds.items()
     ]
+    crowds = list(zip(estimates, distributions(manifest, state), strict=True))
     usage = [_usage(model.name, state) for model in manifest.study.models]
     return {
         "complete": not any(estimate["n_missing"] for estimate in estimates),
@@ -32,9 +35,17 @@ def summarise(manifest: Manifest, state: RunState) -> Summary:
         "estimates": estimates,
         "errors": list(errors(estimates)),
         "accuracies": list(accuracies(estimates)),
+        **pool(crowds, manifest.seed),
+        "bias_and_noise": list(_bias_and_noise(crowds)),
         "usage": usage,
         "warnings": [*_warnings(estimates, {row["model"]: row for row in usage}), *_request_warnings(state)],
     }
+
+
+def distributions(manifest: Manifest, state: RunState) -> list[Counter[Any]]:
+    """Each crowd's counts per answer, in the order of the estimates."""
+    tallies = (state.tallies[crowd_id] for crowd_id in manifest.crowds)
+    return [tally.labels or tally.values for tally in tallies]
 
 
 def _estimate(entry: CrowdEntry, question: Question, tally: Tally, tie_breaker: object) -> Row:
@@ -77,6 +88,10 @@ def _estimate(entry: CrowdEntry, question: Question, tally: Tally, tie_breaker: 
     }
 
 
+def member_name(group: tuple[str, ...]) -> str:
+    return ", ".join(part for part in group if part not in ("default", "verbal"))
+
+
 def grouped(estimates: list[Row]) -> dict[tuple[str, ...], list[Row]]:
     groups = defaultdict(list)
     for estimate in estimates:
@@ -85,18 +100,20 @@ def grouped(estimates: list[Row]) -> dict[tuple[str, ...], list[Row]]:
 
 
 def errors(estimates: list[Row]) -> Iterator[Row]:
-    """The normalised error of each method, averaged over the counts that have a true answer and an estimate."""
+    """The normalised and log error of each method, averaged over the counts that have a true answer and an estimate."""
     for group, rows in grouped([row for row in estimates if row["type"] == "number" and row["answer"]]).items():
         for method in METHODS:
-            each = [stats.normalised_error(row[method], row["answer"]) for row in rows]
-            known = [error for error in each if error is not None]
-            error, se = stats.mean_and_se(known)
-            yield dict(zip(GROUP, group, strict=True)) | {
-                "method": method,
-                "error": error,
-                "se": se,
-                "n_questions": len(known),
-            }
+            figures = stats.mean_errors([(row[method], row["answer"]) for row in rows])
+            yield dict(zip(GROUP, group, strict=True)) | {"method": method} | figures
+
+
+def _bias_and_noise(crowds: Crowds) -> Iterator[Row]:
+    members = defaultdict(list)
+    for row, counts in crowds:
+        if row["type"] == "number" and row["answer"]:
+            members[tuple(row[key] for key in GROUP)].append((counts, row["median"], row["answer"]))
+    for group, questions in members.items():
+        yield dict(zip(GROUP, group, strict=True)) | split_error(questions)
 
 
 def accuracies(estimates: list[Row]) -> Iterator[Row]:

@@ -11,6 +11,12 @@ def add_json_flag(command: argparse.ArgumentParser) -> None:
     command.add_argument("--json", action="store_true", help="print the results as JSON")
 
 
+def add_calibration_flag(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--calibration", metavar="FILE", help="from `woc calibrate`: correct the medians and bound the true values"
+    )
+
+
 def add_sampling_flags(command: argparse.ArgumentParser, default_n: int) -> None:
     add = command.add_argument
     add_json_flag(command)
@@ -58,6 +64,7 @@ def add_sampling_flags(command: argparse.ArgumentParser, default_n: int) -> None
         help="each API model's US dollars per million tokens (default: its list price)",
     )
     add("--batch", action="store_true", default=None, help="use the providers' Batch APIs: half price, within a day")
+    add_calibration_flag(command)
     add("--dry-run", action="store_true", help="print the requests, tokens, cost and time to expect; send nothing")
     add("-v", "--verbose", action="store_true", help="show Ray's and the engine's logs")
 

@@ -11,6 +11,7 @@ from woc_ray.cli import COMPLETE, INTERRUPTED, STOPPED_SHORT
 from woc_ray.cli.results import print_run, tell
 
 if TYPE_CHECKING:
+    from woc_ray.analysis.calibrated import Calibrator
     from woc_ray.study import Study
 
 _STUDY_OPTIONS = (
@@ -31,6 +32,7 @@ def composed(source: "Study | str", arguments: Namespace) -> "Study":
 
 
 def sample(study: "Study", arguments: Namespace, *, use_ray: bool) -> int:
+    calibrator = None if arguments.calibration is None else _calibrator(study, arguments.calibration)
     if arguments.dry_run:
         return _dry_run(study, arguments)
     from woc_ray._api.execute import execute
@@ -39,6 +41,8 @@ def sample(study: "Study", arguments: Namespace, *, use_ray: bool) -> int:
 
     with results_only_on_stdout(verbose=arguments.verbose), watching() as observer:
         ending = execute(study, arguments.out, observer, use_ray=use_ray, verbose=arguments.verbose)
+    if calibrator:
+        ending.run._calibrate(calibrator)
     print_run(ending.run, as_json=arguments.json)
     status = INTERRUPTED if ending.interrupted else STOPPED_SHORT if ending.reasons else COMPLETE
     if status != COMPLETE:
@@ -52,8 +56,19 @@ def sample(study: "Study", arguments: Namespace, *, use_ray: bool) -> int:
     return status
 
 
+def _calibrator(study: "Study", file: str) -> "Calibrator":
+    """Checked against the study before anything is paid for."""
+    from woc_ray.analysis.calibrated import Calibrator
+    from woc_ray.sampling.crowds import crowds_of
+    from woc_ray.sampling.session import images_of
+
+    calibrator = Calibrator(file)
+    calibrator.require_fit((entry for _, entry in crowds_of(study, 0, images_of(study))), of_all=True)
+    return calibrator
+
+
 def _dry_run(study: "Study", arguments: Namespace) -> int:
-    from woc_ray.cli.tables import print_forecast
+    from woc_ray.cli.costs import print_forecast
     from woc_ray.sampling.forecast import forecast
 
     expected = forecast(study, arguments.out)

@@ -1,0 +1,120 @@
+"""Learning a calibration from a run, and testing it on questions that it has not seen."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from woc_ray import stats
+from woc_ray.analysis.calibration import Calibration, Example, Member, question_of, settings_of
+from woc_ray.analysis.conformal import FEWEST_TO_CORRECT, Known, questions_needed
+from woc_ray.analysis.summary import Summary, member_name
+from woc_ray.errors import InputError
+from woc_ray.records import Row
+from woc_ray.store.manifest import CrowdEntry
+
+_MOST_HELD_OUT = 500  # each costs a pass over all the others
+
+Pair = tuple[float, float]  # a median and its true answer
+
+
+class Trial(NamedTuple):
+    """What the other questions make of one that is held out."""
+
+    median: float
+    truth: float
+    always_corrected: float | None
+    calibrated: float | None
+    interval: tuple[float, float] | None
+
+
+def learn(crowds: Sequence[tuple[CrowdEntry, Row]], level: float) -> tuple[Calibration, Summary]:
+    """From each crowd's entry and estimate, the calibration and the report on it."""
+    answered = defaultdict(list)
+    for entry, row in crowds:
+        if row["type"] == "number" and row["answer"] is not None:
+            answered[entry.model, entry.variant, entry.condition].append((entry, row))
+    if not answered:
+        raise InputError(
+            "This run has no number with a true answer to learn from. Give its questions an `answer`, and run it "
+            "again: samples that are stored are not drawn twice."
+        )
+    members, warnings = [], []
+    for group, theirs in answered.items():
+        if usable := [(entry, row) for entry, row in theirs if row["median"]]:
+            members.append(_member(usable))
+        if left_out := len(theirs) - len(usable):
+            warnings.append(f"{member_name(group)}: {left_out:,} question(s) with no median, or 0, are left out.")
+    if not members:
+        raise InputError("No question with a true answer has a median other than zero. Draw more samples first.")
+    rows = [_report(member, level) for member in members]
+    warnings += [warning for member in members for warning in shortfalls(member, level)]
+    return Calibration(level=level, members=members), {"level": level, "members": rows, "warnings": warnings}
+
+
+def _member(crowds: list[tuple[CrowdEntry, Row]]) -> Member:
+    first = crowds[0][0]
+    # A question that is there under two ids counts once, or its twin would give it away when it is held out.
+    once = {(question_of(entry), row["answer"]): row for entry, row in crowds}
+    examples = [
+        Example(question=question, median=row["median"], answer=answer, n_read=row["n_read"])
+        for (question, answer), row in once.items()
+    ]
+    names = {"model": first.model, "variant": first.variant, "condition": first.condition}
+    return Member(**names, settings=settings_of(first), examples=examples)
+
+
+def pairs_of(examples: Sequence[Example]) -> list[Pair]:
+    return [(example.median, example.answer) for example in examples]
+
+
+def _report(member: Member, level: float) -> Row:
+    pairs = pairs_of(member.examples)
+    known = Known.of(pairs)
+    correction = dict(zip(("intercept", "exponent"), known.power_law, strict=True)) if known.correction_helps else None
+    return {
+        **member.model_dump(include={"model", "variant", "condition"}),
+        "n_questions": len(pairs),
+        "questions_needed": questions_needed(level, known.n_beyond),
+        "has_interval": known.rank(level) is not None,
+        "correction": correction,
+        **scores(list(held_out(pairs, level))),
+    }
+
+
+def held_out(pairs: Sequence[Pair], level: float) -> Iterator[Trial]:
+    """The whole procedure, its choice included, is learnt again without the question that it is tried on."""
+    for index in range(0, len(pairs), math.ceil(len(pairs) / _MOST_HELD_OUT)):
+        yield trial(Known.of([*pairs[:index], *pairs[index + 1 :]]), *pairs[index], level)
+
+
+def trial(known: Known, median: float, truth: float, level: float) -> Trial:
+    corrected = known.corrected(median) if len(known.gaps) >= FEWEST_TO_CORRECT else None
+    return Trial(median, truth, corrected, known.estimate(median), known.interval(median, level))
+
+
+def scores(trials: Sequence[Trial]) -> Row:
+    bounded = [(*each.interval, each.truth) for each in trials if each.interval]
+    widths = [width for low, high, _ in bounded if (width := stats.log_error(high, low)) is not None]
+    return {
+        "errors": [
+            {"method": method} | stats.mean_errors([(getattr(each, method), each.truth) for each in trials])
+            for method in ("median", "always_corrected", "calibrated")
+        ],
+        "n_intervals": len(bounded),
+        "coverage": statistics.fmean(low <= truth <= high for low, high, truth in bounded) if bounded else None,
+        "width": math.exp(min(700, statistics.median(widths))) if widths else None,
+    }
+
+
+def shortfalls(member: Member, level: float) -> Iterator[str]:
+    known, name = Known.of(pairs_of(member.examples)), member_name((member.model, member.variant, member.condition))
+    if known.rank(level) is None:
+        beyond = f", as {known.n_beyond:,} have a truth of zero or of the median's opposite sign" * bool(known.n_beyond)
+        most = 100 * len(known.gaps) // (len(member.examples) + 1)
+        yield (
+            f"{name}: too few questions for an interval at the {100 * level:g}% level, so there is none. It needs "
+            f"{questions_needed(level, known.n_beyond):,} with a true answer{beyond}, and has "
+            f"{len(member.examples):,}. Add questions" + f", or calibrate with --level {most}%" * (most >= 50) + "."
+        )

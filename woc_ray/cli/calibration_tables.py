@@ -1,0 +1,63 @@
+"""What `woc calibrate` learnt, and what a calibration makes of a run."""
+
+from rich.console import Console
+
+from woc_ray._api.terminal import console, number
+from woc_ray.analysis.conformal import FEWEST_TO_CORRECT
+from woc_ray.analysis.summary import GROUP, Summary, member_name
+from woc_ray.cli.layout import errors_table, say, span, table
+from woc_ray.records import Row
+
+
+def print_learnt(report: Summary) -> None:
+    out = console()
+    for row in report["members"]:
+        say(out, f"{member_name(tuple(row[key] for key in GROUP))}: {row['n_questions']:,} questions", style="bold")
+        out.print(errors_table(row["errors"]))
+        say(out, f"Correction: {_correction(row)}.")
+        say(out, f"{100 * report['level']:g}% interval for the true value: {_interval(row)}.")
+        out.print()
+    say(
+        out, "Errors and coverage are of held-out questions. 'calibrated' corrects where the others show it helps."
+    )
+    say(out, f"Stored in {report['file']}. Use it with --calibration on questions of the same kind.")
+
+
+def _correction(row: Row) -> str:
+    if correction := row["correction"]:
+        return "ln(truth) = {intercept:.4g} + {exponent:.4g} ln(median)".format(**correction)
+    if row["n_questions"] < FEWEST_TO_CORRECT:
+        return f"none, as testing one needs {FEWEST_TO_CORRECT} questions"
+    return "none, as it does not clearly help on held-out questions"
+
+
+def _interval(row: Row) -> str:
+    if not row["has_interval"]:
+        return f"none, as it needs {row['questions_needed']:,} questions"
+    if not row["n_intervals"]:
+        return "there are just enough questions, and none to spare for testing it"
+    return f"{_coverage(row)}; its top is typically {number(row['width'])} times its bottom"
+
+
+def _coverage(row: Row) -> str:
+    return f"it held the truth in {round(row['coverage'] * row['n_intervals']):,} of {row['n_intervals']:,} questions"
+
+
+def print_calibrated(out: Console, rows: list[Row], calibration: Summary) -> None:
+    """For one member's estimates."""
+    if not (rows := [row for row in rows if row["calibrated"] is not None]):
+        return
+    level = f"{100 * calibration['level']:g}%"
+    columns = {
+        "question": [row["question_id"] for row in rows],
+        "calibrated": [number(row["calibrated"]) for row in rows],
+        f"{level} interval for the truth": [span(row["truth_low"], row["truth_high"]) for row in rows],
+    }
+    if any(row["answer"] is not None for row in rows):
+        columns["truth"] = [number(row["answer"]) for row in rows]
+    out.print()
+    out.print(table(columns))
+    say(out, f"By {calibration['file']}. The {level} holds on average over questions like those it was learnt on.")
+    for row in calibration["errors"]:
+        if row["n_intervals"] and all(row[key] == rows[0][key] for key in GROUP):
+            say(out, f"Here {_coverage(row)}.")

@@ -1,0 +1,57 @@
+"""What a run has cost, and what it is expected to."""
+
+from datetime import timedelta
+
+from woc_ray._api.terminal import console
+from woc_ray.analysis.summary import Summary
+from woc_ray.cli.layout import dollars, say
+from woc_ray.records import Row
+from woc_ray.study import ENGINES
+
+
+def usage_line(usage: Row) -> str:
+    failed = f" ({usage['failed_requests']:,} failed)" if usage["failed_requests"] else ""
+    tokens = f"{usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out"
+    thinking = f" ({usage['reasoning_tokens']:,} thinking)" if usage["reasoning_tokens"] else ""
+    is_free = usage["model"].partition(":")[0] in ENGINES
+    cost = "" if is_free else ", cost unknown" if usage["cost"] is None else f", cost {dollars(usage['cost'])}"
+    at_risk = f", and up to {dollars(usage['cost_at_risk'])} for unanswered requests" if usage["cost_at_risk"] else ""
+    return f"{usage['model']}: {usage['requests']:,} requests{failed}, {tokens}{thinking}{cost}{at_risk}."
+
+
+def print_forecast(forecast: Summary) -> None:
+    out = console()
+    for model in forecast["models"]:
+        if not model["replies"]:
+            say(out, f"{model['model']} has nothing left to draw.")
+            continue
+        requests = " to ".join(dict.fromkeys(f"{model[key]:,}" for key in ("requests_fewest", "requests")))
+        cost, seconds = model["cost"], model["seconds"]
+        is_free = model["model"].partition(":")[0] in ENGINES
+        lines = {
+            "replies": f"{model['replies']:,}",
+            "requests": requests + " (fewer where the server honours n)" * (" to " in requests),
+            "tokens": f"about {model['input_tokens']:,} in and {model['output_tokens']:,} out, at "
+            f"{model['tokens_per_reply']:,} a reply ({'as so far' if model['measured'] else 'a guess'})",
+            "cost": f"about {dollars(cost)}; {dollars(model['cost_at_cap'])} if every reply ran to the token cap"
+            if cost is not None
+            else "none beyond the machine's"
+            if is_free
+            else "unknown; give --price",
+            "time": f"about {timedelta(seconds=round(seconds))} at the rate limit"
+            if seconds is not None
+            else "depends on the machine"
+            if is_free
+            else "unknown until the limits are learnt; give --rpm or --tpm",
+        }
+        say(out, model["model"], style="bold")
+        for name, line in lines.items():
+            say(out, f"  {name:<9}{line}")
+    if (cap := forecast["max_cost"]) is not None:
+        too_low = sum(model["cost"] or 0 for model in forecast["models"]) > cap
+        say(out, f"The cost cap is {dollars(cap)}" + (", so expect the run to stop unfinished." if too_low else "."))
+    say(out, "Retries, and extractions for unreadable replies, come on top.")
+    say(
+        out,
+        f"Nothing was sent, or written to {forecast['folder']}.",
+    )

@@ -1,0 +1,61 @@
+"""What all the tables of results share."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from woc_ray._api.terminal import number, printable
+from woc_ray.records import Row
+
+METHOD_NAMES = {
+    "median": "median (wisdom of crowds)",
+    "mode": "mode (self-consistency)",
+    "single": "one sample",
+    "member": "one member's median",
+    "always_corrected": "always corrected",
+}
+
+
+def say(out: Console, text: str, style: str | None = None) -> None:
+    out.print(printable(text), style=style, soft_wrap=True)
+
+
+def table(columns: dict[str, list[str]], *, first_is_text: bool = True) -> Table:
+    """Columns with the same heading are told apart by trailing spaces."""
+    made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for position, name in enumerate(columns):
+        made.add_column(name.strip(), justify="left" if position == 0 and first_is_text else "right", overflow="fold")
+    for row in zip(*columns.values(), strict=True):
+        made.add_row(*map(printable, row))
+    return made
+
+
+def errors_table(errors: list[Row]) -> Table:
+    def questions(row: Row) -> str:
+        fewer = row["n_log_questions"] != row["n_questions"]
+        return f"{row['n_questions']:,}" + f" (log: {row['n_log_questions']:,})" * fewer
+
+    headings = {"error": "normalised error", "se": "s.e.", "log_error": "log error", "log_se": "s.e. "}
+    return table(
+        {
+            "method": [METHOD_NAMES.get(row["method"]) or row["method"] for row in errors],
+            **{heading: [figure(row[key]) for row in errors] for key, heading in headings.items()},
+            "questions": [questions(row) for row in errors],
+        }
+    )
+
+
+def figure(value: float | None) -> str:
+    return f"{value:.2f}" if value is not None and value < 1000 else number(value)
+
+
+def span(low: float | None, high: float | None) -> str:
+    return "-" if low is None else f"{number(low)} to {number(high)}"
+
+
+def answer(given: float | str | None) -> str:
+    return given if isinstance(given, str) else number(given)
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 1 or not amount else f"${amount:.4f}" if amount >= 1e-3 else f"${amount:.6f}"
