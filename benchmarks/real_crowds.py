@@ -1,7 +1,4 @@
-"""The real crowds that the statistical benchmarks replay: people's, and small models' once they are drawn.
-
-python benchmarks/real_crowds.py --data DATA --samples DIR --draw
-"""
+"""The real crowds that stopping.py and accuracy.py replay: people's, and small models' once they are drawn."""
 
 import argparse
 import csv
@@ -47,6 +44,20 @@ def crowds_of(arguments):
         draw(arguments.data, arguments.samples or "runs/simoiu")
     samples = arguments.samples or (arguments.draw and "runs/simoiu")
     return human_crowds(arguments.data), model_crowds(samples) if samples else []
+
+
+def by_source(crowds):
+    sets = defaultdict(list)
+    for crowd in crowds:
+        sets[crowd.source].append(crowd)
+    return dict(sets)
+
+
+def print_table(title, rows):
+    """In Markdown."""
+    if rows := list(rows):
+        lines = [rows[0].keys(), ["---"] * len(rows[0]), *(row.values() for row in rows)]
+        print(title, "", *(f"| {' | '.join(map(str, line))} |" for line in lines), "", sep="\n", flush=True)
 
 
 def human_crowds(data):
@@ -96,10 +107,3 @@ def _prompt(examples):
 def _rows(path):
     with path.open(encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))
-
-
-if __name__ == "__main__":
-    for source, count in Counter(
-        crowd.source for part in crowds_of(parser(__doc__).parse_args()) for crowd in part
-    ).items():
-        print(f"{source}: {count} questions")

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats as reference
 
+from woc_ray.analysis import conformal
 from woc_ray.analysis.conformal import Known, questions_needed
 from woc_ray.analysis.learning import held_out, scores
 
@@ -20,18 +21,19 @@ def conforms(pairs, level):
     left_out = [y[i] - design[i] @ np.linalg.lstsq(np.delete(design, i, 0), np.delete(y, i))[0] for i in range(len(x))]
     residuals = np.abs(y - x)
     gains = residuals - np.abs(left_out)
-    if gains.mean() / reference.sem(gains, nan_policy="propagate") > reference.t.ppf(0.95, len(x) - 1):
+    if gains.mean() / reference.sem(gains) > reference.t.ppf(0.95, len(x) - 1):
         residuals = np.abs(left_out) * np.sqrt(1 - np.diag(design @ np.linalg.pinv(design)))
     return (residuals < residuals[-1]).sum() < math.ceil(level * len(x))
 
 
 @pytest.mark.parametrize("factor", [1, 1.4, 1.5, 1.6, 3])
-def test_the_interval_holds_the_full_conformal_set_and_little_else(factor):
+def test_the_interval_holds_the_full_conformal_set_and_little_else(factor, monkeypatch):
     pairs = questions(np.random.default_rng(3), 11, factor)
     low, high = Known.of(pairs).interval(60, 0.8)
     inside = [truth for truth in np.geomspace(low / 1.5, high * 1.5, 70) if conforms([*pairs, (60, truth)], 0.8)]
-    assert low <= min(inside) < low * 1.15
-    assert high / 1.15 < max(inside) <= high
+    assert low <= min(inside) <= max(inside) <= high
+    monkeypatch.setattr(conformal, "_CELLS", 4000)  # what it holds beyond the set is down to the size of its cells
+    assert Known.of(pairs).interval(60, 0.8) == pytest.approx((min(inside), max(inside)), rel=0.04)
 
 
 @pytest.mark.parametrize("factor", [1, 1.45, 4])  # at 1.45 the choice whether to correct falls either way

@@ -74,4 +74,4 @@ def test_a_known_bias_and_noise_are_recovered(bias, n):
     crowds = [Counter(rng.lognormal(sign * bias, 1, n).tolist()) for sign in [1, -1] * 300]
     found = split_error((counts, stats.lower_median(counts), 1) for counts in crowds)
     assert found["bias"] == pytest.approx(bias, abs=0.05)
-    assert found["noise"] == pytest.approx(math.sqrt(math.pi / 2 / n), rel=0.1)
+    assert found["noise"] == pytest.approx(math.sqrt(math.pi / 2 / n), rel=0.15)

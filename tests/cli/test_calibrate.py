@@ -17,8 +17,8 @@ pytestmark = pytest.mark.usefixtures("halving")
 def halving(api):
     """A model that gives about half the number in the question."""
 
-    def reply(call, seed):
-        truth = int(re.search(r"\d+", call.prompt)[0])
+    def reply(request, seed):
+        truth = int(re.search(r"\d+", request.prompt)[0])
         return f"Final answer: {truth / 2 * (1 + (truth % 7 - 3) / 100)}"
 
     api.reply = reply

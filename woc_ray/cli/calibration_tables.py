@@ -17,9 +17,7 @@ def print_learnt(report: Summary) -> None:
         say(out, f"Correction: {_correction(row)}.")
         say(out, f"{100 * report['level']:g}% interval for the true value: {_interval(row)}.")
         out.print()
-    say(
-        out, "Errors and coverage are of held-out questions. 'calibrated' corrects where the others show it helps."
-    )
+    say(out, "Errors and coverage are of held-out questions. 'calibrated' corrects where the others show it helps.")
     say(out, f"Stored in {report['file']}. Use it with --calibration on questions of the same kind.")
 
 
