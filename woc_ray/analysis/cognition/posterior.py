@@ -14,6 +14,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")  # the fits are tiny, and JAX would take most of a GPU's memory
+# Compile a chain as one kernel. XLA otherwise dispatches each small operation by itself, which is many times slower.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=10000000")
 
 import jax
 import jax.numpy as jnp

@@ -1,0 +1,100 @@
+"""The scores of a run: its greedy answers, its single samples and its crowds."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from woc_ray.analysis.cognition import statistics
+from woc_ray.analysis.cognition.prompting import prompting_tasks
+from woc_ray.analysis.cognition.regression import Fitter
+from woc_ray.analysis.cognition.replies import Answer, Replies
+from woc_ray.analysis.cognition.scoring import Respondent, attempt, benchmarks, result, score
+from woc_ray.analysis.cognition.tasks import Task, item_of, load_tasks
+from woc_ray.analysis.run import Run
+from woc_ray.experiments.cognition import EXPERIMENTS, parse_id, trials
+from woc_ray.experiments.cognition.prompting import CHARACTERS, CONDITIONS, DEFAULT
+from woc_ray.records import Row
+
+METHODS = ("greedy", "single", "crowd")
+_UNCHANGED = (CHARACTERS[0], DEFAULT)  # what a changed prompt is compared with, in order of preference
+
+Counts = Counter[Answer | None]
+Held = dict[Respondent, dict[str, Counts]]
+
+
+def experiments_of(run: Run) -> list[str]:
+    found = {trial.experiment for row in run._summary["estimates"] if (trial := parse_id(row["question_id"]))}
+    return [name for name in EXPERIMENTS if name in found]
+
+
+def score_run(run: Run, folder: Path, fitter: Fitter | None, *, with_benchmarks: bool = True) -> list[Row]:
+    """Each method is scored on the images for which it has a reply, and people on those for which any has."""
+    held = _held(run, folder)
+    results: list[Row] = []
+    for task in load_tasks(folder, experiments_of(run)):
+        replies = held[task.experiment, task.question]
+        plain = {who: each for who, each in replies.items() if who.variant not in (*CONDITIONS, *CHARACTERS)}
+        for who, each in plain.items():
+            results += score(task, who, each, fitter)
+        if with_benchmarks:
+            results += benchmarks(task, {item for each in plain.values() for item in each}, fitter)
+        results += _prompting(task, replies)
+    return results
+
+
+def run_warnings(run: Run, results: Iterable[Row]) -> list[str]:
+    warnings = list(run._summary["warnings"])
+    if not run.complete:
+        warnings.append("This run is unfinished, and is scored on what it holds. Its command goes on from here.")
+    in_part = dict.fromkeys(row["experiment"] for row in results if row["n"] < row["n_total"])
+    if in_part:
+        warnings.append(
+            f"The run holds only some of the images of {', '.join(in_part)}. "
+            "Its scores are of those, so they cannot be set beside the published ones."
+        )
+    if foreign := {row["question_id"] for row in run._summary["estimates"] if not parse_id(row["question_id"])}:
+        warnings.append(f"{len(foreign):,} question(s) are of none of these experiments, and are not scored.")
+    return warnings
+
+
+def _held(run: Run, folder: Path) -> defaultdict[tuple[str, str], Held]:
+    known = {trial.id: trial for name in experiments_of(run) for trial in trials(name, folder)}
+    held: defaultdict[tuple[str, str], Held] = defaultdict(dict)
+    for row, counts in zip(run._summary["estimates"], run._distributions(), strict=True):
+        if trial := known.get(row["question_id"]):
+            for method, given in _by_method(row, counts).items():
+                who = Respondent(row["model"], row["variant"], method)
+                replies = held[trial.experiment, trial.scored_as].setdefault(who, {})
+                if given:
+                    replies[item_of(trial)] = given
+    return held
+
+
+def _by_method(estimate: Row, counts: Counts) -> dict[str, Counts]:
+    """A reply that gave no answer counts, as None. One that was never drawn does not."""
+    has_greedy = estimate["greedy_status"] not in (None, "unavailable")
+    return {
+        "greedy": Counter([estimate["greedy"]] * has_greedy),
+        "single": counts + Counter({None: estimate["n"] - counts.total()}),
+        "crowd": Counter([estimate["estimate"]] * bool(estimate["n"])),
+    }
+
+
+def _prompting(task: Task, replies: Held) -> Iterator[Row]:
+    for who, each in replies.items():
+        if who.variant in CONDITIONS:
+            for part in prompting_tasks([task]):
+                yield from score(part, who, each, None)
+        elif who.variant in CHARACTERS:
+            yield from score(replace(task, statistics=("pearson_r",)), who, each, None)
+            others = (replies.get(who._replace(variant=variant)) for variant in _UNCHANGED)
+            if who.variant not in _UNCHANGED and (unchanged := next(filter(None, others), None)):
+                yield from _sensitivity(task, who, each, unchanged)
+
+
+def _sensitivity(task: Task, who: Respondent, replies: Replies, unchanged: Replies) -> Iterator[Row]:
+    if both := {item: counts for item, counts in replies.items() if item in unchanged}:
+        for name, statistic in (("changed", statistics.changed), ("shift", statistics.shift)):
+            yield result(task, who, name, both, attempt(partial(statistic, both, unchanged)))
