@@ -63,8 +63,9 @@ def fit_warnings(results: Iterable[Row], fitter: Fitter) -> list[str]:
         if row["statistic"] == "b" and row["converged"] is False:
             who = ", ".join(filter(None, (row[key] for key in Respondent._fields)))
             warnings.append(
-                f"The fit for {row['experiment']} {row['question']} ({who}) did not converge: R-hat {row['r_hat']:.3f}, "
-                f"effective size {row['effective_size']:.0f}, {row['divergences']} divergence(s). Do not rely on it."
+                f"The fit for {row['experiment']} {row['question']} ({who}) did not converge, so do not rely on it: "
+                f"R-hat {row['r_hat']:.3f}, effective size {row['effective_size']:.0f}, "
+                f"{row['divergences']} divergence(s)."
             )
     return warnings
 

@@ -68,7 +68,7 @@ def towers(folder: Path) -> Iterator[Task]:
         rows = rows.iloc[:, 1:].assign(item=images).melt("item", var_name="person", value_name="answer")
         _require_binary(rows["answer"])
         people = _people(rows, "person", "item", "answer")
-    statistics, coin = ("accuracy", "odds_ratio", "regression"), dict.fromkeys(images, Counter(_FALLS.values()))
+    statistics, coin = ("accuracy", "odds_ratio", "regression"), _coin(images, *_FALLS.values())
     yield task("stability", statistics, _numbers(stability), people=people, random=coin, spelling=_falls, binary=True)
 
 
@@ -94,7 +94,7 @@ def michotte(folder: Path) -> Iterator[Task]:
             people[question] = _people(rows.assign(clip=clips), "Ind", "clip", "Human")
     with table(folder, "data/MICHOTTE_RESULTS_REV2.csv") as rows:
         direction = _part(rows, "SEQ", COND="trajectory")
-        coin = dict.fromkeys(direction.index, Counter(["right to left", "left to right"]))
+        coin = _coin(direction.index, "right to left", "left to right")
         yield task("background", ("accuracy",), _words(_part(rows, "SEQ", COND="color")))
         yield task("direction", ("accuracy",), _words(direction), random=coin)
         for question, ratings in people.items():
@@ -160,6 +160,10 @@ def _maker(experiment: str, folder: Path) -> Callable[..., Task]:
         return replace(task, truth={item_of(trial): tuple(map(task.spelling, trial.accepted)) for trial in mine})
 
     return make
+
+
+def _coin(items: Iterable[str], *sides: Answer) -> Replies:
+    return {item: Counter(sides) for item in items}
 
 
 def _falls(answer: Answer) -> Answer:
