@@ -25,6 +25,10 @@ def compose(source: Source, models: Models | None = None, **options: Any) -> Stu
     study = validated(Study, settings, origin)
     options = {name: value for name, value in options.items() if value is not None}
     engine_args, replicas = options.pop("engine_args", None), options.pop("replicas", None)
+    if (photos := options.pop("photos", None)) is not None:
+        if not os.fspath(photos):
+            raise InputError("--photos is empty. Name the folder of photographs.")
+        study = marbles.with_photos(study, Path(photos).expanduser())
     api_options = {name: options.pop(name) for name in _API_FLAGS if name in options}
     if models:
         listed = {model.name: model for model in study.models}

@@ -7,10 +7,26 @@ Each true answer is the median of three counts. The prompts are the defaults of 
 
 import csv
 from importlib.resources import files
+from pathlib import Path
 
-from woc_ray.study import Question
+from woc_ray.errors import InputError
+from woc_ray.questions.photos import photos_by_question
+from woc_ray.study import Question, Study
 
 
 def questions() -> list[Question]:
     rows = csv.DictReader((files(__package__) / "marbles.csv").read_text(encoding="utf-8").splitlines())
     return [Question(id=row["id"], question=row["question"], answer=float(row["answer"])) for row in rows]
+
+
+def with_photos(study: Study, folder: Path) -> Study:
+    """The study in both conditions: in words alone, and with the photographs in the folder."""
+    ids = [question.id for question in questions()]
+    if any(question.id not in ids or question.images for question in study.questions):
+        raise InputError(
+            "--photos is for marbles. For questions of your own, name their images in the file's `images` column; "
+            "`both_conditions: true` in a study file asks them without the images too."
+        )
+    photos = photos_by_question(folder, ids)
+    shown = tuple(question.model_copy(update={"images": photos.get(question.id, ())}) for question in study.questions)
+    return study.model_copy(update={"questions": shown, "both_conditions": True})
