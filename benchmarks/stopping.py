@@ -1,0 +1,125 @@
+"""The coverage and the saving of --until, on real crowds replayed with replacement.
+
+python benchmarks/stopping.py --data DATA [--samples DIR] [--draw]
+"""
+
+import heapq
+from collections import Counter
+from functools import cache
+from itertools import islice
+
+import numpy as np
+from real_crowds import Crowd, crowds_of, parser, print_table
+from scipy.stats import binom
+
+from woc_ray.analysis.tally import Outcome, Tally
+from woc_ray.stats import lower_median
+from woc_ray.stopping import Margin, Stopper, sequence_interval
+
+CEILING, IN_FLIGHT, SLOWER = 20_000, 64, 5
+FIXED_SIZES = np.unique(np.geomspace(6, CEILING, 200).round().astype(int))
+SMOOTH = Counter(np.random.default_rng(0).lognormal(4, 0.25, 100_000).tolist())  # no ties to hide behind
+
+
+class Replay:
+    def __init__(self, crowd, rng):
+        self.values, self.median, self.rng = np.sort(list(crowd.counts.elements())), lower_median(crowd.counts), rng
+
+    def answers(self):
+        while True:
+            yield from self.rng.choice(self.values, 256).tolist()
+
+    def arrivals(self):
+        """Indexes and answers as they come back, when replies above the median take several times as long."""
+        flying, now = [], 0.0
+        for index, value in enumerate(self.answers()):
+            seconds = self.rng.uniform(0.5, 1.5) * (SLOWER if value > self.median else 1)
+            heapq.heappush(flying, (now + seconds, index, value))
+            if len(flying) == IN_FLIGHT:
+                now, *arrived = heapq.heappop(flying)
+                yield arrived
+
+    def in_order(self, margin, ceiling=CEILING):
+        return _until(margin, self.answers(), ceiling)
+
+    def by_arrival(self, margin, ceiling):
+        """The control: what the product would do without its contiguous prefix."""
+        return _until(margin, (value for _, value in self.arrivals()), ceiling)
+
+    def by_tally(self, margin, ceiling):
+        tally = Tally(margin)
+        for index, value in self.arrivals():
+            if index < ceiling:
+                tally.add(index, Outcome(value, None, "ok", "stop", "reply"))
+            if tally.stopping_index or tally.frontier == ceiling:
+                return tally.values
+
+    def fixed_n(self, margin):
+        """The smallest n from which the ordinary interval is within the margin in 90% of runs, or infinity."""
+        enough = np.inf
+        for n in FIXED_SIZES[::-1]:
+            gaps = np.diff([0, _rank(n), (n + 1) // 2, n + 1 - _rank(n), n + 1])
+            # The three order statistics, drawn directly: uniform ones are sums of a Dirichlet's parts.
+            uniform = self.rng.dirichlet(gaps, 500).cumsum(axis=1)[:, :3]
+            low, median, high = self.values[(uniform * len(self.values)).astype(int)].T
+            if np.mean(np.maximum(median - low, high - median) <= margin.around(median)) < 0.9:
+                break
+            enough = n
+        return enough
+
+
+@cache
+def _rank(n):
+    return int(binom.ppf(0.025, n, 0.5))
+
+
+def _until(margin, answers, ceiling):
+    stopper, counts = Stopper(margin), Counter()
+    for value in islice(answers, ceiling):
+        counts[value] += 1
+        if stopper.add(value):
+            break
+    return counts
+
+
+def coverage(name, replays, margin, runs):
+    row = {"Crowds": name, "Margin": margin, "Runs": f"{(each := -(-runs // len(replays))) * len(replays):,}"}
+    rules = {"In order": Replay.in_order, "High answers late": Replay.by_tally, "Control": Replay.by_arrival}
+    for heading, rule in rules.items():
+        ends = [(replay.median, *sequence_interval(rule(replay, margin, 1000))) for replay in replays * each]
+        row[heading] = f"{np.mean([low <= median <= high for median, low, high in ends]):.1%}"
+    return row
+
+
+def saving(name, replays, margin, runs):
+    fixed = np.array([replay.fixed_n(margin) for replay in replays])
+    within = [replay for replay, n in zip(replays, fixed, strict=True) if n <= CEILING]
+    used = np.array([[replay.in_order(margin).total() for _ in range(runs)] for replay in within])
+    fixed = fixed[fixed <= CEILING]
+    return {
+        "Crowds": name,
+        "Margin": margin,
+        "Questions": f"{len(within)} of {len(replays)}",
+        "Mean samples": f"{used.mean():,.0f}",
+        "Runs that settled": f"{np.mean(used < CEILING):.1%}",
+        "Fixed n": f"{fixed.max():,.0f}",
+        "Saving": f"{fixed.max() / used.mean():.1f}x",
+        "Against n for 90% of questions": f"{np.quantile(fixed, 0.9) / used.mean():.1f}x",
+        "Against each one's own n": f"{fixed.mean() / used.mean():.1f}x",
+    }
+
+
+def main():
+    people, models = crowds_of(parser(__doc__).parse_args())
+    rng, (ten, five, wide) = np.random.default_rng(0), map(Margin.parse, ["10%", "5%", "25%"])
+    real = {"people": people} | ({"models": models} if models else {})
+    real = {name: [Replay(crowd, rng) for crowd in crowds] for name, crowds in real.items()}
+    smooth = {"log-normal": [Replay(Crowd("log-normal", "", 0, SMOOTH), rng)]}
+    rows = (coverage(*each, margin, 1000) for each in (real | smooth).items() for margin in (ten, wide))
+    print_table("How often the reported interval holds the crowd's median, with a ceiling of 1,000", rows)
+    rows = (saving(*each, margin, 10) for each in real.items() for margin in (ten, five))
+    print_table(f"Samples a question, over the questions that some fixed n up to {CEILING:,} serves", rows)
+
+
+if __name__ == "__main__":
+    main()
