@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from woc_ray.analysis.curves import is_scored
 from woc_ray.experiments import marbles, marbles_published
 from woc_ray.records import Row
-from woc_ray.report.parts import Cell, Note, Numeric, Part, Section, Table
+from woc_ray.report.breakdowns import accuracy_tables, by_method
+from woc_ray.report.parts import Cell, Heading, Note, Numeric, Part, Section, Table
 from woc_ray.report.sources import Sources, by_group
-from woc_ray.report.text import counted, error, with_se
+from woc_ray.report.text import counted, error
 
-_NAMES = {"individual": "One person"}
 _CAPTION = (
     "Normalised error, |estimate − truth| / |truth|, averaged over questions; lower is better. After ± stands one "
     "standard error: the standard deviation over questions divided by the root of their number."
@@ -22,19 +22,24 @@ _METHODS = (
 def section(sources: Sources) -> Section:
     errors = sources.rows("errors")
     if not errors:
-        return Section("Errors", ["No question is a count with a true answer other than zero, so there is no error."])
+        reason = "No question is a count with a true answer other than zero, so there is no normalised error."
+        return Section("Errors", [reason, *accuracy_tables(sources)])
     published = marbles_published.errors() if _has_marbles(sources) else []
     rows = [row for group in by_group(errors) for row in _rows(sources, group, published)]
-    parts: list[Part] = [_METHODS, Table("errors", _CAPTION, rows, errors), *_left_out(sources)]
+    parts: list[Part] = [
+        _METHODS,
+        Table("errors", _CAPTION, rows, errors),
+        *_left_out(sources),
+        *accuracy_tables(sources),
+    ]
     if published:
         parts += _published(sources, published)
     return Section("Errors", parts)
 
 
 def _rows(sources: Sources, errors: list[Row], published: list[Row]) -> Iterator[dict[str, Cell]]:
-    first, most = errors[0], max(row["n_questions"] for row in errors)
-    cells = {_NAMES.get(row["method"], row["method"].title()): _cell(row, most) for row in errors}
-    yield sources.columns_of(first) | {"Questions": most} | cells
+    first = errors[0]
+    yield sources.columns_of(first) | by_method(errors)
     same = [
         row
         for row in published
@@ -43,11 +48,6 @@ def _rows(sources: Sources, errors: list[Row], published: list[Row]) -> Iterator
     if same:
         names = {"source": "", "model": f"{same[0]['model']}, as published", "variant": "default"}
         yield sources.columns_of(same[0] | names) | {"Questions": len(marbles.questions())} | _published_cells(same)
-
-
-def _cell(row: Row, most: int) -> Numeric:
-    fewer = f" ({row['n_questions']} of {most})" if 0 < row["n_questions"] < most else ""
-    return Numeric(with_se(row["error"], row["se"]) + fewer)
 
 
 def _left_out(sources: Sources) -> Iterator[Part]:
@@ -78,6 +78,7 @@ def _published(sources: Sources, published: list[Row]) -> Iterator[Part]:
         f"The published errors on MARBLES, from {marbles_published.CITATION}. In brackets is one standard error each "
         "way; the paper does not say how it was taken. ∞ is as published."
     )
+    yield Heading("As published")
     yield Table("published", caption, rows, published)
     paper = {(question.question, question.answer) for question in marbles.questions()}
     differences = {

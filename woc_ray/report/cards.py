@@ -9,7 +9,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 
-from woc_ray.records import Row
+from woc_ray.records import NUMERIC_TYPES, Row
 from woc_ray.report.axis import WIDTH, LabelAxis, NumberAxis, Tick, number_axis
 from woc_ray.report.figures import COLOURS
 from woc_ray.report.sources import Answers
@@ -19,6 +19,8 @@ HEIGHT = 20
 _MARKS = {"median": ("v", 1.0), "mode": ("D", 0.55), "greedy": ("o", 0.15)}  # shape, and height in the strip
 _STOPPING = {"settled": "settled early", "ceiling": "not settled at the ceiling"}
 _STRIP_INCHES, _BAR_INCHES, _HEAD_INCHES, _FOOT_INCHES = 0.46, 0.26, 0.3, 0.34
+
+Scale = tuple[float, float] | None  # a rating's lowest and highest value
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,10 @@ class Card:
     replies: Sequence[Row]
 
 
-def card_of(rows: Sequence[Row], crowds: Sequence[Answers], labels: Sequence[str], replies: Sequence[Row]) -> Card:
-    truth, axis = rows[0]["answer"], _axis(rows, crowds)
+def card_of(
+    rows: Sequence[Row], crowds: Sequence[Answers], labels: Sequence[str], replies: Sequence[Row], scale: Scale
+) -> Card:
+    truth, axis = rows[0]["answer"], _axis(rows, crowds, scale)
     return Card(
         id=rows[0]["question_id"],
         question=rows[0]["question"],
@@ -70,16 +74,18 @@ def answer_text(answer: str | float | None) -> str:
     return line(answer, 40) if isinstance(answer, str) else number(answer)
 
 
-def _axis(rows: Sequence[Row], crowds: Sequence[Answers]) -> NumberAxis | LabelAxis:
+def _axis(rows: Sequence[Row], crowds: Sequence[Answers], scale: Scale) -> NumberAxis | LabelAxis:
     def known(*keys: str) -> list[Any]:
         return [row[key] for key in keys for row in rows if row[key] is not None]
 
     central, marked = known("answer", "median"), known("mode", "greedy")
-    if any(isinstance(answer, str) for answer in central + marked):
+    if rows[0]["type"] not in NUMERIC_TYPES:
         return LabelAxis(crowds, central + marked)
+    if scale:
+        return number_axis(crowds, [*scale, *central], marked, is_log=False)
     truths = known("answer")
     is_positive = truths[0] > 0 if truths else min(central, default=0) >= 0
-    return number_axis(crowds, central, marked, is_log=is_positive and rows[0].get("type", "number") == "number")
+    return number_axis(crowds, central, marked, is_log=is_positive)
 
 
 def _strip(row: Row, counts: Answers, label: str, axis: NumberAxis | LabelAxis) -> Strip:

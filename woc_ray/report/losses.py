@@ -15,6 +15,7 @@ _COUNTS = {
 }
 _RARE_COUNTS = {
     "n_unfamiliar": "Unfamiliar",
+    "n_repeated": "Repeated",
     "n_given_up": "Given up",
     "n_ahead": "Not yet counted",
     "n_missing": "Still to draw",
@@ -34,10 +35,16 @@ def section(sources: Sources) -> Section:
     columns = _COUNTS | {key: name for key, name in _RARE_COUNTS.items() if any(row[key] for row in totals)}
     counts = [sources.columns_of(row) | {name: _count(row, key) for key, name in columns.items()} for row in totals]
     usage = sources.rows("usage")
+    filters = [
+        f"For {source.name}, an estimate counts only if each of its familiarity ratings is at least {least:g}."
+        for source in sources.all
+        if (least := source.summary.get("min_familiarity"))
+    ]
     return Section(
         "Unreadable replies and cost",
         [
             Table("counts", _COUNTS_CAPTION, counts, totals),
+            *filters,
             Table("cost", _COST_CAPTION, [_cost(sources, row) for row in usage], usage),
         ],
     )

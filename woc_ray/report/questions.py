@@ -9,10 +9,10 @@ from markupsafe import escape
 
 from woc_ray.records import GREEDY_INDEX, Row
 from woc_ray.report.cards import Card, answer_text, card_of, draw_card, draw_key, panel_inches
-from woc_ray.report.parts import Cards, Figure, Numeric, Part, Section, Table
+from woc_ray.report.parts import Cards, Figure, Part, Section, Table
 from woc_ray.report.replies import AMONG_FIRST, read_texts, telling_replies
 from woc_ray.report.sources import KEY, Answers, Sources
-from woc_ray.report.text import line, number, plain, shortened
+from woc_ray.report.text import line, plain, shortened, span
 
 _MOST_CROWDS = 6_000  # more than a page can hold
 _MOST_REPLIES, _REPLY_BYTES = 1_500, 600_000
@@ -42,12 +42,19 @@ def section(sources: Sources, *, most: int | None = None) -> Section:
         questions = [questions[place * len(questions) // most] for place in range(most)]
     shown = _first(questions, _MOST_CROWDS)
     replies = _replies(sources, shown)
+    scales = {
+        (source.name, question.id): question.scale
+        for source in sources.runs
+        if source.run
+        for question in source.run._manifest.study.questions
+    }
 
     def cards() -> Iterator[Card]:
         for crowds, quoted in zip(shown, replies, strict=True):
             rows = [crowd.estimate for crowd in crowds]
+            scale = scales.get((rows[0]["source"], rows[0]["question_id"]))
             labels = [sources.label_of(row) if sources.n_groups > 1 else "" for row in rows]
-            yield card_of(rows, [crowd.answers for crowd in crowds], labels, quoted)
+            yield card_of(rows, [crowd.answers for crowd in crowds], labels, quoted, scale)
 
     drawn = [card for card, _ in zip(cards(), _first(shown, _MOST_ROWS_DRAWN, extra=3), strict=False)]
     parts += [Cards(cards(), len(questions)), *_figures(drawn), _estimates_table(sources)]
@@ -65,7 +72,7 @@ def _by_question(sources: Sources) -> list[list[_Crowd]]:
     ]
     questions: dict[tuple[object, ...], list[_Crowd]] = {}
     for crowd in map(_Crowd, sources.estimates, sources.distributions, ids):
-        key = tuple(crowd.estimate.get(key) for key in ("question_id", "question", "answer"))
+        key = tuple(crowd.estimate.get(key) for key in ("question_id", "question", "answer", "type"))
         questions.setdefault(key, []).append(crowd)
     return list(questions.values())
 
@@ -155,7 +162,7 @@ def _estimates_table(sources: Sources) -> Table:
         sources.columns_of(row)
         | {"Question": row["question_id"], "Read": row["n_read"]}
         | {key.title(): row[key] for key in ("answer", "median", "mode", "mean", "greedy")}
-        | {"95% interval": None if row["low"] is None else Numeric(f"{number(row['low'])} to {number(row['high'])}")}
+        | {"95% interval": span(row["low"], row["high"])}
         for row in sources.estimates
     ]
     hidden = ("is_people", "greedy_reason")  # the reason quotes a server

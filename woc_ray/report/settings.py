@@ -17,9 +17,9 @@ from woc_ray.report.privacy import WITHHELD, public_setting, without_path
 from woc_ray.report.sources import Source, Sources
 from woc_ray.report.text import shortened
 from woc_ray.store.manifest import Manifest
-from woc_ray.study import EXTRACTION_PROMPT, Study
+from woc_ray.study import Study, extraction_prompt
 
-_OF_THE_QUESTION = ("question text", "images")
+_OF_THE_QUESTION = ("question text", "images", "answer type", "choices", "scale")
 _SHOWN_ALREADY = {"questions", "models", "variants", "name", "n", "seed", "max_tokens", "extract"}
 _MOST_VALUES = 6
 _LONGEST = 3_000
@@ -52,7 +52,7 @@ def _settings(source: Source, manifest: Manifest, served_models: dict[str, str])
     seen = set()
     for entry in manifest.crowds.values():
         model, served = models[entry.model], served_models.get(entry.model)
-        settings = {"model": source.models[entry.model], "samples asked for": entry.n}
+        settings = {"model": source.models[entry.model], "samples asked for": entry.n, "wording": entry.wording}
         settings |= {key: value for key, value in entry.fingerprint.items() if key not in _OF_THE_QUESTION}
         settings |= entry.served | {"served as": served and without_path(served), "engine arguments": model.engine_args}
         if (marker := repr((entry.variant, settings))) not in seen:
@@ -70,7 +70,8 @@ def _settings(source: Source, manifest: Manifest, served_models: dict[str, str])
         for value, held in values.items():
             yield {"Setting": name, "Value": value} | _whom(held, everyone)
     if manifest.study.extract != "never":
-        yield {"Setting": "extraction prompt", "Value": EXTRACTION_PROMPT}
+        prompts = list(dict.fromkeys(extraction_prompt(question.form) for question in manifest.study.questions))
+        yield from ({"Setting": "extraction prompt", "Value": _text("prompt", each)} for each in prompts[:_MOST_VALUES])
     for name, value in manifest.study.model_dump(exclude_defaults=True, exclude=_SHOWN_ALREADY).items():
         yield {"Setting": name.replace("_", " "), "Value": _text(name, value)}
     for versions in manifest.versions:

@@ -29,10 +29,8 @@ class Source:
 
     def rows(self, table: str) -> list[Row]:
         """One of the summary's tables, with each row's source and its model's public name."""
-        return [
-            {"source": self.name, **row, "model": self.models.get(row["model"], row["model"])}
-            for row in self.summary.get(table, ())
-        ]
+        rows = [{"source": self.name, **row} for row in self.summary.get(table, ())]
+        return [row | {"model": self.models[row["model"]]} if row.get("model") in self.models else row for row in rows]
 
     def public(self, message: str) -> str:
         for model in sorted(self.models, key=len, reverse=True):
@@ -41,9 +39,9 @@ class Source:
 
 
 class Sources:
-    def __init__(self, runs: Sequence[Run], surveys: Sequence[Path]) -> None:
+    def __init__(self, runs: Sequence[Run], surveys: Sequence[Path], **reading: Any) -> None:
         self.runs = _of_runs(runs)
-        self.all = self.runs + _of_surveys(surveys, runs)
+        self.all = self.runs + _of_surveys(surveys, runs, **reading)
         self.seed = self.runs[0].seed
         self.estimates = [
             row | {"is_people": source.run is None} for source in self.all for row in source.rows("estimates")
@@ -73,10 +71,10 @@ def key_of(row: Row) -> tuple[str, ...]:
     return tuple(row[key] for key in KEY)
 
 
-def by_group(rows: Iterable[Row]) -> list[list[Row]]:
+def by_group(rows: Iterable[Row], keys: Sequence[str] = KEY) -> list[list[Row]]:
     groups: dict[tuple[str, ...], list[Row]] = {}
     for row in rows:
-        groups.setdefault(key_of(row), []).append(row)
+        groups.setdefault(tuple(row[key] for key in keys), []).append(row)
     return list(groups.values())
 
 
@@ -90,12 +88,12 @@ def _of_runs(runs: Sequence[Run]) -> list[Source]:
     ]
 
 
-def _of_surveys(surveys: Sequence[Path], runs: Sequence[Run]) -> list[Source]:
+def _of_surveys(surveys: Sequence[Path], runs: Sequence[Run], **reading: Any) -> list[Source]:
     questions = {question.id: question for run in reversed(runs) for question in run._manifest.study.questions}
     names = _distinct("people" if len(surveys) == 1 else f"people: {path.stem}" for path in surveys)
     sources = []
     for name, path in zip(names, surveys, strict=True):
-        people = read_people(list(questions.values()), path, name=name)
+        people = read_people(list(questions.values()), path, name=name, **reading)
         warnings = [warning.replace(str(path), path.name) for warning in people.summary["warnings"]]
         sources.append(
             Source(name, people.summary | {"warnings": warnings}, people.distributions, runs[0]._manifest.seed)

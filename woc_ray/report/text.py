@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 
 from woc_ray.report.parts import Cell, Numeric
 
@@ -53,3 +54,7 @@ def shown(cell: Cell) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def span(low: float | None, high: float | None, written: Callable[[float | None], str] = number) -> Numeric | None:
+    return None if low is None else Numeric(f"{written(low)} to {written(high)}")

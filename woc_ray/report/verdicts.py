@@ -8,7 +8,7 @@ from woc_ray.analysis.curves import is_scored
 from woc_ray.records import Row
 from woc_ray.report.parts import Cell, Heading, Numeric, Part, Section, Table, Verdict
 from woc_ray.report.sources import Sources, by_group
-from woc_ray.report.text import error
+from woc_ray.report.text import error, span
 
 _METHOD = (
     "Each comparison pairs two normalised errors question by question. The gain is the mean amount by which the "
@@ -59,7 +59,7 @@ def _shown(sources: Sources, rows: list[Row]) -> Iterator[dict[str, Cell]]:
             "Comparison": row["comparison"],
             "Verdict": Verdict(row["verdict"]),
             "Gain": Numeric(error(row["gain"])),
-            "95% interval": None if row["low"] is None else Numeric(f"{error(row['low'])} to {error(row['high'])}"),
+            "95% interval": span(row["low"], row["high"], error),
             "Better / worse / of": Numeric(f"{row['n_better']} / {row['n_worse']} / {row['n_questions']}"),
             "Why": row["reason"],
         }

@@ -5,10 +5,11 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from woc_ray.analysis.run import load
 from woc_ray.errors import InputError
-from woc_ray.report import accuracy, cognition, curves, losses, questions, settings, verdicts
+from woc_ray.report import accuracy, breakdowns, cognition, curves, losses, questions, settings, verdicts
 from woc_ray.report.figures import figure_files
 from woc_ray.report.page import render
 from woc_ray.report.parts import Figure, File, Section, Table
@@ -22,14 +23,19 @@ _QUESTIONS_BESIDE_COGNITION = 24
 
 
 def write_report(
-    folders: Sequence[str], *, out: str | None = None, surveys: Sequence[Path] = (), data: Path | None = None
+    folders: Sequence[str],
+    *,
+    out: str | None = None,
+    surveys: Sequence[Path] = (),
+    data: Path | None = None,
+    **reading: Any,
 ) -> tuple[str, str]:
-    """Returns where the page and its folder of files are."""
+    """Returns where the page and its folder of files are. `reading` holds the options of `read_people`."""
     place, page = _destination(out) if out else (folders[0], _PAGE)
     folder, files = Folder(place), f"{page.rpartition('.')[0]}-files"
     folder.names(files)  # refuses a file in the folder's place, before the work is done
     _refuse_repeats(folders)
-    sources = Sources([load(each) for each in folders], surveys)
+    sources = Sources([load(each) for each in folders], surveys, **reading)
     sections = _sections(sources, files, data)
     html = render(sources, sections, files)
     _write_files(folder, files, dict(_files(sections)))
@@ -59,8 +65,8 @@ def _sections(sources: Sources, files: str, data: Path | None) -> list[Section]:
     if of_cognition := cognition.sections([source.run for source in sources.runs if source.run], data):
         results = [*of_cognition, questions.section(sources, most=_QUESTIONS_BESIDE_COGNITION)]
     else:
-        found = [accuracy.section(sources), curves.section(sources), verdicts.section(sources)]
-        results = [*filter(None, found), questions.section(sources)]
+        makers = (accuracy, curves, verdicts, questions, breakdowns)
+        results = [section for maker in makers if (section := maker.section(sources))]
     return [*results, losses.section(sources), settings.section(sources, files)]
 
 

@@ -1,0 +1,65 @@
+"""A report on a million samples, in several shapes, beside `woc show` on the same folder.
+
+python -m benchmarks.report [marbles] [models] [questions] [both]
+"""
+
+import os
+import random
+import resource
+import sys
+import tempfile
+
+from tests.helpers import woc
+from tests.report.runs import counting_questions, lognormal_answers, store_run
+from woc_ray.experiments import marbles
+from woc_ray.study import Question
+
+SAMPLES = 1_000_000
+WORDS = "the cup holds about 237 ml and a marble is 16 mm wide so its volume is 2.14 with packing of 64% we divide"
+
+
+def models(count):
+    return [f"openai:model-{number}" for number in range(count)]
+
+
+def with_photographs(questions):
+    return [Question(**dict(question) | {"images": ["top.jpg"]}) for question in questions]
+
+
+SHAPES = {
+    "marbles": {"questions": marbles.questions(), "models": models(1)},
+    "models": {"questions": with_photographs(marbles.questions()), "models": models(16), "both_conditions": True},
+    "questions": {"questions": counting_questions(1000), "models": models(1)},
+    "both": {"questions": counting_questions(300), "models": models(16)},
+}
+
+
+def reply_writer():
+    """Replies of about 900 characters, no two alike."""
+    luck = random.Random(1)
+    sentences = [" ".join(luck.choices(WORDS.split(), k=22)).capitalize() + "." for _ in range(5_000)]
+    return lambda answer: f"Reasoning: {' '.join(luck.choices(sentences, k=10))}\nFinal answer: {answer}"
+
+
+def cpu_seconds(*arguments):
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    done = woc(*arguments)
+    assert done.returncode == 0, done.stderr
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def store(name, out):
+    shape = SHAPES[name]
+    crowds = len(shape["questions"]) * len(shape["models"]) * (1 + shape.get("both_conditions", False))
+    store_run(out, answers=lognormal_answers(digits=4), text=reply_writer(), n=-(-SAMPLES // crowds), **shape)
+    return crowds
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or SHAPES:
+        with tempfile.TemporaryDirectory() as out:
+            crowds = store(name, out)
+            show, report = cpu_seconds("show", out, "--json"), cpu_seconds("report", out)
+            megabytes = os.path.getsize(f"{out}/report.html") / 1e6
+        print(f"{name}: {crowds:,} crowds, {report:.1f} CPU s ({report / show:.1f} x show), {megabytes:.2f} MB")

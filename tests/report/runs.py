@@ -1,0 +1,88 @@
+"""Run folders written straight through the store, with whatever answers a test or a benchmark wants."""
+
+from collections import defaultdict
+
+import numpy as np
+import pyarrow as pa
+
+from woc_ray.records import GREEDY_INDEX, REQUESTS, SAMPLES, Image
+from woc_ray.sampling.crowds import crowds_of
+from woc_ray.store.folder import Folder
+from woc_ray.store.log import REQUEST_LOG, SAMPLE_LOG, LogWriter
+from woc_ray.store.manifest import Manifest
+from woc_ray.study import Study
+
+_BATCH = 10_000
+
+
+def counting_questions(count, **more):
+    return [
+        {"id": f"q{i}", "question": f"How many beans fill jar {i}?", "answer": 20 + 7 * i, **more} for i in range(count)
+    ]
+
+
+def lognormal_answers(spread=1.0, digits=2):
+    """Each crowd has a bias of its own."""
+
+    def answers(crowd, question):
+        random = np.random.default_rng(crowd.first_seed)
+        values = (question.answer or 50) * random.lognormal(random.normal(0, spread / 3), spread, crowd.n + 1)
+        unit = 10 ** (np.floor(np.log10(values)) + 1 - digits)
+        return (np.round(values / unit) * unit).tolist()
+
+    return answers
+
+
+def store_run(out, questions, answers=None, text=None, sealed=True, **settings):
+    """`answers(crowd, question)` gives the greedy answer and then each sample's: None if unreadable, ... if missing."""
+    study = Study(**{"questions": questions, "models": ["openai:x"], "n": 20, "seed": 1} | settings)
+    crowds = list(crowds_of(study, study.seed, defaultdict(lambda: Image("image/png", b"", 1, 1, "0"))))
+    manifest, folder = Manifest(seed=study.seed, study=study), Folder(out)
+    manifest.take_in(study, {crowd.id: entry for crowd, entry in crowds}, ())
+    manifest.record_versions()
+    manifest.save(folder)
+    asked, answers = {question.id: question for question in study.questions}, answers or lognormal_answers()
+    given = [(crowd, answers(crowd, asked[crowd.question_id])) for crowd, _ in crowds]
+    writer, rows = LogWriter(SAMPLE_LOG, folder), []
+    for index in range(GREEDY_INDEX, study.n):  # all crowds advance together, as in a real run
+        for crowd, values in given:
+            if index + 1 < len(values) and values[index + 1] is not ...:
+                rows.append(_row(crowd, index, values[index + 1], text))
+            if len(rows) == _BATCH:
+                _append(writer, folder, rows, seal=writer.is_due)
+                rows = []
+    _append(writer, folder, rows, seal=sealed)
+    request = {
+        "request_id": "r",
+        "event": "ok",
+        "input_tokens": 1200,
+        "output_tokens": 3400,
+        "cost": 1.25,
+        "created_at": 0,
+    }
+    ledger = [request | {"model": model.name, "served_model": model.path} for model in study.models]
+    REQUEST_LOG.append(folder, 1, pa.RecordBatch.from_pylist(ledger, REQUESTS))
+    return out
+
+
+def _append(writer, folder, rows, seal):
+    writer.append(pa.RecordBatch.from_pylist(rows, SAMPLES))
+    if seal and (numbers := writer.start_sealing()):
+        SAMPLE_LOG.seal(folder, numbers)
+        writer.mark_sealed(numbers)
+
+
+def _row(crowd, index, answer, text):
+    return {key: getattr(crowd, key) for key in ("model", "question_id", "variant", "condition")} | {
+        "crowd_id": crowd.id,
+        "sample_index": index,
+        "decoding": "greedy" if index == GREEDY_INDEX else "sample",
+        "text": text(answer) if text else f"Reply {index} to {crowd.question_id}. Final answer: {answer}",
+        "ending": "stop",
+        "status": "unreadable" if answer is None else "ok",
+        "label" if isinstance(answer, str) else "value": answer,
+        "source": None if answer is None else "reply",
+        "attempt": 1,
+        "request_id": "r",
+        "created_at": 0,
+    }
