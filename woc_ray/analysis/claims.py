@@ -101,7 +101,7 @@ def _images_help(groups: list[_Group], seed: int) -> Iterator[Row]:
         for blind in [group for group in verbal if group.source == seeing.source] or verbal:
             elsewhere = f" ({blind.source})" * (blind.source != seeing.source)
             tested = _test(seeing.errors["median"], blind.errors["median"], seed, "a median in both conditions")
-            yield _about(3, seeing, f"with images against without{elsewhere}") | tested
+            yield _about(3, seeing, f"images against none{elsewhere}") | tested
 
 
 def _people_win(surveys: list[_Group], models: list[_Group], seed: int) -> Iterator[Row]:
@@ -110,7 +110,7 @@ def _people_win(surveys: list[_Group], models: list[_Group], seed: int) -> Itera
             tested = _test(people.errors["median"], model.errors["median"], seed, "a median from both")
             if people.condition != "multimodal":
                 tested |= {"verdict": NOT_TESTABLE, "reason": "these people are not marked as having seen photographs"}
-            yield _about(4, model, f"{people.model} ({people.condition}) against the model") | tested
+            yield _about(4, model, f"{people.model} against the model") | tested
 
 
 def _about(claim: int, group: _Group, comparison: str) -> Row:
@@ -125,11 +125,11 @@ def _test(first: Errors, second: Errors, seed: int, needed: str) -> Row:
     elif low is None or high is None:
         verdict, reason = NOT_TESTABLE, "the errors are too large to compute with"
     elif low > 0:
-        verdict, reason = SUPPORTED, "the interval lies above zero"
+        verdict, reason = SUPPORTED, "interval above zero"
     elif high < 0:
-        verdict, reason = CONTRADICTED, "the interval lies below zero"
+        verdict, reason = CONTRADICTED, "interval below zero"
     else:
-        verdict, reason = INCONCLUSIVE, "the interval includes zero" if any(gains) else "the errors are the same"
+        verdict, reason = INCONCLUSIVE, "interval includes zero" if any(gains) else "the errors are the same"
     return {
         "gain": statistics.mean(gains) if gains else None,
         "low": low,

@@ -94,4 +94,4 @@ def _modes(ordered: Indexes, random: np.random.Generator) -> Indexes:
 def _errors(values: Floats, truth: float) -> Floats:
     """An error too large for a float counts as nearly the largest, so that means of errors stay finite."""
     with np.errstate(over="ignore"):
-        return np.minimum(np.abs(values - truth) / abs(truth), sys.float_info.max / 2)
+        return np.minimum(np.abs(values - truth) / abs(truth), 0.999 * sys.float_info.max)

@@ -16,7 +16,7 @@ from woc_ray.report.text import line, number
 WIDTH = 64  # in bins
 _SLOT = 6
 _MOST_LABELS = 8
-_MOST_TICKS = 5
+_MOST_TICKS = 6
 _REACH = 1000  # how many times beyond the medians and the truth a scale goes for stray answers
 _LARGEST = 1e305
 _NEGATIVE, _ZERO, _LESS, _MORE = "< 0", "0", "less", "more"
@@ -55,7 +55,7 @@ class NumberAxis:
     def ticks(self) -> list[Tick]:
         values = log_ticks(self.low, self.high) if self.is_log else _even_ticks(self.low, self.high)
         on_scale = [(self.position(value), tick_label(value)) for value in values]
-        clear = [tick for tick in on_scale if all(abs(tick[0] - middle) >= _SLOT for middle in self.slots.values())]
+        clear = [tick for tick in on_scale if all(abs(tick[0] - middle) >= _SLOT - 1 for middle in self.slots.values())]
         return [*((middle, slot) for slot, middle in self.slots.items()), *clear]
 
     def remark(self, crowds: Sequence[Answers]) -> str:
@@ -143,13 +143,16 @@ def tick_label(value: float) -> str:
 
 
 def _even_ticks(low: float, high: float) -> list[float]:
-    ticks = MaxNLocator(_MOST_TICKS, steps=[1, 2, 5, 10]).tick_values(low, high)
+    ticks = MaxNLocator(_MOST_TICKS - 1, steps=[1, 2, 5, 10]).tick_values(low, high)
     return [float(tick) for tick in ticks if low <= tick <= high]
 
 
 def _bulk(counts: Answers) -> list[float]:
-    n = sum(counts.values())
-    return stats.order_statistics(counts, [1 + n // 200, n - n // 200]) if n else []
+    """The ends of the middle 99%, and the extremes too if they lie close by."""
+    if not (n := sum(counts.values())):
+        return []
+    least, low, high, most = stats.order_statistics(counts, [1, 1 + n // 200, n - n // 200, n])
+    return [low, high, *(value for value in (least, most) if low / 5 <= value <= high * 5)]
 
 
 def _log_range(central: list[float], wanted: list[float]) -> tuple[float, float]:
@@ -157,8 +160,8 @@ def _log_range(central: list[float], wanted: list[float]) -> tuple[float, float]
         [min(max(each, 1 / _LARGEST), _LARGEST) for each in some if each > 0] for some in (central, wanted)
     )
     central = central or sorted(wanted)[:1] or [1.0]
-    low = max(min(central + wanted), min(central) / _REACH)
-    high = min(max(central + wanted), max(central) * _REACH)
+    near = central + [each for each in wanted if min(central) / _REACH <= each <= max(central) * _REACH]
+    low, high = min(near), max(near)
     return (low / 2, min(high * 2, _LARGEST * 2)) if high < low * 1.05 else (low, high)
 
 
@@ -166,5 +169,6 @@ def _linear_range(central: list[float], wanted: list[float]) -> tuple[float, flo
     central, wanted = ([min(max(each, -_LARGEST), _LARGEST) for each in some] for some in (central or [0.0], wanted))
     size = max(map(abs, central))
     reach = 20 * size or _REACH
-    low, high = max(min(central + wanted), min(central) - reach), min(max(central + wanted), max(central) + reach)
+    near = central + [each for each in wanted if min(central) - reach <= each <= max(central) + reach]
+    low, high = min(near), max(near)
     return (low - (size / 2 or 1), high + (size / 2 or 1)) if high - low <= size / 100 else (low, high)

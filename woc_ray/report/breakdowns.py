@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
+from woc_ray.analysis.people import ONE_PERSON
 from woc_ray.records import Row
 from woc_ray.report.parts import Cell, Numeric, Section, Table
 from woc_ray.report.sources import Sources, by_group
 from woc_ray.report.text import error, span, with_se
 
-_HEADINGS = {"individual": "One person", "single": "One sample", "member": "One member"}
+_HEADINGS = {ONE_PERSON: "One person", "single": "One sample", "member": "One member"}
 _MOST_POOLED_ROWS = 40
 _ACCURACY = (
     "The share right, over the questions that are not counts and have a true answer, with one standard error over "
@@ -41,16 +42,17 @@ def accuracy_tables(sources: Sources) -> Iterator[Table]:
 def by_method(rows: list[Row], mean: str = "error", se: str = "se", count: str = "n_questions") -> dict[str, Cell]:
     """A column per method. One that covers fewer questions than the others says so."""
     most = max(row[count] for row in rows)
-    return {"Questions": most} | {
+    cells: dict[str, Cell] = {
         _HEADINGS.get(row["method"], row["method"].title()): Numeric(
             with_se(row[mean], row[se]) + f" ({row[count]} of {most})" * (0 < row[count] < most)
         )
         for row in rows
     }
+    return {"Questions": most} | cells
 
 
 def _log_errors(sources: Sources) -> Iterator[Table]:
-    errors = [row for row in sources.rows("errors") if "log_error" in row]
+    errors = [row for row in sources.rows("errors") if row["method"] != ONE_PERSON]
     if any(row["n_log_questions"] for row in errors):
         keys = ("log_error", "log_se", "n_log_questions")
         rows = [sources.columns_of(group[0]) | by_method(group, *keys) for group in by_group(errors)]

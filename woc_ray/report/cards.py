@@ -79,7 +79,7 @@ def _axis(rows: Sequence[Row], crowds: Sequence[Answers], scale: Scale) -> Numbe
         return [row[key] for key in keys for row in rows if row[key] is not None]
 
     central, marked = known("answer", "median"), known("mode", "greedy")
-    if rows[0]["type"] not in NUMERIC_TYPES:
+    if rows[0]["type"] not in NUMERIC_TYPES or not central + marked:
         return LabelAxis(crowds, central + marked)
     if scale:
         return number_axis(crowds, [*scale, *central], marked, is_log=False)
@@ -96,10 +96,11 @@ def _strip(row: Row, counts: Answers, label: str, axis: NumberAxis | LabelAxis) 
     figures = {method: answer_text(row[method]) for method in methods}
     if row.get("greedy_status") not in (None, "ok", "unavailable"):
         figures["greedy"] = row["greedy_status"].replace("_", " ")
+    read = f"n = {row['n']:,}" if row["n_read"] == row["n"] else f"{row['n_read']:,} of {row['n']:,} read"
     return Strip(
         label=label,
         figures=figures,
-        counts=", ".join([f"{row['n_read']:,}/{row['n']:,} read", *stopping]),
+        counts=", ".join([read, *stopping]),
         heights=[math.ceil(HEIGHT * (height / tallest)) for height in heights],  # so that a single answer shows
         marks={method: axis.position(row[method]) for method in methods},
     )

@@ -14,6 +14,7 @@ from woc_ray.report.sources import Sources, by_group, key_of
 from woc_ray.report.text import counted, line, with_se
 
 _MOST_SHARED_DECADES = 4
+_LAST_DECADE = 308.25  # of a float
 _METHOD = (
     f"At each size, {RESAMPLINGS} resamplings draw that many of each question's readable answers, without replacement, "
     "and average the normalised error over the questions. A curve is the mean of the resamplings, and its band one "
@@ -64,9 +65,9 @@ def _limits(points: list[Row], greedy: float | None) -> Limits:
     """In decades. An error of zero is drawn on the lower limit, well below all the others."""
     errors = [point["error"] + side * point["se"] for point in points for side in (0, 1)]
     errors += [greedy] * (greedy is not None)
-    decades = [math.log10(error) for error in errors if error] or [0]
+    decades = [min(math.log10(error), _LAST_DECADE) for error in errors if error] or [0]
     margin = max(0.12 * (max(decades) - min(decades)), 0.08)
-    return min(decades) - margin * (2 if 0 in errors else 1), min(max(decades) + margin, 308)
+    return min(decades) - margin * (2 if 0 in errors else 1), min(max(decades) + margin, _LAST_DECADE)
 
 
 def _draw(title: str, points: list[Row], greedy: float | None, limits: Limits, axes: Axes) -> None:
@@ -74,7 +75,7 @@ def _draw(title: str, points: list[Row], greedy: float | None, limits: Limits, a
     low, high = limits
 
     def height(error: float) -> float:
-        return max(low, math.log10(error)) if error > 0 else low
+        return min(max(low, math.log10(error)), high) if error > 0 else low
 
     for method, shape in (("median", "v"), ("mode", "D")):
         curve = [point for point in points if point["method"] == method]

@@ -10,10 +10,10 @@ from markupsafe import Markup
 from woc_ray.report.axis import WIDTH
 from woc_ray.report.cards import HEIGHT
 from woc_ray.report.figures import COLOURS, inline_panels
-from woc_ray.report.parts import Cards, Section, Verdict
+from woc_ray.report.parts import Cards, Cell, Section, Verdict
 from woc_ray.report.sources import Sources
 from woc_ray.report.tables import headings
-from woc_ray.report.text import counted, plain, shortened, shown
+from woc_ray.report.text import MISSING, counted, plain, shortened, shown
 
 _MOST_BYTES = 4_800_000
 _CARDS = Markup("<!-- cards -->")  # which no escaped text can imitate
@@ -75,6 +75,13 @@ def _warnings(sources: Sources) -> Iterator[str]:
         yield from (prefix + source.public(warning) for warning in source.summary["warnings"])
 
 
+def _cell_class(cell: Cell, is_in_numbers: bool) -> str:
+    """Numbers and short names stay on one line."""
+    text = shown(cell)
+    kind = "n" if is_in_numbers else "long" if len(text) > 50 else "words" if len(text.split()) > 1 else "name"
+    return kind + " none" * (text == MISSING)
+
+
 @cache
 def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
@@ -90,6 +97,7 @@ def _templates() -> jinja2.Environment:
         "kind": lambda part: type(part).__name__,
         "headings": headings,
         "shown": shown,
+        "cell_class": _cell_class,
         "counted": counted,
         "shortened": shortened,
         "percent": lambda position: f"{100 * position / WIDTH:.3g}%",

@@ -37,6 +37,7 @@ def section(sources: Sources, files: str) -> Section:
         manifest, suffix = source.run._manifest, f"-{place}" * (len(sources.runs) > 1)
         parts += [Heading(source.name)] * bool(suffix)
         rows = list(_settings(source, manifest, source.run._state.served_models))
+        rows = [row | {"For": row.get("For", "all")} for row in rows] if any("For" in row for row in rows) else rows
         parts += [
             Table(f"settings{suffix}", f"The settings of {source.name}, as recorded when it was drawn.", rows),
             Code(f"woc run {shlex.quote(f'{files}/study{suffix}.yaml')} --out {shlex.quote(f'again{suffix}')}"),

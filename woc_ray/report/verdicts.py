@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from woc_ray.analysis.claims import CLAIMS, NOT_TESTABLE, comparisons, joint_verdict
 from woc_ray.analysis.curves import is_scored
+from woc_ray.experiments.marbles_published import CITATION
 from woc_ray.records import Row
 from woc_ray.report.parts import Cell, Heading, Numeric, Part, Section, Table, Verdict
 from woc_ray.report.sources import Sources, by_group
@@ -12,7 +13,7 @@ from woc_ray.report.text import error, span
 
 _METHOD = (
     "Each comparison pairs two normalised errors question by question. The gain is the mean amount by which the "
-    "first-named is lower. Its 95% interval spans both the sign-flip interval and Student's interval with Hall's "
+    "first-named is lower, and it wins the questions on which it is lower. The 95% interval spans both the sign-flip interval and Student's interval with Hall's "
     "correction for skew. A claim is supported where every interval lies on its side of zero, contradicted where one "
     "lies on the other side, and otherwise inconclusive. The intervals treat the questions as independent, are not "
     "corrected for the number of comparisons, and cover the true gain less often than 95% where errors are very skewed."
@@ -22,7 +23,7 @@ _RULES = {
     "contradicted if it clearly gains, and supported if it clearly loses, or shows no clear gain and is clearly "
     "beaten by the median.",
     3: "The medians of one model and variant, or of one survey, in the two conditions.",
-    4: "The median of the people against the median of each model.",
+    4: "The median of the people, with photographs if any had them, against the median of each model.",
 }
 _LACKING = {
     3: "No model or survey answered the same questions both with and without images.",
@@ -32,7 +33,7 @@ _LACKING = {
 
 def section(sources: Sources) -> Section:
     rows = comparisons(sources.estimates, sources.distributions, sources.seed)
-    parts: list[Part] = [_METHOD] if rows else []
+    parts: list[Part] = [f"The claims are those of {CITATION}.", *[_METHOD] * bool(rows)]
     has_truths = any(map(is_scored, sources.estimates))
     for number, claim in CLAIMS.items():
         mine, title = [row for row in rows if row["claim"] == number], f"{number}. {claim}"
@@ -44,13 +45,13 @@ def section(sources: Sources) -> Section:
             f"claim-{number}", f"{claim}. {_RULES.get(number, '')}".strip(), list(_shown(sources, mine)), mine
         )
         parts += [Heading(title, _verdicts(number, mine)), table]
-    return Section("The paper's four claims", parts)
+    return Section("The MARBLES paper's claims", parts)
 
 
 def _verdicts(number: int, rows: list[Row]) -> list[tuple[str, str]]:
     groups = [rows] if number == 4 else by_group(rows)  # the fourth is about every model at once
     verdicts = Counter(joint_verdict([row["verdict"] for row in group]) for group in groups)
-    return [(verdict, f"{count} of {len(groups)}" * (len(groups) > 1)) for verdict, count in verdicts.most_common()]
+    return [(verdict, f"{count} of {len(groups)}" * (count < len(groups))) for verdict, count in verdicts.most_common()]
 
 
 def _shown(sources: Sources, rows: list[Row]) -> Iterator[dict[str, Cell]]:
@@ -60,6 +61,6 @@ def _shown(sources: Sources, rows: list[Row]) -> Iterator[dict[str, Cell]]:
             "Verdict": Verdict(row["verdict"]),
             "Gain": Numeric(error(row["gain"])),
             "95% interval": span(row["low"], row["high"], error),
-            "Better / worse / of": Numeric(f"{row['n_better']} / {row['n_worse']} / {row['n_questions']}"),
+            "Won/lost/of": Numeric(f"{row['n_better']}/{row['n_worse']}/{row['n_questions']}"),
             "Why": row["reason"],
         }
