@@ -2,7 +2,8 @@
 
 import re
 
-from woc_ray.answers.labels import read_choice, read_colour, read_colours
+from woc_ray.answers.choices import read_choice
+from woc_ray.answers.colours import read_colour, read_colours
 from woc_ray.answers.numbers import as_final_answer, read_number
 from woc_ray.answers.ratings import is_off_scale, read_on_scale
 from woc_ray.answers.text import plain, visible

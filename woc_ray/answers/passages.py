@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from woc_ray.answers.numbers import ANSWER, BOXED, CONCLUDES, FINAL, SECOND_THOUGHT, SENTENCE_END
+from woc_ray.answers.numbers import ANSWER, BOXED, CONCLUDES, FINAL, SENTENCE_END
 from woc_ray.answers.statement import LONGEST
 
 Reading = Callable[[str], str | None]
@@ -15,11 +15,22 @@ DOUBT = re.compile(
     r"depends?|whether|either|neither)\b|\?",
     re.I,
 )
+RETRACTS = re.compile(
+    r"\b(?:wait|correction|oops|i meant?|scratch that|on second thought|my mistake|(?:that is|that's|i was) wrong|"
+    r"let me re\w+)\b|(?:^|[.!,] |\bbut )(?:actually|hmm+)\b|^or\b",
+    re.I | re.M,
+)
+NEGATION = re.compile(r"\b(?:not|no|never|nor|cannot|instead of|unlike|than|except|without)\b|n't\b", re.I)
+REJECTS = re.compile(
+    r"\W{0,2} ?(?:is|are|would be|seems) ?(?:not|n't|wrong|incorrect|unlikely|impossible|false)\b", re.I
+)
+_OPEN = re.compile(r"\b(?:or|if|unless|could|might|may)\b|/", re.I)
+_REASON = re.compile(r",? \(?(?:because|since|as|which|although|though|while)\b", re.I)
 _MOST_SENTENCES = 40  # from each end, which bounds the work
 _JSON_VALUE = re.compile(r"""\s{0,4}(\[[^\]]*\]|"[^"\n]*"|'[^'\n]*'|\w+)""")
 _LIST_MARK = re.compile(r"\n ?(?:[-•+]|\d{1,2}[.)]) ?")
 _SPEAKER = re.compile(r"(?:A|Assistant): ?")
-_WRAPPING = " \n\"'[](){}<>.!,:;#"
+_WRAPPING = " \n\"'[](){}<>.!,:;"
 
 
 def read_label(text: str, bare: Reading, stated: Reading) -> str | None:
@@ -40,7 +51,20 @@ def read_label(text: str, bare: Reading, stated: Reading) -> str | None:
 
 
 def unwrapped(text: str) -> str:
-    return text.strip(_WRAPPING)
+    return text.lstrip("#").strip(_WRAPPING)
+
+
+def is_open(sentence: str) -> bool:
+    return bool(_OPEN.search(sentence))
+
+
+def before_the_reason(sentence: str) -> str:
+    return _REASON.split(sentence, maxsplit=1)[0]
+
+
+def question_in(prompt: str) -> str:
+    """The last sentence with a question mark, without the context before it and the instructions after it."""
+    return next(reversed(re.findall(r"[^.?!:\n]*\?", prompt[-LONGEST:])), prompt[-LONGEST:])
 
 
 def sentences(text: str) -> list[str]:
@@ -71,19 +95,12 @@ def _unmarked(parts: list[str], bare: Reading, read: Reading) -> str | None:
     labels = [read(part) for part in parts]
     if labels[-1] and CONCLUDES.match(parts[-1]) and not bare(parts[0]):
         return labels[-1]
-    if len(set(filter(None, labels))) > 1 or (not bare(parts[0]) and any(DOUBT.search(part) for part in parts[1:])):
+    stands_alone = bare(parts[0]) or bare(parts[-1])
+    if len(set(filter(None, labels))) > 1 or (not stands_alone and any(map(DOUBT.search, parts))):
         return None
     return None if _is_taken_back(labels[0], parts[1:], read) else labels[0] or labels[-1]
 
 
 def _is_taken_back(label: str | None, later: list[str], read: Reading) -> bool:
-    if label is None or not later:
-        return False
-    alternative = re.match(r"or\b", later[0], re.I)
-    second_thought = any(SECOND_THOUGHT.search(part) and read(part) != label for part in later if not _is_a_but(part))
-    return bool(alternative) or second_thought or any(read(part) not in (None, label) for part in later[:2])
-
-
-def _is_a_but(sentence: str) -> bool:
-    """These open many a plain remark: "No block overhangs", "But it is close"."""
-    return bool(re.match(r"(?:no|but) (?!wait|actually)", sentence, re.I))
+    retracted = any(RETRACTS.search(part) and read(part) != label for part in later)
+    return label is not None and (retracted or any(read(part) not in (None, label) for part in later[:2]))

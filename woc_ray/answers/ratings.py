@@ -2,8 +2,8 @@
 
 import re
 
-from woc_ray.answers.numbers import FINAL, SECOND_THOUGHT, read_number
-from woc_ray.answers.passages import DOUBT, sentences
+from woc_ray.answers.numbers import ANSWER, BOXED, FINAL, read_number
+from woc_ray.answers.passages import DOUBT, RETRACTS, sentences
 from woc_ray.answers.quantities import find_quantities
 from woc_ray.answers.statement import LONGEST, read_statement
 from woc_ray.records import Form
@@ -28,10 +28,14 @@ _OUT_OF = re.compile(
 _BRACKETED = re.compile(rf"\[ ?({_N}) ?%? ?\]")
 _RATES = re.compile(
     rf"\b(?:i(?:'d| would| will|'ll)? (?:\w+ly )?(?:rate|give|score|estimate|say|put|assign)|"
-    r"(?:rating|score) (?:is|of|would be)|"
+    r"(?:rating|score) (?:is|of|would be)|(?:choice|response|decision|action) (?:would|should) be(?=:)|"
     rf"rated|(?:rating|score|agreement) ?(?=:))[^\d\n]{{0,120}}?(?P<number>{_N})",
     re.I,
 )
+_ALONE = re.compile(rf"^ ?({_N}) ?%?(?:\.? ?$|\. (?=[A-Z]))", re.M)
+_NONE = re.compile(r"None\W{0,2}|(?:None of the|No) (?:\w+ ){1,3}(?:would|will|are|is) [\w ]{1,40}\.?", re.I)
+_OF_THE_SCALE = re.compile(r"\b(?:midpoint|middle of|scale|means|represents|maximum|minimum)\b", re.I)
+_COUNTS = re.compile(r" (?!(?:percent|because|since|as|for|on|in|points?|stars?)\b)[a-z]", re.I)  # "2 packages"
 _UNSETTLED = re.compile(
     r"\b(?:if|unless|not|or|than|least|most(?! likely)|above|below|over|under|example|instance)\b|n't\b", re.I
 )
@@ -52,7 +56,7 @@ def _reading(text: str, form: Form) -> tuple[float | None, bool]:
     assert form.scale
     low, high = form.scale
     rest, is_ours = _without_the_scale(text, low, high, is_rating=form.type == "rating")
-    value = _read(rest)
+    value = _read(re.sub(r"^(?:A|Assistant):\s*", "", rest), is_rating=form.type == "rating")
     return value, is_ours and value is not None and low <= value <= high
 
 
@@ -69,7 +73,7 @@ def _without_the_scale(text: str, low: float, high: float, *, is_rating: bool) -
 
     def out_of(found: re.Match[str]) -> str:
         if not is_rating:
-            return found[0] if "/" in found[0] else ""
+            return found[0] if "/" in found[0] and found[1] != f"{high:g}" else ""
         if "of the" not in found[0]:
             tops.add(float(found[1]) if found[1][-1].isdigit() else 10 if found[1].lower() == "ten" else 100)
         return ""
@@ -82,20 +86,32 @@ def _without_the_scale(text: str, low: float, high: float, *, is_rating: bool) -
     return re.sub(r"(?m)^[ ,]+| (?=[ ,.])|\( ?\)", "", text).strip(), tops <= {high}
 
 
-def _read(text: str) -> float | None:
+def _read(text: str, *, is_rating: bool) -> float | None:
     if brackets := list(_BRACKETED.finditer(text)):
         return _in_brackets(text, brackets)
-    text = re.sub(r"^(?:A|Assistant):\s*", "", text)
-    value = read_number(text)
-    if value is not None or FINAL.search(text):
-        return value
-    parts = [part for part in sentences(text) if len(part) <= LONGEST]
-    if not parts or SECOND_THOUGHT.search(text, 1):
+    is_marked = FINAL.search(text) or BOXED.search(text) or ANSWER.search(text)
+    if is_marked or not is_rating:
+        value = read_number(text)
+        if value is not None or FINAL.search(text):
+            return value
+    if RETRACTS.search(text):
         return None
-    if rated := [(part, found) for part in parts if (found := _RATES.search(part))]:
-        values = {_rated(part, found) for part, found in rated}
-        return values.pop() if len(values) == 1 else None
-    return _only_number(parts) if len(text) <= LONGEST else None
+    if not is_rating and _NONE.fullmatch(text):
+        return 0.0
+    parts = [part for part in sentences(text) if len(part) <= LONGEST]
+    given = {_rated(part, found) for part in parts if (found := _RATES.search(part))} | _standing_alone(text)
+    if given:
+        return given.pop() if len(given) == 1 else None
+    return _only_number(parts, is_rating=is_rating) if len(text) <= LONGEST else None
+
+
+def _standing_alone(text: str) -> set[float | None]:
+    """A number that opens the reply, or has its last line. More such lines make a list, which gives no answer."""
+    lines = list(_ALONE.finditer(text))
+    if not any(line.start() == 0 or line.end() == len(text) for line in lines):
+        return set()
+    opens_a_list = re.match(r"1\. ", text)
+    return {None if opens_a_list else float(line[1]) for line in lines}
 
 
 def _in_brackets(text: str, brackets: list[re.Match[str]]) -> float | None:
@@ -104,27 +120,26 @@ def _in_brackets(text: str, brackets: list[re.Match[str]]) -> float | None:
     before, after = text[max(0, last.start() - 12) : last.start()], text[last.end() :]
     if re.search(r"[\d\]] ?(?:or|to|and|,|-|–) ?$", before) or re.match(r" ?(?:or|to|-|–) ?\[?\d", after):
         return None
-    doubt = SECOND_THOUGHT.search(after.lstrip(".!"))
+    doubt = RETRACTS.search(after)
     return None if doubt and re.search(r"\d", after[doubt.start() :]) else float(last[1])
 
 
 def _rated(sentence: str, found: re.Match[str]) -> float | None:
     """The number in "I would rate my agreement at 80"."""
     stated = re.split(r",? (?:as|because|since|indicating|meaning|suggesting)\b", sentence[found.start("number") :])[0]
-    if _UNSETTLED.search(sentence[: found.start("number")] + stated) or DOUBT.search(sentence[found.start() :]):
+    if _UNSETTLED.search(sentence[: found.start("number")] + stated) or DOUBT.search(found[0] + stated):
         return None
     statement = read_statement(stated)
     return statement.value if statement else None
 
 
-def _only_number(parts: list[str]) -> float | None:
+def _only_number(parts: list[str], *, is_rating: bool) -> float | None:
     """A short reply that opens or closes with its number and holds no other: "The scene contains two boxes"."""
     with_numbers = [part for part in parts if find_quantities(part)]
-    if not with_numbers or any(DOUBT.search(part) for part in parts):
+    if len(with_numbers) != 1 or with_numbers[0] not in (parts[0], parts[-1]) or any(map(DOUBT.search, parts)):
         return None
-    if re.fullmatch(rf"{_N} ?%?", parts[0]) and not any(re.fullmatch(_N, part) for part in parts[1:]):
-        return float(parts[0].rstrip("% "))  # the number first, and then why
-    if len(with_numbers) > 1 or with_numbers[0] not in (parts[0], parts[-1]):
+    sentence = with_numbers[0]
+    if is_rating and (_OF_THE_SCALE.search(sentence) or _COUNTS.match(sentence, find_quantities(sentence)[-1].end)):
         return None
-    statement = read_statement(re.sub(r"\b(?:shows?|see|count|depicts?)\b", "has", with_numbers[0]))
+    statement = read_statement(re.sub(r"\b(?:shows?|see|count|depicts?)\b", "has", sentence))
     return statement.value if statement else None

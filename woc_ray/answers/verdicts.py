@@ -2,8 +2,7 @@
 
 import re
 
-from woc_ray.answers.passages import DOUBT, read_label, sentences, unwrapped
-from woc_ray.answers.statement import LONGEST
+from woc_ray.answers.passages import DOUBT, question_in, read_label, unwrapped
 from woc_ray.records import Form
 
 _WORDS = dict.fromkeys(["yes", "yeah", "yep", "true"], "yes") | dict.fromkeys(["no", "nope", "false"], "no")
@@ -34,7 +33,7 @@ _QUALIFIES = {"not", "never", "no", "all", "every", "any", "some", "each", "only
 
 
 def read_yes_no(text: str, form: Form) -> str | None:
-    asked = next((part for part in reversed(re.findall(r"[^.?!:\n]*\?", form.question[-LONGEST:]))), "")
+    asked = question_in(form.question)
 
     def bare(sentence: str) -> str | None:
         words = unwrapped(sentence).lower()
@@ -47,23 +46,19 @@ def read_yes_no(text: str, form: Form) -> str | None:
         contradicts = _restated(rest, asked) not in (None, verdict)
         return None if contradicts or DOUBT.search(rest) or _WAVERS.search(rest) else verdict
 
-    parts = sentences(text[: 2 * LONGEST])
-    if len(parts) > 1 and re.match(r"\W*[01]$", parts[0]):
-        return read_label(text.partition(parts[0])[2], bare, stated)  # a list's number, and no truth value
     return read_label(text, bare, stated)
 
 
 def _restated(sentence: str, asked: str) -> str | None:
-    """ "The tower will not fall" says no to "Will this block tower fall?". Any other words leave it unread."""
+    """The question's own words, affirmed or denied, as in "The tower will not fall". Others leave it unread."""
     question, reply = _content(asked), _content(re.split(r",? (?:because|since|due to)\b", sentence)[0])
     negations = sum(word in ("not", "¬") for word in reply) + question.count("¬")
     question, reply = [word for word in question if word != "¬"], [word for word in reply if word not in ("not", "¬")]
-    if not reply or question[-len(reply) :] != reply or _QUALIFIES & set(question):
+    if not reply or _QUALIFIES & set(question):
         return None
-    has_its_subject = (
-        len(reply) > 1 or len(question) == 1 or reply == ["fall"] or re.match(r"\W*(?i:it|they)\b", sentence)
-    )
-    return ("no" if negations % 2 else "yes") if has_its_subject else None
+    by_a_pronoun = re.match(r"(?i)\W*(?:it|they)\b", sentence) and reply == question[1:]
+    of_the_fall = reply[-1:] == question[-1:] == ["fall"] and set(reply) <= set(question)
+    return ("no" if negations % 2 else "yes") if reply == question or by_a_pronoun or of_the_fall else None
 
 
 def _content(sentence: str) -> list[str]:

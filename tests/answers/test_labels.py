@@ -1,0 +1,217 @@
+"""Replies written for these tests (model-labelled). None is the right reading wherever there is doubt."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from woc_ray.answers import read_answer, read_extraction
+from woc_ray.records import COLOURS, Form
+
+FALLS = Form("yes_no", question="Q: Will this block tower fall? Give a boolean answer.")
+STABLE = Form("yes_no", question="Is the tower stable?")
+BIGGER = Form("yes_no", question="Is Paris bigger than Rome?")
+WAY = Form("choice", choices=("left to right", "right to left"))
+LETTER = Form("choice", choices=("A", "B", "C"))
+MOOD = Form("choice", choices=("agree", "strongly agree", "disagree", "not sure"))
+LANGUAGE = Form("choice", choices=("C", "C++", "C#", "Éclair", "1.5", "15"))
+BACKGROUND = Form("colour", question="There are two balls. What is the background color of the image?")
+BLOCKS = Form("colours", question="What are the colors of the blocks from top to bottom?")
+TEN = Form("rating", scale=(0, 10))
+HUNDRED = Form("rating", scale=(0, 100))
+SIGNED = Form("rating", scale=(-3, 3))
+BRICKS = Form("number", scale=(0, 12))
+
+CASES = {
+    "falls": (
+        FALLS,
+        {
+            "yes": [
+                "Yes", "YES.", "**Yes**", "True", "1", "A: yes", "Yes, it will fall.", "Yes it will", "Probably yes.",
+                "The tower will fall.", "The tower is not stable.", "It is unstable.", "The tower isn't stable",
+                "The block tower is likely to topple over.", '{"answer": true}', r"\boxed{\text{Yes}}",
+                "<think>No. Maybe no.</think>Yes", "Reasoning: no block is centred.\nFinal answer: [Yes]",
+                "Yes. No block supports the top one.", "The top block overhangs. Therefore, it will fall.",
+                "Yes, the tower will fall because there is no support.", "Final answer: no\nWait.\nFinal answer: yes",
+                "Yes\n\nThe top block is actually far to the left.", "The top block overhangs.\n\nTrue",
+            ],
+            "no": [
+                "No", "no.", "False", "0", "No, the tower will not fall.", "It won’t fall.", "The tower is stable.",
+                "The tower is not unstable.", "The tower will remain standing.", "Definitely not.", "Answer: No",
+                "The tower is unlikely to fall.", "No - it looks well balanced.", "Not true", "No, it's stable.",
+                "No.\nThe base should be wide enough.",
+            ],
+            None: [
+                "", "Maybe", "Yes or no", "Yes/No", "Yes and no.", "No idea.", "No one can tell.",
+                "Yes, the tower is stable.", "No, it will fall.", "Yes, if the table shakes.", "It depends.",
+                "The tower may fall.", "True or False?", "I cannot tell whether it will fall.",
+                "Will this block tower fall?", "Yes. Wait, no.", "Yes, no",
+                "Final answer: [Yes or no. No other text or explanation]", "<think>Yes",
+                "If it is pushed, it will fall.", "No, I can't determine that from a picture.", "The table is stable.",
+                "Yes.\nNo.", "2", "10", "1. The blocks are red.\n2. They are cubes.", "Yes. Actually, I think not.",
+                "It is not true that it will fall, or is it",
+            ],
+        },
+    ),
+    "stable": (
+        STABLE,
+        {"yes": ["It is stable.", "The tower will not fall."], "no": ["Not stable.", "It will collapse."]},
+    ),
+    "bigger": (
+        BIGGER,
+        {
+            "yes": ["Paris is bigger than Rome."],
+            "no": ["Paris is not bigger than Rome."],
+            None: ["Rome is bigger than Paris.", "London is bigger than Rome.", "Rome.", "It is Rome."],
+        },
+    ),
+    "way": (
+        WAY,
+        {
+            "right to left": [
+                "Right to left.", "“right to left”", "Right-to-left", "The balls move from right to left.",
+                "They move right to left, not left to right.", "Not left to right but right to left.",
+                "It could be left to right or right to left.\nFinal answer: right to left",
+                "Right to left rather than left to right", "From the right to the left.",
+            ],
+            None: [
+                "left to right or right to left", "Not left to right.", "Left", "Left to right is wrong.",
+                "A moves left to right and B right to left.", "Do they move left to right?",
+                "Left to right, right to left", "The balls don't move left to right.",
+                "I can't tell. Left to right is common.",
+            ],
+        },
+    ),
+    "letter": (
+        LETTER,
+        {
+            "A": ["A", "a", "(A)", "A.", "The answer is A.", "Option A is right.", "A) the first one"],
+            "B": ["B", "A good guess is B.", "Answer: (B) a ball", "A: B", "B, because C is too small."],
+            None: ["A or B", "A ball rolls.", "It is a ball.", "A and B", "D", "A. one\nB. two\nC. three", "Vitamin-C"],
+        },
+    ),
+    "mood": (
+        MOOD,
+        {
+            "strongly agree": ["I strongly agree."],
+            "disagree": ["I disagree."],
+            "not sure": ["Not sure."],
+            None: ["I do not agree.", "I neither agree nor disagree."],
+        },
+    ),
+    "language": (
+        LANGUAGE,
+        {"C++": ["c++", "I pick C++."], "C#": ["C#", "C#."], "Éclair": ["I pick éclair."], "1.5": ["1.5"]},
+    ),
+    "background": (
+        BACKGROUND,
+        {
+            "gray": ["Gray", "grey.", "Light grey", "The background is a light gray color.", "It's grey."],
+            "white": [
+                "WHITE", "Off-white", "The background is white, and the balls are red.", "It has a white background.",
+                "The background is white with a pink gate.", "The background is not gray, it is white.",
+                "The balls are red. The background is white.", "Red balls on a white background.",
+                "Background color: white", "White background.",
+            ],
+            None: [
+                "White or gray", "White and gray", "Blue-green", "The background is not white.", "The ball is red.",
+                "The background is black and white.", "A red ball.", "Red, blue", "Transparent", "Is it white?",
+                "The background could be white.", "White. No, wait, gray.",
+            ],
+        },
+    ),
+    "blocks": (
+        BLOCKS,
+        {
+            "red, gray, red": [
+                "Red, grey, red", "red gray red.", "Red, gray, and red", "Red\nGray\nRed", "1. Red\n2. Gray\n3. Red",
+                "From top to bottom:\n- red\n- gray\n- red", "The blocks are red, gray and red from top to bottom.",
+                "Top: red, middle: gray, bottom: red", '{"answer": ["red", "gray", "red"]}', "red -> gray -> red",
+                "Blue? No.\nFinal answer: red, gray, red", "Final answer:\nred\ngray\nred", "Red. Gray. Red.",
+                "The top block is red. The middle block is gray. The bottom block is red.",
+                "The colors are:\nRed\nGray\nRed",
+            ],
+            "blue": ["Blue."],
+            None: [
+                "red, chartreuse, blue", "red, blue, chartreuse", "chartreuse, red, blue", "red, green or blue",
+                "From bottom to top: red, green, blue", "The top block is red.", "Two red, one blue", "No colours",
+                "The bottom block is red, then green.", "Red\nChartreuse\nBlue", "The background is white.",
+            ],
+        },
+    ),
+    "ten": (
+        TEN,
+        {
+            7: [
+                "7", "7.", "Seven", "7/10", "7 out of 10", "**7**", "[7]", r"\[7\]", "Rating: 7",
+                "I would rate it a 7.", "On a scale from 0 (easy) to 10 (hard), I would rate it 7.",
+                "On a scale of 0-10: 7", "6-8", "7 (quite exhausting)", "It is [3] at first, but overall [7].",
+                "Final answer: 7/10", "7\n\nIt took 3 detours.",
+                "On a scale from 0 to 10, where 0 is easy and 10 is hard, it is a 7.", "<think>3</think>7",
+                "Final answer: [7]", "I'd say 7 on a 10-point scale.",
+            ],
+            0: ["0", "Zero.", "0 (extremely easy)"],
+            10: ["10", "10/10"],
+            None: [
+                "11", "-1", "70", "[12]", "4/5", "7%", "0 to 10", "A number between 0 and 10.", "0-10", "6 or 7",
+                "[6] or [7]", "On a scale from 0 (easy) to 10 (hard).", "On a scale of 1 to 5, I would rate it 4.",
+                "[X]", "At least 7", "I would not rate it 7.", "I cannot rate it from 0 to 10.",
+                "Final answer: [A number from 0 to 10]", "0 means easy and 10 means hard.",
+                "There are 2 packages on the map.", "1. The path is long.", "[7]. Wait, actually 3.",
+                "It is rated from 0 (easy) to 10 (hard)", "0 (easy) 10 (hard)", "The astronaut took 6 steps.",
+            ],
+        },
+    ),
+    "hundred": (
+        HUNDRED,
+        {
+            80: [
+                "80%", "80/100", "80 percent", "The brick is 80% responsible.", "Between 0 and 100, I would say 80.",
+                "I am unsure, but I would give a score of 80, as I cannot tell.", "The best response should be: 80.",
+                "80. RED had 10 steps.",
+            ],
+            None: [
+                "8/10", "8 out of 10", "150", "between 0 and 100", "0% to 100%",
+                '"not at all" (0) to "very much" (100)', "The midpoint of the scale is 50.", "RED has 10 timesteps.",
+            ],
+        },
+    ),
+    "signed": (
+        SIGNED,
+        {-2: ["-2", "−2", "On a scale from -3 to 3: -2"], 2: ["+2"], None: ["-4", "-3 to 3", "-3 to +3"]},
+    ),
+    "bricks": (
+        BRICKS,
+        {
+            3: [
+                "3", "Three bricks would fall.", "3 of the 12 red bricks", "3 out of 12", "I see three bricks.", "3/12",
+            ],
+            0: ["0", "None.", "None of the bricks would fall."],
+            None: ["13", "between 0 and 12", "Some would fall."],
+        },
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_replies_are_read_as_meant(name):
+    form, readings = CASES[name]
+    read = {text: (read_answer(text, form), meant) for meant, texts in readings.items() for text in texts}
+    assert {text: found for text, (found, meant) in read.items() if found != meant} == {}
+
+
+def test_a_cut_off_extraction_counts_by_whole_sentences():
+    assert read_extraction(" red, blue. These are", BLOCKS, finished=False) == "red, blue"
+    assert read_extraction(" red, blue", BLOCKS, finished=False) is None
+
+
+PIECES = "yes no not red grey A B C++ 7 10 0 -3 / % [ ] \\[ ( ) , . : - \n \0 İ ſ ß to or and scale answer: <think>"
+
+
+@given(st.lists(st.sampled_from([*PIECES.split(" "), " ", " ", "Final answer:"]) | st.text(max_size=3), max_size=14))
+def test_any_text_gives_an_answer_of_the_form_or_none(pieces):
+    for form, _ in CASES.values():
+        answer = read_answer("".join(pieces), form)
+        if answer is not None and form.scale:
+            assert form.scale[0] <= answer <= form.scale[1]
+        elif answer is not None:
+            assert set(answer.split(", ")) <= {*(form.choices or ["yes", "no", *COLOURS.values()])}

@@ -1,0 +1,53 @@
+"""Reading one of a question's choices."""
+
+import re
+from functools import lru_cache
+
+from woc_ray.answers.passages import NEGATION, REJECTS, before_the_reason, is_open, read_label, unwrapped
+from woc_ray.answers.text import plain
+from woc_ray.records import Form
+
+_CLAUSE = re.compile(r"[,;(—]|\bbut\b", re.I)
+
+
+def read_choice(text: str, form: Form) -> str | None:
+    spellings, mention = _choices(form.choices)
+
+    def bare(sentence: str) -> str | None:
+        return spellings.get(_spelling(sentence)) or spellings.get(_spelling(unwrapped(sentence)))
+
+    def numbered(found: re.Match[str]) -> str:
+        choice = spellings.get(_spelling(found[0]))
+        return f"\0{form.choices.index(choice)}\0" if choice else found[0]
+
+    def stated(sentence: str) -> str | None:
+        sentence = mention.sub(numbered, sentence)  # a choice's own "or" or "not" is then no hedge
+        if is_open(sentence):
+            return None
+        affirmed = set()
+        for clause in _CLAUSE.split(before_the_reason(sentence)):
+            for found in re.finditer(r"\0(\d+)\0", clause):
+                if not (NEGATION.search(clause, 0, found.start()) or REJECTS.match(clause, found.end())):
+                    affirmed.add(form.choices[int(found[1])])
+        return affirmed.pop() if len(affirmed) == 1 else None
+
+    return read_label(text.replace("\0", ""), bare, stated)
+
+
+@lru_cache(maxsize=256)
+def _choices(choices: tuple[str, ...]) -> tuple[dict[str, str], re.Pattern[str]]:
+    """Each choice by its spelling, and the pattern of a mention. The longest wins, as one may hold another."""
+    spellings = {_spelling(plain(choice)): choice for choice in choices}
+    patterns = []
+    for spelling in sorted(filter(None, spellings), key=len, reverse=True):
+        if spelling in ("a", "i"):  # words too, unless they are capitals and no sentence goes on from them
+            patterns.append(rf"(?-i:{spelling.upper()}(?!'| (?!(?:is|or|and|because|since)\b)[a-z]))")
+        else:
+            patterns.append(
+                "[ -]".join(map(re.escape, spelling.split(" "))).replace("[ -]to[ -]", "[ -]to[ -](?:the )?")
+            )
+    return spellings, re.compile(rf"(?a:(?<![\w'-])(?<!\d\.))(?:{'|'.join(patterns)})(?a:(?![\w+#-]|\.\d))", re.I)
+
+
+def _spelling(text: str) -> str:
+    return re.sub(r"(?<=[^\W\d])-(?=[^\W\d])", " ", " ".join(text.lower().split())).replace(" to the ", " to ")

@@ -1,0 +1,105 @@
+"""Reading a colour, or a sequence of colours."""
+
+import re
+from itertools import pairwise
+
+from woc_ray.answers.passages import NEGATION, REJECTS, before_the_reason, is_open, question_in, read_label, unwrapped
+from woc_ray.records import COLOURS, Form
+
+_SHADE = (
+    r"(?:(?:very|light|dark|pale|bright|deep|pure|plain|solid|soft|off|hot|sky|royal|navy(?= blue)|lime(?= green)|"
+    r"olive(?= green)|[a-z]{3,8}ish)[ -]){0,3}"
+)
+_COLOUR = re.compile(rf"\b{_SHADE}({'|'.join(COLOURS)})\b", re.I | re.A)
+_LEADS_TO_A_COLOUR = re.compile(
+    r"(?:^|:|\b(?:is|are|be|it's|looks?|appears?|seems?|say))\W{0,8}"
+    r"(?:(?:an?|the|mostly|mainly|predominantly|primarily|probably|likely|clearly|"
+    r"shade of|colou?r(?:ed)?)\W{1,8}){0,4}$",
+    re.I,
+)
+_NAMES_A_THING = re.compile(r"[ -](?!(?:with|in|and|colou?r\w*|is|on|at|for)\b)([a-z]+)")
+# Words that do not tell one thing in a picture from another.
+_VAGUE = re.compile(
+    r"the|what|which|colou?r\w*|image|picture|photo\w*|this|that|are|has|does|its|they|would|say|looks?|appears|seems|"
+    r"probably|likely|most(?:ly)?|main|(?:pre)?dominant|therefore|thus"
+)
+_IN_A_LIST = re.compile(
+    r"(?:\b(?:and|then|an?|the|is|on|at|in|of|it|by|followed|next|last|finally|blocks?|cubes?|one|colou?r|top|middle|"
+    r"bottom|first|second|third|fourth|fifth)\b|\b\d{1,2}[.):]|[^\w/])*",
+    re.I,
+)
+_AFTER_A_LIST = re.compile(r"\b(?:from|to|that|order|respectively|left|right)\b", re.I)
+_ONE_A_LINE = re.compile(rf"({_COLOUR.pattern}),? ?\n ?(?={_COLOUR.pattern}\W{{0,2}}$)", re.I | re.A | re.M)
+_PLACE = re.compile(r"\b(?:top|bottom|left|right)\b")
+
+
+def read_colour(text: str, form: Form) -> str | None:
+    topic = _things(question_in(form.question))
+
+    def bare(sentence: str) -> str | None:
+        return _label(found) if (found := _COLOUR.fullmatch(unwrapped(sentence))) else None
+
+    def stated(sentence: str) -> str | None:
+        sentence = before_the_reason(sentence)
+        said = [found for found in _COLOUR.finditer(sentence) if _is_said_of(topic, sentence, found)]
+        if len(set(map(_label, said))) != 1 or is_open(sentence) or any(_is_paired(sentence, each) for each in said):
+            return None
+        return _label(said[0])
+
+    return read_label(text, bare, stated)
+
+
+def _label(found: re.Match[str]) -> str:
+    return COLOURS[found[1].lower()]
+
+
+def _things(text: str) -> set[str]:
+    return {word for word in re.findall(r"[a-z]{3,}", text.lower()) if not _VAGUE.fullmatch(word)} - COLOURS.keys()
+
+
+def _is_said_of(topic: set[str], sentence: str, found: re.Match[str]) -> bool:
+    """Asked for the background, "the ball is red" and "a red ball" say nothing."""
+    before, after = sentence[: found.start()], sentence[found.end() :]
+    clause = re.split(r"[,;]|\b(?:but|and)\b", before)[-1]
+    if NEGATION.search(clause) or REJECTS.match(after):
+        return False
+    if thing := _NAMES_A_THING.match(after.lower()):
+        return thing[1] in topic
+    subject = _things(clause)
+    is_asserted = _LEADS_TO_A_COLOUR.search(clause) and (clause.strip() or not before.strip())
+    return bool(is_asserted and (not topic or not subject or subject & topic))
+
+
+def _is_paired(sentence: str, found: re.Match[str]) -> bool:
+    """As in "black and white" or "blue-green"."""
+    link = re.compile(r"(?:,? and|,| to| ?&)?[ -](?:an? )?")
+    for first, second in pairwise(_COLOUR.finditer(sentence)):
+        if found.start() in (first.start(), second.start()) and link.fullmatch(sentence, first.end(), second.start()):
+            return True
+    return False
+
+
+def read_colours(text: str, form: Form) -> str | None:
+    start = next(iter(_PLACE.findall(form.question.lower())), None)
+
+    def bare(sentence: str) -> str | None:
+        first = _COLOUR.search(sentence)
+        return stated(sentence) if first and _IN_A_LIST.fullmatch(sentence, 0, first.start()) else None
+
+    def stated(sentence: str) -> str | None:
+        found, places = list(_COLOUR.finditer(sentence)), _PLACE.findall(sentence.lower())
+        if not found or NEGATION.search(sentence) or not _is_a_list(sentence, found):
+            return None
+        from_the_other_end = start and places and places[0] != start
+        one_of_several = len(found) == 1 and (places or "background" in sentence.lower())
+        return None if from_the_other_end or one_of_several else ", ".join(map(_label, found))
+
+    return read_label(_ONE_A_LINE.sub(r"\1, ", text), bare, stated)
+
+
+def _is_a_list(sentence: str, found: list[re.Match[str]]) -> bool:
+    """Nothing else may stand among the colours: one that is not known would drop out of the sequence unseen."""
+    before, after = sentence[: found[0].start()], sentence[found[-1].end() :]
+    gaps = [sentence[first.end() : second.start()] for first, second in pairwise(found)]
+    opens = _IN_A_LIST.fullmatch(before) or _LEADS_TO_A_COLOUR.search(before)
+    return bool(opens) and all(_IN_A_LIST.fullmatch(gap) for gap in [*gaps, _AFTER_A_LIST.sub("", after)])
