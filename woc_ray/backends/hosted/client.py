@@ -116,10 +116,14 @@ class ApiBackend(ABC):
         )
 
     def connection_failure(self, error: BaseException) -> RequestFailed:
+        import aiohttp
+
         causes = [error]
         while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
             causes.append(cause)
-        never_sent = any(type(cause).__name__.startswith(("ClientConnector", "ConnectTimeout")) for cause in causes)
+        # Only aiohttp's own errors tell: OpenAI's SDK calls a connection that broke midway a time-out on connecting.
+        unsent = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+        never_sent = any(isinstance(cause, unsent) for cause in causes)
         what = "could not connect to" if never_sent else "lost the connection to"
         detail = next((str(cause) for cause in causes[1:] if str(cause)), type(causes[-1]).__name__)
         message = f"{what} {public_url(self._model.base_url or '')} ({self.quoted(detail)})"
