@@ -1,10 +1,11 @@
 """What a run would take, for `--dry-run`. It needs no key, and sends and writes nothing."""
 
+from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
 from woc_ray.backends.hosted import tokens
-from woc_ray.backends.hosted.prices import cost, prices_of
+from woc_ray.backends.hosted.prices import BATCH_SHARE, cost, prices_of
 from woc_ray.records import GREEDY_INDEX, Image, Row, Usage
 from woc_ray.sampling.pace import SHARE_USED
 from woc_ray.sampling.plan import LARGEST_BLOCK
@@ -12,6 +13,7 @@ from woc_ray.sampling.quota import charges
 from woc_ray.sampling.rows import EXTRACTION_TOKENS
 from woc_ray.sampling.session import Session, default_folder, images_of, inspect, require_sendable
 from woc_ray.store.folder import Folder
+from woc_ray.store.tickets import read_tickets
 from woc_ray.study import APIS, Model, Study
 
 _EXTRACTED_TOKENS = 10
@@ -22,14 +24,25 @@ def forecast(study: Study, out: str | None) -> dict[str, Any]:
     require_sendable(study, images)
     session = inspect(study, Folder(out or default_folder(study, images)), images)
     by_digest = {image.digest: image for image in images.values()}
+    awaited = _awaited(session)
     return {
         "folder": session.folder.location,
         "max_cost": session.manifest.study.max_cost,
-        "models": [_forecast(model, session, by_digest) for model in study.models],
+        "models": [_forecast(model, session, by_digest, awaited) for model in study.models],
     }
 
 
-def _forecast(model: Model, session: Session, images: dict[str, Image]) -> Row:
+def _awaited(session: Session) -> dict[str, set[int]]:
+    """For each crowd, the missing indexes that a batch at the provider is already for."""
+    awaited, tallies = defaultdict(set), session.state.tallies
+    for ticket in read_tickets(session.folder):
+        for item in ticket.awaited():
+            wanted = (index for index in item.indexes if index < session.study.n and item.purpose != "extraction")
+            awaited[item.crowd_id].update(index for index in wanted if not tallies[item.crowd_id].has(index))
+    return awaited
+
+
+def _forecast(model: Model, session: Session, images: dict[str, Image], awaited: dict[str, set[int]]) -> Row:
     """Tokens, cost and time are for one reply a request: a server that honours `n` needs less of each."""
     crowds, tallies, sizes = session.crowds_of(model.name), session.state.tallies, tokens.PromptSizes(model.name)
     stored = sum(tallies[key].n_stored for key, entry in session.manifest.crowds.items() if entry.model == model.name)
@@ -39,8 +52,8 @@ def _forecast(model: Model, session: Session, images: dict[str, Image]) -> Row:
     against_the_limit = 0.0
     for crowd in crowds:
         request, greedy = crowd.request(images), GREEDY_INDEX in tallies[crowd.id].missing(0)
-        samples = tallies[crowd.id].n_missing(crowd.n) - greedy
-        greedy &= model.provider != "anthropic"
+        samples = tallies[crowd.id].n_missing(crowd.n) - greedy - len(awaited[crowd.id] - {GREEDY_INDEX})
+        greedy &= model.provider != "anthropic" and GREEDY_INDEX not in awaited[crowd.id]
         count = samples + greedy
         replies += count
         fewest += greedy + -(-samples // LARGEST_BLOCK) if model.provider == "openai" else count
@@ -54,6 +67,8 @@ def _forecast(model: Model, session: Session, images: dict[str, Image]) -> Row:
         output, output_at_cap = output + _EXTRACTED_TOKENS * replies, output_at_cap + EXTRACTION_TOKENS * replies
         against_the_limit += prompts / 2 + output / 2
     prices, usage = prices_of(model) if model.provider in APIS else None, Usage(prompts, output)
+    in_batches = session.study.batch and model.provider in APIS
+    share = BATCH_SHARE if in_batches else 1
     minutes = [amount / limit for amount, limit in [(requests, model.rpm), (against_the_limit, model.tpm)] if limit]
     return {
         "model": model.name,
@@ -64,7 +79,8 @@ def _forecast(model: Model, session: Session, images: dict[str, Image]) -> Row:
         "output_tokens": output,
         "tokens_per_reply": usual,
         "measured": bool(measured),
-        "cost": cost(prices, usage) if prices else None,
-        "cost_at_cap": cost(prices, replace(usage, output_tokens=output_at_cap)) if prices else None,
-        "seconds": 60 * max(minutes) / SHARE_USED if minutes else None,
+        "cost": share * cost(prices, usage) if prices else None,
+        "cost_at_cap": share * cost(prices, replace(usage, output_tokens=output_at_cap)) if prices else None,
+        "seconds": 60 * max(minutes) / SHARE_USED if minutes and not in_batches else None,
+        "batch": in_batches,
     }

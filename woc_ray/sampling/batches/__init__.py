@@ -45,4 +45,4 @@ class Batches:
                 all_well = await BatchLane(context, books).run(tickets)
         finally:
             await backend.close()
-        return all_well and not session.study.batch
+        return all_well and not session.study.batch and session.n_missing(session.crowds_of(name)) > 0

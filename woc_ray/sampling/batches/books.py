@@ -112,7 +112,6 @@ class Books:
         self.enter(ticket, "closed", event="batch_closed", reserved=held and -held, cost_at_risk=risk)
         await self.flush()
         await asyncio.to_thread(self._context.session.folder.delete, ticket.name)
-        self.forget(ticket)
 
     def forget(self, ticket: Ticket) -> None:
         self._booked.pop(ticket.token, None)

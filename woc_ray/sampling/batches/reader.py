@@ -30,6 +30,7 @@ class Reader:
         self._unseen = {ticket.request_id(position): position for position in range(len(ticket.items))}
         self._given_up: dict[str, str] = {}  # the first reason, for each crowd
         self._rejected: set[str] = set()
+        self._answered_crowds: set[str] = set()
         self._fatal: str | None = None
 
     @property
@@ -69,8 +70,8 @@ class Reader:
 
     def conclude(self) -> None:
         """Report what went wrong, once the rows are stored."""
-        context, sampled = self._context, self._context.session.state.sampled
-        self._backlog.closed_crowds |= self._rejected - sampled
+        context = self._context
+        self._backlog.closed_crowds |= self._rejected - self._answered_crowds
         for crowd_id, reason in self._given_up.items():
             context.report(Failure("block", f"{context.model} on '{context.crowds[crowd_id].question_id}': {reason}"))
         if self._fatal:
@@ -95,6 +96,7 @@ class Reader:
         if not self._is_the_same_revision(completion):
             return None
         self._backlog.put_back(item.crowd_id, item.indexes)
+        self._answered_crowds.add(item.crowd_id)
         if item.purpose == "extraction":
             return self._extracted(item, completion.replies[0])
         crowd, request_id = self._context.crowds[item.crowd_id], self._ticket.request_id(position)
@@ -113,8 +115,9 @@ class Reader:
         spec.served_model = spec.served_model or completion.served_model
         if completion.served_model in (None, spec.served_model):
             return True
-        self._fatal = self._backend.quoted(
-            f"the model revision was {spec.served_model} and is now {completion.served_model}, so those replies of "
+        was, now = (self._backend.quoted(str(name)) for name in (spec.served_model, completion.served_model))
+        self._fatal = (
+            f"the model revision was {was} and is now {now}, so those replies of "
             f"{self._context.name_of(self._ticket)} were not stored. Mixing them would bias the results. "
             "Choose another --out, and name a dated snapshot if there is one."
         )
@@ -153,16 +156,19 @@ class Reader:
             self._books.enter(self._ticket, f"{position}-given-up", event="given_up", **columns)
             tried = message if kind == "rejected" else f"given up after {item.attempt} batches: {message}"
             self._given_up.setdefault(item.crowd_id, tried)
-            if kind == "rejected" and item.purpose == "sample":
+            never_answered = not self._context.session.state.tallies[item.crowd_id].n_stored
+            if kind == "rejected" and item.purpose == "sample" and never_answered:
                 self._rejected.add(item.crowd_id)
         else:
             self._backlog.put_back(item.crowd_id, item.indexes, item.attempt + 1, faults)
 
     def _refused_as_a_whole(self, fault: Fault, items: Sequence[Item]) -> None:
         """The provider names no request, so the backend gets to see one of each kind."""
-        kinds = {(item.n > 1, item.temperature == 0): item for item in items}
-        verdicts = [self._judge(item, fault) for _, item in sorted(kinds.items(), reverse=True)]
-        kind, message = next((verdict for verdict in verdicts if verdict[0] in _NO_FAULT), verdicts[0])
+        kinds = {(item.temperature == 0, item.n > 1): item for item in items}
+        for _, item in sorted(kinds.items(), reverse=True):
+            kind, message = self._judge(item, fault)
+            if kind in _NO_FAULT:
+                break
         self._books.enter(self._ticket, "refused", event="failed", error_kind=kind, error=message)
         most = MOST_ATTEMPTS if kind in _NO_FAULT else MOST_FAULTS
         if kind in ("fatal", "rejected") or max(item.attempt for item in items) >= most:
