@@ -7,15 +7,15 @@ from hypothesis import strategies as st
 from woc_ray.answers import read_answer, read_extraction
 from woc_ray.records import COLOURS, Form
 
-FALLS = Form("yes_no", question="Q: Will this block tower fall? Give a boolean answer.")
+FALLS = Form("yes_no", question="Is the block tower going to fall? Say true or false.")
 STABLE = Form("yes_no", question="Is the tower stable?")
 BIGGER = Form("yes_no", question="Is Paris bigger than Rome?")
 WAY = Form("choice", choices=("left to right", "right to left"))
 LETTER = Form("choice", choices=("A", "B", "C"))
 MOOD = Form("choice", choices=("agree", "strongly agree", "disagree", "not sure"))
 LANGUAGE = Form("choice", choices=("C", "C++", "C#", "Éclair", "1.5", "15"))
-BACKGROUND = Form("colour", question="There are two balls. What is the background color of the image?")
-BLOCKS = Form("colours", question="What are the colors of the blocks from top to bottom?")
+BACKGROUND = Form("colour", question="There are two balls. Which color is the background?")
+BLOCKS = Form("colours", question="Name each block, top first. Which colors do you see?")
 TEN = Form("rating", scale=(0, 10))
 HUNDRED = Form("rating", scale=(0, 100))
 SIGNED = Form("rating", scale=(-3, 3))
@@ -44,7 +44,7 @@ CASES = {
                 "", "Maybe", "Yes or no", "Yes/No", "Yes and no.", "No idea.", "No one can tell.",
                 "Yes, the tower is stable.", "No, it will fall.", "Yes, if the table shakes.", "It depends.",
                 "The tower may fall.", "True or False?", "I cannot tell whether it will fall.",
-                "Will this block tower fall?", "Yes. Wait, no.", "Yes, no",
+                "Is the block tower going to fall?", "Yes. Wait, no.", "Yes, no",
                 "Final answer: [Yes or no. No other text or explanation]", "<think>Yes",
                 "If it is pushed, it will fall.", "No, I can't determine that from a picture.", "The table is stable.",
                 "Yes.\nNo.", "2", "10", "1. The blocks are red.\n2. They are cubes.", "Yes. Actually, I think not.",
@@ -171,7 +171,7 @@ CASES = {
             ],
             None: [
                 "8/10", "8 out of 10", "150", "between 0 and 100", "0% to 100%",
-                '"not at all" (0) to "very much" (100)', "The midpoint of the scale is 50.", "RED has 10 timesteps.",
+                '"never" (0) to "always" (100)', "The midpoint of the scale is 50.", "RED has 10 timesteps.",
             ],
         },
     ),

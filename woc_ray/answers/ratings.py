@@ -134,7 +134,7 @@ def _rated(sentence: str, found: re.Match[str]) -> float | None:
 
 
 def _only_number(parts: list[str], *, is_rating: bool) -> float | None:
-    """A short reply that opens or closes with its number and holds no other: "The scene contains two boxes"."""
+    """A short reply that opens or closes with its number and holds no other: "The shelf holds two jars"."""
     with_numbers = [part for part in parts if find_quantities(part)]
     if len(with_numbers) != 1 or with_numbers[0] not in (parts[0], parts[-1]) or any(map(DOUBT.search, parts)):
         return None

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 
-from woc_ray.cli import COMPLETE, INTERRUPTED, cognition_score
+from woc_ray.cli import INTERRUPTED, cognition_score
 from woc_ray.cli.flags import add_sampling_flags, count
 from woc_ray.cli.results import tell
 from woc_ray.cli.sampling import composed, sample
@@ -65,6 +65,7 @@ def _add_run_flags(command: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
+    from woc_ray.analysis.run import load
     from woc_ray.experiments.cognition.study import cognition_study
 
     with warnings.catch_warnings(record=True) as caught:
@@ -81,14 +82,6 @@ def main(arguments: Namespace) -> int:
     # The JSON is the scores', and there is room for one object. `woc show --json` has the estimates.
     with redirect_stdout(io.StringIO()) if arguments.json and not arguments.dry_run else nullcontext():
         status = sample(study, arguments, use_ray=True)
-    if arguments.dry_run or status == INTERRUPTED:
-        return status
-    scored = _score(arguments)
-    return scored if status == COMPLETE else status
-
-
-def _score(arguments: Namespace) -> int:
-    command = ArgumentParser()
-    cognition_score.add_flags(command)
-    command.set_defaults(folder=arguments.out, data=arguments.data, json=arguments.json)
-    return cognition_score.main(command.parse_args([]))
+    if not arguments.dry_run and status != INTERRUPTED:
+        cognition_score.print_scores(load(arguments.out), arguments.data, as_json=arguments.json)
+    return status

@@ -1,0 +1,68 @@
+import json
+import logging
+import signal
+from pathlib import Path
+
+import pytest
+
+import woc_ray
+from tests.shared_data import shared
+from woc_ray.cli import main
+from woc_ray.cli.commands import cognition
+from woc_ray.cli.sampling import sample
+from woc_ray.experiments.cognition import stimuli
+
+
+@pytest.fixture
+def run(capsys, monkeypatch, tmp_path):
+    """`woc cognition run` in this process, without Ray."""
+    data = shared("visual-cognition")
+    monkeypatch.setattr(cognition, "sample", lambda study, arguments, use_ray: sample(study, arguments, use_ray=False))
+    monkeypatch.setattr(stimuli, "cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    yield lambda *flags: (main(["cognition", "run", "--data", str(data), *map(str, flags)]), *capsys.readouterr())
+    logging.disable(logging.NOTSET)
+
+
+def scores(out, **wanted):
+    return {row["question"]: row["value"] for row in json.loads(out)["results"] if row | wanted == row}
+
+
+def test_a_run_is_scored_and_a_later_one_adds_to_its_folder(api, run):
+    api.reply = lambda call, seed: "Right to left." if "direction" in call.prompt else "Gray"
+    flags = ["-m", "openai:x", "-n", 3, "--images", 1]
+    status, out, _ = run("michotte", *flags, "--json")
+    assert status == 0
+    assert scores(out, model="openai:x", method="crowd", statistic="accuracy") == {"background": 0, "direction": 1}
+    assert all([message["role"] for message in call.body["messages"]] == ["user"] for call in api.calls)
+
+    api.calls.clear()
+    status, out, _ = run("michotte", *flags, "--variant", "default", "--variant", "unquoted")
+    assert (status, "Wording: built-in." in out) == (0, True)
+    assert len({call.prompt for call in api.calls}) == 1
+    assert len(woc_ray.load("runs/cognition").estimates) == 5
+
+
+def test_a_run_records_its_wording_and_never_mixes_two(api, run):
+    prompts, flags = shared("visual-cognition/prompts.json"), ["michotte", "-m", "openai:x", "-n", 1, "--images", 1]
+    assert run(*flags, "--prompts", prompts)[0] == 0
+    crowds = json.loads(Path("runs/cognition/run.json").read_text(encoding="utf-8"))["crowds"].values()
+    assert all(crowd["wording"].startswith("prompts.json, SHA-256 ") for crowd in crowds)
+    assert {crowd["fingerprint"]["prompt"] for crowd in crowds} == {call.prompt for call in api.calls}
+    status, _, error = run(*flags)
+    assert (status, "drawn differently" in error) == (2, True)
+
+
+@pytest.mark.slow
+def test_the_default_model_answers_about_real_images(run):
+    whole = 'mm_processor_kwargs={"do_image_splitting": false}'
+    status, out, _ = run(
+        "towers", "--images", 2, "-n", 3, "--max-tokens", 12, "--seed", 1, "--engine-arg", whole, "--json"
+    )
+    assert status == 0
+    greedy = scores(out, model="local:HuggingFaceTB/SmolVLM-256M-Instruct", method="greedy", statistic="accuracy")
+    assert greedy.keys() == {"background", "block_colours", "stability"}
+    stored = woc_ray.load("runs/cognition")
+    assert len(stored.samples) == 2 * 3 * 4
+    assert stored.requests.input_tokens.min() > 64  # the image alone is 64 tokens
+    assert stored.samples[stored.samples.decoding == "greedy"].label.notna().sum() >= 3
