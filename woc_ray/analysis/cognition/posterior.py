@@ -15,7 +15,9 @@ from typing import Any, NamedTuple
 
 os.environ.setdefault("JAX_PLATFORMS", "cpu")  # the fits are tiny, and JAX would take most of a GPU's memory
 # Compile a chain as one kernel. XLA otherwise dispatches each small operation by itself, which is many times slower.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=10000000")
+os.environ["XLA_FLAGS"] = " ".join(
+    ["--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=10000000", os.environ.get("XLA_FLAGS", "")]
+)
 
 import jax
 import jax.numpy as jnp
@@ -29,7 +31,7 @@ from numpyro.infer.util import constrain_fn, potential_energy
 
 from woc_ray.analysis.cognition.design import Design
 
-WARMUP, DRAWS = 400, 1000
+CHAINS, WARMUP, DRAWS = 4, 400, 1000
 _PADDED_PEOPLE = 56  # one shape, so that one compiled sampler serves every fit; an absent person adds nothing
 _SCALARS = ("intercept", "slope", "sd_intercept", "sd_slope", "correlation")
 Array = Any
@@ -54,18 +56,19 @@ class Posterior(NamedTuple):
     divergences: int
 
 
-def sample(design: Design, *, chains: int, acceptance: float, seed: int) -> Posterior:
+def sample(design: Design, *, acceptance: float, thinning: int, seed: int) -> Posterior:
     model, data = (_binomial, _binomial_data(design)) if design.trials else (_gaussian, _gaussian_data(design))
     rng, shape = np.random.default_rng(seed), (2, len(data["sums"].n))
     runs = []
     with jax.enable_x64(True):
-        for chain in range(chains):
+        for chain in range(CHAINS):
             start = {name: rng.uniform(-1, 1, size=()) for name in _SCALARS}
             start |= {"noise": rng.normal(size=shape)} if design.trials else {"sigma": rng.uniform(-1, 1, size=())}
-            runs.append(jax.device_get(_chain(model, data, start, acceptance, jax.random.PRNGKey(seed + chain))))
+            key = jax.random.PRNGKey(seed + chain)
+            runs.append(jax.device_get(_chain(model, data, start, acceptance, thinning, key)))
     draws = {name: np.stack([run[name] for run in runs]) for name in runs[0]}
     watched = [draws[name] for name in (*_SCALARS, "sigma") if name in draws]
-    lines = draws["lines"].reshape(chains * DRAWS, 2, -1)[..., : design.n_people]
+    lines = draws["lines"].reshape(CHAINS * DRAWS, 2, -1)[..., : design.n_people]
     return Posterior(
         draws["slope"].ravel(),
         lines[:, 0],
@@ -137,15 +140,21 @@ def _lines(line: Array, scale: Array, v: Array) -> Array:
 
 
 @partial(jax.jit, static_argnums=0)
-def _chain(model: Callable[..., None], data: dict[str, Array], start: Array, acceptance: float, key: Array) -> Array:
+def _chain(
+    model: Callable[..., None], data: dict[str, Array], start: Array, acceptance: float, thinning: int, key: Array
+) -> Array:
     """NumPyro's MCMC class would compile again for every fit."""
     key, noise_key = jax.random.split(key)
     energy = partial(potential_energy, model, (data | {"noise": 0.0},), {})
     kernel = NUTS(potential_fn=energy, target_accept_prob=acceptance)
 
+    def move(_: int, so_far: tuple[Any, Array]) -> tuple[Any, Array]:
+        state = kernel.sample(so_far[0], (), {})
+        return state, so_far[1] + state.diverging
+
     def step(state: Any, _: None) -> tuple[Any, Array]:
-        state = kernel.sample(state, (), {})
-        return state, (state.z, state.diverging)
+        state, diverged = jax.lax.fori_loop(0, jnp.where(state.i < WARMUP, 1, thinning), move, (state, 0))
+        return state, (state.z, diverged)
 
     def constrained(position: Array, noise: Array) -> Array:
         return constrain_fn(model, (data | {"noise": noise},), {}, position, return_deterministic=True)

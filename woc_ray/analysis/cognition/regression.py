@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from woc_ray.analysis.cognition.posterior import Posterior
 
 LARGEST_R_HAT, SMALLEST_EFFECTIVE_SIZE = 1.01, 400
-_ATTEMPTS = ((4, 0.9), (8, 0.99))  # chains and target acceptance; the second runs if the first does not converge
+_ATTEMPTS = ((0.9, 1), (0.97, 8))  # target acceptance and steps per draw; the second runs if the first fails
 _SEED = 0
 
 
@@ -60,8 +60,8 @@ class Fitter:
             self.missing = missing_extra("NumPyro, which fits the regressions,", "cognition")
             raise Undefined("NumPyro is not installed") from None
         self._announce(f"Fitting {name}")
-        for chains, acceptance in _ATTEMPTS:
-            fit = _summarise(design, sample(design, chains=chains, acceptance=acceptance, seed=_SEED))
+        for acceptance, thinning in _ATTEMPTS:
+            fit = _summarise(design, sample(design, acceptance=acceptance, thinning=thinning, seed=_SEED))
             if fit.converged:
                 break
         if not np.isfinite(fit).all():
