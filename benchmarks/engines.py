@@ -19,7 +19,9 @@ import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import woc_ray
 from woc_ray._api.compose import compose
@@ -73,7 +75,7 @@ def in_fresh_processes(study, sides, record):
 def kept_loaded(study, sides, record):
     async def take_turns(session, runtime):
         (spec,), turns = session.specs, Counter()
-        async with runtime.reducer(session.folder) as reducer, runtime.worker(spec, reducer) as worker:
+        async with runtime.reducer(session.folder) as reducer, runtime.worker(spec, reducer, lambda: 1) as worker:
             engine = await asyncio.to_thread(provider(spec.model).create, spec)
             ready = await worker.ready()
 
@@ -88,7 +90,8 @@ def kept_loaded(study, sides, record):
                     continue
                 before, started = tokens_stored(), time.perf_counter()
                 lane = Lane(spec.model.name, worker, ready, reducer, Halt(), print)
-                await lane.run(Block(crowd, indexes) for crowd in session.crowds)
+                blocks = (Block(crowd, indexes) for crowd in session.crowds)
+                await lane.run(SimpleNamespace(next_block=partial(next, blocks, None), has_horizon=lambda _: False))
                 seconds = time.perf_counter() - started
                 record(side, tokens_stored() - before, seconds)
             await engine.close()
@@ -97,7 +100,7 @@ def kept_loaded(study, sides, record):
     with (
         tempfile.TemporaryDirectory() as out,
         open_session(study, out, here=True) as session,
-        ray_runtime(verbose=False) as runtime,
+        ray_runtime(verbose=False, note=print) as runtime,
     ):
         asyncio.run(take_turns(session, runtime))
 

@@ -24,6 +24,7 @@ from pydantic import (
 
 from woc_ray.errors import InputError, did_you_mean
 from woc_ray.records import COLOURS, NUMERIC_TYPES, AnswerType, Extract, Form, digest
+from woc_ray.stopping import Margin
 
 DEFAULT_MODEL = "local:Qwen/Qwen2.5-1.5B-Instruct"
 ENGINES = ("vllm", "local")
@@ -275,6 +276,7 @@ class Study(_Settings):
     variants: tuple[Variant, ...] = (Variant(),)
     name: str = "study"
     n: Count = 100
+    until: str | None = Field(default=None, coerce_numbers_to_str=True)
     seed: int | None = Field(default=None, ge=0)
     max_tokens: Count = 1024
     extract: Extract = "missing"
@@ -290,6 +292,19 @@ class Study(_Settings):
         if not isinstance(items, list | tuple):
             return items
         return [{key: item} if isinstance(item, str) else item for item in items]
+
+    @field_validator("until")
+    @classmethod
+    def _is_a_margin(cls, given: str | None) -> str | None:
+        return given if given is None else str(Margin.parse(given))
+
+    @model_validator(mode="after")
+    def _until_can_work(self) -> Self:
+        if self.until and self.batch:
+            raise ValueError("--until needs replies as they come, and a batch can take a day. Leave one of them out.")
+        if self.until and not any(question.type in NUMERIC_TYPES for question in self.questions):
+            raise ValueError("--until is a margin for a median, and no question here has one. Leave it out.")
+        return self
 
     @model_validator(mode="after")
     def _each_is_there_once(self) -> Self:

@@ -7,13 +7,14 @@ from hypothesis import strategies as st
 from tests.helpers import study_of
 from woc_ray.analysis.tally import Tally
 from woc_ray.sampling.crowds import crowds_of
-from woc_ray.sampling.plan import plan, runs
+from woc_ray.sampling.plan import Plan, block_size, runs
 
 
 def test_a_billion_samples_are_planned_lazily_and_evenly():
     crowds = [crowd for crowd, _ in crowds_of(study_of(["a", "b", "c"], n=10**9), 1, {})]
     planned = Counter()
-    for block in islice(plan(crowds, 10**9, defaultdict(Tally), {}, window=600), 300):
+    plan = Plan(crowds, defaultdict(Tally), {}, block_size(crowds, window=600))
+    for block in islice(iter(plan.next_block, None), 300):
         planned[block.crowd.id] += block.size
         assert max(planned.values()) - min(planned[crowd.id] for crowd in crowds) <= 100
 

@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from woc_ray.analysis.run import Run
 from woc_ray.errors import InputError, WocError
 from woc_ray.records import Failure
-from woc_ray.runtime import on_a_cluster, ray_runtime
+from woc_ray.runtime import in_a_job, on_a_cluster, ray_runtime
 from woc_ray.sampling.driver import Driver, Observer
 from woc_ray.sampling.runtime import InProcess, Runtime
 from woc_ray.sampling.session import Session, open_session
 from woc_ray.study import Study
 
 RAY_START_TIMEOUT = 240.0
+_STOPPED_JOB_WAIT = 20.0  # Ray calls a job stopped while its driver is still storing the last replies
 
 
 @dataclass(frozen=True)
@@ -29,13 +30,15 @@ class Ending:
 
 def execute(study: Study, out: str | None, observer: Observer, *, use_ray: bool, verbose: bool = False) -> Ending:
     """A first KeyboardInterrupt stops in order, and a second at once."""
-    with open_session(study, out, here=not (use_ray and on_a_cluster())) as session:
+    wait = _STOPPED_JOB_WAIT if in_a_job() else 0
+    with open_session(study, out, here=not (use_ray and on_a_cluster()), wait=wait) as session:
         missing = session.n_missing(session.crowds)
         observer.note(_opening_note(session, missing))
-        needs_ray = use_ray and missing
-        drive = _Drive(session, observer, ray_runtime(verbose=verbose) if needs_ray else nullcontext(InProcess()))
+        needs_ray, runtime = use_ray and missing, ray_runtime(verbose=verbose, note=observer.note)
+        drive = _Drive(session, observer, runtime if needs_ray else nullcontext(InProcess()))
         interrupts = drive.supervise()
         run = Run(session.folder.location)
+        session.record_stops(run._state.tallies)
     if drive.error:
         raise drive.error
     wanted = {(crowd.model, crowd.question_id, crowd.variant, crowd.condition) for crowd in session.crowds}
@@ -52,8 +55,12 @@ def execute(study: Study, out: str | None, observer: Observer, *, use_ray: bool,
 
 def _opening_note(session: Session, missing: int) -> str:
     where, total = session.folder.location, (session.study.n + 1) * len(session.crowds)
+    if not missing and session.study.until:
+        return f"Each crowd in {where} has settled or reached -n. A tighter --until or a larger -n adds to it."
     if not missing:
         return f"{where} already holds every sample. A larger -n adds to it; another --out starts afresh."
+    if session.study.until:
+        return f"Drawing into {where} until each median is known to within {session.study.until}, or -n is reached."
     if missing < total:
         return f"Adding the missing {missing:,} of {total:,} replies to {where}."
     return f"Drawing {total:,} replies into {where}."

@@ -10,8 +10,10 @@ import pyarrow.compute as pc
 from woc_ray.analysis.tally import Outcome, Tally
 from woc_ray.errors import InputError
 from woc_ray.records import Row
+from woc_ray.stopping import Margin
 from woc_ray.store.folder import Folder
 from woc_ray.store.log import REQUEST_LOG, SAMPLE_LOG
+from woc_ray.store.manifest import Manifest, read_manifest
 
 T = TypeVar("T")
 Key = tuple[str, int]
@@ -69,11 +71,16 @@ class RunState:
                     self.tallies[row["crowd_id"]].give_up(index)
 
 
-def read_state(folder: Folder) -> RunState:
-    """Never reads the replies' text."""
+def read_state(folder: Folder, manifest: Manifest | None = None) -> RunState:
+    """Never reads the replies' text. The margins are those of `manifest`, or else of the folder's own."""
+    manifest = manifest or read_manifest(folder)
+    crowds = manifest.crowds if manifest else {}
 
     def read() -> RunState:
         state = RunState()
+        for crowd_id, entry in crowds.items():
+            if entry.until:
+                state.tallies[crowd_id] = Tally(Margin.parse(entry.until), entry.until_from)
         # The ledger comes first, so that no tally holds rows back behind an index that was given up.
         for rows in REQUEST_LOG.scan(folder, _REQUEST_COLUMNS + TOKENS + MONEY):
             state.add_requests(rows)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from woc_ray.records import GREEDY_INDEX
+from woc_ray.stopping import Margin, Stopper
 
 
 class Outcome(NamedTuple):
@@ -18,7 +19,10 @@ class Outcome(NamedTuple):
 class Tally:
     """Counts the contiguous prefix of indexes. Short replies arrive first, so later indexes wait in `ahead`."""
 
-    def __init__(self) -> None:
+    def __init__(self, until: Margin | None = None, until_from: int = 0) -> None:
+        """With a margin, the prefix ends where it is first that well settled, but not before `until_from`."""
+        self._stopper, self._until_from = until and Stopper(until), until_from
+        self.stopping_index: int | None = None
         self.frontier = 0  # every index below is counted or given up
         self.ahead: dict[int, Outcome] = {}
         self.given_up: set[int] = set()
@@ -35,6 +39,15 @@ class Tally:
     @property
     def n_stored(self) -> int:
         return self.n + len(self.ahead) + bool(self.greedy)
+
+    @property
+    def horizon(self) -> int | None:
+        """Under a margin, the index below which a sample is unlikely to be wasted."""
+        if self._stopper is None or self.stopping_index is not None:
+            return self.stopping_index
+        wanted = self._stopper.samples_wanted()
+        with_the_unreadable = wanted * (self.n + 1) // (self._stopper.n + 1)
+        return max(self._until_from, self.frontier + max(1, wanted, min(with_the_unreadable, self.frontier)))
 
     def has(self, index: int) -> bool:
         if index == GREEDY_INDEX:
@@ -60,12 +73,14 @@ class Tally:
 
     def missing(self, n: int) -> Iterator[int]:
         """The indexes below n with no row, in order. Given-up ones are among them."""
+        n = min(n, self.stopping_index or n)
         if self.greedy is None and self.greedy_unavailable is None:
             yield GREEDY_INDEX
         yield from sorted(index for index in self.given_up if index < min(n, self.frontier))
         yield from (index for index in range(self.frontier, n) if index not in self.ahead)
 
     def n_missing(self, n: int) -> int:
+        n = min(n, self.stopping_index or n)
         no_greedy = self.greedy is None and self.greedy_unavailable is None
         skipped = sum(index < min(n, self.frontier) for index in self.given_up)
         return no_greedy + skipped + max(0, n - self.frontier) - sum(index < n for index in self.ahead)
@@ -79,16 +94,20 @@ class Tally:
         )
 
     def _advance(self) -> None:
-        while True:
+        while self.stopping_index is None:
             if outcome := self.ahead.pop(self.frontier, None):
                 self._count(outcome)
             elif self.frontier not in self.given_up:
                 return
             self.frontier += 1
+            if self._stopper and self._stopper.settled and self.frontier >= self._until_from:
+                self.stopping_index = self.frontier
 
     def _count(self, outcome: Outcome) -> None:
         self.kinds[outcome[2:]] += 1
         if outcome.value is not None:
             self.values[outcome.value] += 1
+            if self._stopper:
+                self._stopper.add(outcome.value)
         elif outcome.label is not None:
             self.labels[outcome.label] += 1

@@ -2,10 +2,16 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from woc_ray.sampling.runtime import Runtime
+if TYPE_CHECKING:
+    from woc_ray.sampling.runtime import Runtime
+
+
+def in_a_job() -> bool:
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
 
 
 def on_a_cluster() -> bool:
@@ -15,11 +21,20 @@ def on_a_cluster() -> bool:
 
 
 @contextmanager
-def ray_runtime(*, verbose: bool) -> Iterator[Runtime]:
+def ray_runtime(*, verbose: bool, note: Callable[[str], None]) -> Iterator["Runtime"]:
     from woc_ray.runtime.startup import ray_started
 
     joined = on_a_cluster()
     with ray_started(join=joined, verbose=verbose):
         from woc_ray.runtime.actors import RayRuntime
 
-        yield RayRuntime(joined=joined, verbose=verbose)
+        yield RayRuntime(joined=joined, verbose=verbose, note=note)
+
+
+def cluster_offers_gpus() -> bool:
+    from woc_ray.runtime.startup import ray_started
+
+    with ray_started(join=True, verbose=False):
+        from woc_ray.runtime.capacity import has_or_can_add_a_gpu
+
+        return has_or_can_add_a_gpu()

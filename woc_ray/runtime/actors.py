@@ -1,21 +1,26 @@
 """The sampling classes, held in Ray actors."""
 
 import asyncio
+import itertools
+import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import replace
 from typing import Any, cast
 
+import pyarrow as pa
 import ray
 from ray.exceptions import RayActorError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from woc_ray.backends.base import ModelSpec
 from woc_ray.errors import WocError
-from woc_ray.records import Block, Failure
+from woc_ray.records import Block, Failure, Image
+from woc_ray.runtime import metrics
+from woc_ray.runtime.dispatcher import DispatcherActor
 from woc_ray.runtime.failures import last_words, plain_errors
-from woc_ray.runtime.placement import Placer
 from woc_ray.sampling.reducer import Reducer
-from woc_ray.sampling.runtime import Worker
+from woc_ray.sampling.runtime import Backlog, Worker
 from woc_ray.sampling.sampler import Readiness, Sampler, WorkerLost
 from woc_ray.store.folder import Folder
 from woc_ray.study import APIS
@@ -27,6 +32,10 @@ _RESTART_WAIT = 60  # seconds
 class ReducerActor(Reducer):
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder, restarted=ray.get_runtime_context().was_current_actor_reconstructed)
+
+    def _count(self, samples: pa.RecordBatch, requests: pa.RecordBatch) -> None:
+        super()._count(samples, requests)
+        metrics.count_rows(samples, requests)
 
 
 class RemoteReducer:
@@ -54,8 +63,8 @@ class ApiActor:
     # Its settings come with `ready`: Ray would keep constructor arguments, the key among them, in its control store.
     _starting: asyncio.Task[Sampler] | None = None
 
-    async def ready(self, spec: ModelSpec, reducer: Reducer) -> Readiness:
-        self._starting = self._starting or asyncio.create_task(Sampler.start(spec, reducer))
+    async def ready(self, spec: ModelSpec, images: dict[str, Image], reducer: Reducer) -> Readiness:
+        self._starting = self._starting or asyncio.create_task(Sampler.start(replace(spec, images=images), reducer))
         return await (await asyncio.shield(self._starting)).ready()
 
     async def draw(self, block: Block) -> Failure | None:
@@ -65,9 +74,12 @@ class ApiActor:
 
 
 class ApiWorker:
+    replicas = 1
+
     def __init__(self, actor: Any, spec: ModelSpec, reducer: Reducer) -> None:
         self._actor, self._model = actor, spec.model.name
-        self._settings = ray.put(spec), reducer
+        # The key stays out of the object store, which can spill to disk.
+        self._settings = replace(spec, images={}), ray.put(spec.images), reducer
 
     async def ready(self) -> Readiness:
         for _ in range(_RESTART_WAIT):
@@ -99,21 +111,18 @@ async def _api_worker(spec: ModelSpec, reducer: Reducer) -> AsyncIterator[Worker
         ray.kill(actor)
 
 
-def _beside_the_driver(held: type, *arguments: object, max_task_retries: int = 0) -> Any:
+def _beside_the_driver(held: type, *arguments: object, **options: Any) -> Any:
     """There the folder is, a key stays on its machine, and no autoscaler takes the node away."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    options = {"num_cpus": 0, "max_concurrency": 100_000, "max_restarts": _RESTARTS}
-    return (
-        ray.remote(held)
-        .options(scheduling_strategy=here, max_task_retries=max_task_retries, **options)
-        .remote(*arguments)
-    )
+    options |= {"num_cpus": 0, "max_concurrency": 100_000, "max_restarts": _RESTARTS}
+    return ray.remote(held).options(scheduling_strategy=here, **options).remote(*arguments)
 
 
 class RayRuntime:
-    def __init__(self, *, joined: bool, verbose: bool) -> None:
-        self._joined, self._verbose = joined, verbose
-        self._placer = Placer()
+    def __init__(self, *, joined: bool, verbose: bool, note: Callable[[str], None]) -> None:
+        self._joined, self._verbose, self._note = joined, verbose, note
+        self._run, self._numbers = secrets.token_hex(4), itertools.count(1)
+        self._dispatcher: Any = None
 
     @asynccontextmanager
     async def reducer(self, folder: Folder) -> AsyncIterator[Reducer]:
@@ -121,11 +130,18 @@ class RayRuntime:
         try:
             yield cast(Reducer, RemoteReducer(actor))
         finally:
-            ray.kill(actor)
+            ray.kill(actor)  # at which the dispatcher deletes what is left of the run, and then itself
 
-    def worker(self, spec: ModelSpec, reducer: Reducer) -> AbstractAsyncContextManager[Worker]:
-        if spec.model.provider in APIS:
-            return _api_worker(spec, reducer)
-        from woc_ray.runtime.serving import deployed
+    @asynccontextmanager
+    async def worker(self, spec: ModelSpec, reducer: Reducer, backlog: Backlog) -> AsyncIterator[Worker]:
+        is_api = spec.model.provider in APIS
+        async with _api_worker(spec, reducer) if is_api else self._fleet(spec, reducer, backlog) as worker:
+            yield metrics.Metered(worker, spec.model.name)
 
-        return deployed(spec, reducer, self._placer, verbose=self._verbose)
+    def _fleet(self, spec: ModelSpec, reducer: Reducer, backlog: Backlog) -> AbstractAsyncContextManager[Worker]:
+        if self._dispatcher is None:  # before Serve is imported, so that the two overlap
+            self._dispatcher = _beside_the_driver(DispatcherActor, self._run, reducer, lifetime="detached")
+        from woc_ray.runtime.fleet import Site, fleet
+
+        site = Site(self._run, self._joined, self._verbose, self._note)
+        return fleet(spec, backlog, self._dispatcher, site, next(self._numbers))

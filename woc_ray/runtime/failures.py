@@ -12,7 +12,7 @@ from woc_ray.sampling.sampler import WorkerLost
 
 
 @contextmanager
-def plain_errors(also_a_loss: type[Exception] = RayError) -> Iterator[None]:
+def plain_errors() -> Iterator[None]:
     """Around a call to a worker."""
     try:
         yield
@@ -20,7 +20,7 @@ def plain_errors(also_a_loss: type[Exception] = RayError) -> Iterator[None]:
         if isinstance(error.cause, WocError):
             raise type(error.cause)(*error.cause.args) from None
         raise WorkerLost(last_words(error.cause)) from None
-    except (RayError, also_a_loss) as error:
+    except RayError as error:
         raise WorkerLost(f"its process died ({last_words(error)})") from None
 
 

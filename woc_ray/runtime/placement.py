@@ -1,43 +1,83 @@
-"""What a model's replica asks of the cluster, and whose turn it is when the GPUs do not go round."""
+"""What each replica of a model asks of the cluster."""
 
-import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
-import ray
-
 from woc_ray.backends import vllm
+from woc_ray.backends.base import ModelSpec
 from woc_ray.errors import InputError
+from woc_ray.runtime import capacity
 from woc_ray.study import Model
 
+_VLLM_MEMORY = 0.9  # of its share of a GPU
+_A_TRACE = 0.001  # of a resource that only marks the right nodes
 
-class Placer:
-    def __init__(self) -> None:
-        self._total = self._free = int(ray.cluster_resources().get("GPU", 0))
-        self._changed = asyncio.Condition()
 
-    @asynccontextmanager
-    async def placed(self, model: Model) -> AsyncIterator[dict[str, Any]]:
-        """Waits for the model's turn, and gives its deployment's options."""
-        gpus = self._gpus_for(model)
-        if gpus > self._total:
-            raise InputError(
-                f"{model.name} needs {gpus} GPU(s), and Ray finds {self._total}. "
-                f"Add GPUs, or use local:{model.path} instead."
-            )
-        async with self._changed:
-            await self._changed.wait_for(lambda: self._free >= gpus)
-            self._free -= gpus
-        try:
-            yield {"ray_actor_options": {"num_cpus": 0, "num_gpus": gpus}}
-        finally:
-            async with self._changed:
-                self._free += gpus
-                self._changed.notify_all()
+@dataclass(frozen=True)
+class Placement:
+    model: Model
+    gpus: float
 
-    def _gpus_for(self, model: Model) -> int:
-        if model.provider == "vllm":
-            return 0 if vllm.runs_without_gpu() else vllm.gpus_needed(model)
-        device = model.engine_args.get("device", "auto")
-        return int(device == "cuda" or (device == "auto" and self._total > 0))
+    @property
+    def needs(self) -> dict[str, float]:
+        """Of one node."""
+        return ({"GPU": self.gpus} if self.gpus else {}) | self._marks
+
+    @property
+    def grows(self) -> bool:
+        """Engines on a CPU, or on part of a GPU, would only crowd their own copies."""
+        return self.gpus >= 1
+
+    def options(self) -> dict[str, Any]:
+        """The deployment's. No CPUs are reserved, since a laptop would run out of them."""
+        actor = {"num_cpus": 0, "num_gpus": self.gpus, "resources": self._marks}
+        if self.gpus <= 1:
+            return {"ray_actor_options": actor}
+        # Parallel workers exchange data at every layer, so all of them go on one node.
+        bundles = [self.needs]
+        if self.model.engine_args.get("distributed_executor_backend") == "ray":  # vLLM starts an actor per bundle
+            bundles, actor = [{"GPU": 1.0} | self._marks] * int(self.gpus), {"num_cpus": 0}
+        return {
+            "ray_actor_options": actor,
+            "placement_group_bundles": bundles,
+            "placement_group_strategy": "STRICT_PACK",
+        }
+
+    def applied_to(self, spec: ModelSpec) -> ModelSpec:
+        """With the engine told to keep to its place."""
+        if not self.gpus:
+            return replace(spec, machine_share=spec.machine_share / (self.model.replicas or 1))
+        defaults: dict[str, Any] = {}
+        if self.model.provider == "vllm" and self.gpus < 1:
+            defaults["gpu_memory_utilization"] = round(_VLLM_MEMORY * self.gpus, 4)
+        if self.gpus > 1:
+            defaults["distributed_executor_backend"] = "mp"  # or, in a placement group, vLLM would choose Ray's
+        return replace(spec, model=spec.model.model_copy(update={"engine_args": defaults | spec.model.engine_args}))
+
+    def impossible(self, why_no_more: str) -> InputError:
+        wanted = capacity.gpus(self.gpus, self.model.accelerator) + " on one node" * (self.gpus > 1)
+        remedy = "lower tensor_parallel_size" if self.gpus > 1 else f"use local:{self.model.path} with device=cpu"
+        return InputError(
+            f"{self.model.name} needs {wanted}, and the cluster has {capacity.described()}{why_no_more}. "
+            f"Add such a node, or {'change accelerator' if self.model.accelerator else remedy}."
+        )
+
+    @property
+    def _marks(self) -> dict[str, float]:
+        return {capacity.ACCELERATOR + self.model.accelerator: _A_TRACE} if self.model.accelerator else {}
+
+
+def placement_of(model: Model, *, can_grow: bool) -> Placement:
+    """May wait for the autoscaler's word."""
+    if model.provider == "vllm":
+        together = vllm.gpus_needed(model)
+        if together > 1 and model.gpus:
+            raise InputError(f"{model.name}: a model spread over several GPUs takes them whole. Leave out `gpus`.")
+        return Placement(model, 0 if vllm.runs_without_gpu() else model.gpus or together)
+    device = model.engine_args.get("device", "auto")
+    on_gpu = device == "cuda" or (device == "auto" and bool(model.gpus or model.accelerator or _finds_gpu(can_grow)))
+    return Placement(model, (model.gpus or 1) if on_gpu else 0)
+
+
+def _finds_gpu(can_grow: bool) -> bool:
+    return capacity.has_or_can_add_a_gpu() if can_grow else capacity.has_node_for({"GPU": 1})

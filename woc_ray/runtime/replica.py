@@ -1,52 +1,87 @@
-"""The Ray Serve replica that holds a self-hosted model's sampler."""
+"""The Ray Serve replica that holds a self-hosted model's sampler. It takes its work from the dispatcher."""
 
 import asyncio
 import logging
 import os
+import secrets
+import tempfile
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import ray
+from filelock import AsyncFileLock
+from ray.exceptions import RayError
 
 from woc_ray.backends.base import ModelSpec
-from woc_ray.errors import InputError, WocError
-from woc_ray.records import Block, Failure
+from woc_ray.errors import WocError, one_line
+from woc_ray.records import Failure, digest
 from woc_ray.runtime.failures import first_logged_error
+from woc_ray.sampling.dispatch import Handout
 from woc_ray.sampling.reducer import Reducer
-from woc_ray.sampling.sampler import Readiness, Sampler, WorkerLost
-
-EXIT_DELAY = 0.3  # seconds for a dying replica's last answer to get out
+from woc_ray.sampling.sampler import Sampler
+from woc_ray.sampling.shift import Shift
 
 
 class Replica:
-    async def __init__(self, spec: ModelSpec, reducer: Reducer) -> None:  # type: ignore[misc]
+    async def __init__(self, dispatcher: Any, application: str) -> None:  # type: ignore[misc]
+        self._dispatcher, self._who = dispatcher, (application, secrets.token_hex(8))
         self._sampler: Sampler | None = None
-        try:
-            self._sampler = await Sampler.start(spec, reducer)
-        except WocError as error:
-            # Raised here, it would reach the user as Serve's traceback, and only after more tries.
-            cause = first_logged_error() if "root cause" in str(error) else None
-            self._why_not = (
-                f"{spec.model.name} could not start: {cause} Options go in --engine-arg." if cause else str(error)
-            )
-            logging.getLogger(__name__).exception("The engine did not start")
+        # Not awaited: Serve cannot stop a replica in its constructor, and loading can take many minutes.
+        self._life = asyncio.create_task(self._live())
 
-    async def ready(self) -> Readiness:
-        if self._sampler is None:
-            raise InputError(self._why_not)
-        return await self._sampler.ready()
+    async def take(self, load: int) -> Handout:
+        handout: Handout = await self._dispatcher.take.remote(*self._who, load)
+        return handout
 
-    async def draw(self, block: Block) -> Failure | None:
-        if self._sampler is None:
-            return Failure("model", self._why_not)
-        try:
-            return await self._sampler.draw(block)
-        except WorkerLost:
-            # At once, not at the next health check: until then every block sent here would fail and take the blame.
-            asyncio.get_running_loop().call_later(EXIT_DELAY, os._exit, 1)
-            raise
+    async def finish(self, outcomes: Mapping[int, Failure | None]) -> None:
+        await self._dispatcher.finish.remote(*self._who, outcomes)
 
     async def check_health(self) -> None:
         if self._sampler:
             self._sampler.check_health()
 
     async def __del__(self) -> None:
-        sampler, self._sampler, self._why_not = self._sampler, None, "its replica has shut down"
+        self._life.cancel()
+        sampler, self._sampler = self._sampler, None
         if sampler:
-            await sampler.close()
+            with suppress(WocError):  # the reducer has gone
+                await sampler.close()
+
+    async def _live(self) -> None:
+        try:
+            me = ray.get_runtime_context().current_actor
+            spec, images, reducer = await self._dispatcher.arrive.remote(*self._who, me)
+            self._sampler = await _started(replace(spec, images=await images), reducer)
+            await self._dispatcher.begin.remote(*self._who, await self._sampler.ready())
+            await Shift(self._sampler, self).work()
+        except Exception as error:
+            logging.getLogger(__name__).exception("The replica cannot go on")
+            cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+            refused = isinstance(cause, WocError) and not self._sampler
+            with suppress(RayError):
+                await self._dispatcher.leave.remote(*self._who, str(cause) if refused else one_line(cause), refused)
+            os._exit(1)  # Serve starts another
+
+
+async def _started(spec: ModelSpec, reducer: Reducer) -> Sampler:
+    try:
+        async with _turn_on_a_shared_gpu(spec):
+            return await Sampler.start(spec, reducer)
+    except WocError as error:
+        if cause := "root cause" in str(error) and first_logged_error():
+            raise WocError(f"{spec.model.name} could not start: {cause} Options go in --engine-arg.") from error
+        raise
+
+
+@asynccontextmanager
+async def _turn_on_a_shared_gpu(spec: ModelSpec) -> AsyncIterator[None]:
+    """An engine sizes its cache by watching the GPU's free memory, which a neighbour that is loading would move."""
+    if (spec.model.gpus or 1) == 1:
+        yield
+        return
+    gpu = digest(ray.get_runtime_context().get_node_id(), ray.get_gpu_ids())[:16]
+    async with AsyncFileLock(Path(tempfile.gettempdir()) / f"woc-gpu-{gpu}.lock"):
+        yield

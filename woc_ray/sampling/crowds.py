@@ -6,7 +6,7 @@ from pathlib import Path
 
 from woc_ray.answers import READER_VERSION
 from woc_ray.backends import provider
-from woc_ray.records import Crowd, Form, Image, digest
+from woc_ray.records import NUMERIC_TYPES, Crowd, Form, Image, digest
 from woc_ray.store.manifest import CrowdEntry
 from woc_ray.study import Question, Study, prompt_for
 
@@ -57,6 +57,7 @@ def crowds_of(study: Study, seed: int, images: Mapping[Path, Image]) -> Iterator
                     variant=variant.name,
                     condition=condition,
                     n=study.n,
+                    until=study.until if question.type in NUMERIC_TYPES else None,
                     fingerprint=fingerprint,
                     wording=variant.wording,
                 ),

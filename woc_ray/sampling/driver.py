@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Protocol
@@ -12,7 +13,7 @@ from woc_ray.records import Crowd, Failure
 from woc_ray.sampling.batches import Batches
 from woc_ray.sampling.halt import Halt, Halted
 from woc_ray.sampling.lane import Lane
-from woc_ray.sampling.plan import plan
+from woc_ray.sampling.plan import Plan, block_size
 from woc_ray.sampling.reducer import CrowdProgress, Reducer
 from woc_ray.sampling.requester import GRACE
 from woc_ray.sampling.runtime import Runtime
@@ -42,6 +43,8 @@ class Driver:
         self._stop_asked = asyncio.Event()
         self._sampling = False
         self._failures: dict[Failure, None] = {}
+        names = [spec.model.name for spec in session.specs]
+        self._backlogs = Counter({name: session.n_missing(session.crowds_of(name)) for name in names})
         self._batches = Batches(session, self._stop, observer.note, self._report)
 
     def stop(self) -> None:
@@ -84,14 +87,14 @@ class Driver:
         session, name = self._session, spec.model.name
         async with AsyncExitStack() as stack:
             async with self._stop.scope():
-                worker = await stack.enter_async_context(runtime.worker(spec, reducer))
+                worker = await stack.enter_async_context(runtime.worker(spec, reducer, lambda: self._backlogs[name]))
                 ready = await worker.ready()
             session.confirm_served(name, ready.served)
             self._sampling = True
-            blocks = plan(
-                session.crowds_of(name), session.study.n, session.state.tallies, session.pending, ready.window
-            )
-            await Lane(name, worker, ready, reducer, self._stop, self._report).run(blocks)
+            crowds = session.crowds_of(name)
+            largest = min(ready.largest_block, block_size(crowds, ready.window))
+            plan = Plan(crowds, session.state.tallies, session.pending, largest)
+            await Lane(name, worker, ready, reducer, self._stop, self._report).run(plan)
 
     async def _relay_stop(self, reducer: Reducer, lanes: list[asyncio.Task[None]]) -> None:
         await self._stop_asked.wait()
@@ -109,7 +112,10 @@ class Driver:
     async def _show_progress(self, reducer: Reducer) -> None:
         found, each = await reducer.progress(), self._session.study.n + 1
         crowds = [(crowd, found[crowd.id]) for crowd in self._session.crowds if crowd.id in found]
-        done = sum(min(each, progress.stored) for _, progress in crowds)
+        done = sum(each if progress.settled else min(each, progress.stored) for _, progress in crowds)
+        self._backlogs = Counter()
+        for crowd in self._session.crowds:
+            self._backlogs[crowd.model] += _in_sight(found.get(crowd.id), each)
         sampling = self._sampling or self._batches.started
         self._observer.progress(Progress(done, each * len(self._session.crowds), crowds, sampling))
 
@@ -119,3 +125,10 @@ class Driver:
         self._failures[failure] = None
         if failure.scope == "run":
             self.stop()
+
+
+def _in_sight(progress: CrowdProgress | None, replies: int) -> int:
+    """What a crowd is sure to draw yet."""
+    if progress is None:
+        return replies
+    return max(0, min(replies, (progress.horizon or replies) + 1) - progress.stored)

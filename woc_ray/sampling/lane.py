@@ -2,11 +2,12 @@
 
 import asyncio
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from woc_ray.records import Block, Failure
 from woc_ray.sampling.halt import Halt
 from woc_ray.sampling.outbox import Outbox
+from woc_ray.sampling.plan import Plan
 from woc_ray.sampling.reducer import Reducer
 from woc_ray.sampling.runtime import Worker
 from woc_ray.sampling.sampler import GIVE_UPS_PER_CROWD, Readiness, WorkerLost
@@ -38,13 +39,13 @@ class Lane:
         self._losses = 0
         self._failed = False
 
-    async def run(self, planned: Iterator[Block]) -> None:
+    async def run(self, plan: Plan) -> None:
         try:
             while not (self._failed or self._stop.is_set):
-                if not self._again and (block := next(planned, None)):
+                if not self._again and (block := plan.next_block()):
                     self._again.append(block)
                 if self._again and self._has_room_for(self._again[0]):
-                    self._send(self._again.popleft())
+                    self._send(self._again.popleft(), plan)
                 elif self._in_flight:
                     await self._until_a_block_ends()
                 else:
@@ -56,30 +57,34 @@ class Lane:
                 task.cancel()
 
     def _has_room_for(self, block: Block) -> bool:
-        return not self._in_flight or self._load + self._weight(block) <= self._ready.window
+        if not self._in_flight:
+            return True
+        alone = self._is_suspect(block) or self._is_suspect(next(iter(self._in_flight.values())))
+        return not alone and self._load + block.size <= self._ready.window * self._worker.replicas
 
-    def _weight(self, block: Block) -> int:
-        """A suspect fills the whole window."""
-        return self._ready.window if self._ready.fragile and block.losses >= _SUSPECT else block.size
+    def _is_suspect(self, block: Block) -> bool:
+        return self._ready.fragile and block.losses >= _SUSPECT
 
-    def _send(self, block: Block) -> None:
+    def _send(self, block: Block, plan: Plan) -> None:
         if block.crowd.id not in self._closed_crowds:
-            task = asyncio.create_task(self._draw(block))
+            task = asyncio.create_task(self._draw(block, plan))
             task.add_done_callback(self._ended.put_nowait)
             self._in_flight[task] = block
-            self._load += self._weight(block)
+            self._load += block.size
 
     async def _until_a_block_ends(self) -> None:
         task = await self._ended.get()
-        self._load -= self._weight(self._in_flight.pop(task))
+        self._load -= self._in_flight.pop(task).size
         task.result()
 
-    async def _draw(self, block: Block) -> None:
+    async def _draw(self, block: Block, plan: Plan) -> None:
         try:
             failure = await self._worker.draw(block)
             self._losses = 0
         except WorkerLost as loss:
             failure = None if self._stop.is_set else await self._recover(block, loss)
+        if plan.has_horizon(block.crowd.id):
+            plan.move_horizon(block.crowd.id, await self._reducer.horizon(block.crowd.id))
         if failure:
             self._report(failure)
             self._failed |= failure.scope in ("model", "run")

@@ -22,6 +22,8 @@ class CrowdProgress:
     stored: int
     cut_off: int
     median: float | None
+    horizon: int | None
+    settled: bool
 
 
 class Reducer:
@@ -89,12 +91,20 @@ class Reducer:
                 tally.n_stored + bool(tally.greedy_unavailable and not tally.greedy),
                 tally.count(ending="cut_off"),
                 stats.lower_median(tally.values),
+                tally.horizon,
+                tally.stopping_index is not None,
             )
             for crowd_id, tally in self._state.tallies.items()
         }
 
+    async def horizon(self, crowd_id: str) -> int | None:
+        return self._state.tallies[crowd_id].horizon
+
     async def stop(self) -> None:
         self._stopping.set()
+
+    async def is_stopping(self) -> bool:
+        return self._stopping.is_set()
 
     async def until_stopped(self) -> None:
         """Every worker waits here, which lets one call reach all replicas."""

@@ -1,6 +1,6 @@
 """Where the reducer and the workers live. `InProcess` is one answer; woc_ray.runtime has Ray's."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Protocol
 
@@ -10,8 +10,13 @@ from woc_ray.sampling.reducer import Reducer
 from woc_ray.sampling.sampler import Readiness, Sampler
 from woc_ray.store.folder import Folder
 
+Backlog = Callable[[], int]  # how many samples a model has yet to draw
+
 
 class Worker(Protocol):
+    @property
+    def replicas(self) -> int: ...
+
     async def ready(self) -> Readiness: ...
 
     async def draw(self, block: Block) -> Failure | None:
@@ -21,7 +26,7 @@ class Worker(Protocol):
 class Runtime(Protocol):
     def reducer(self, folder: Folder) -> AbstractAsyncContextManager[Reducer]: ...
 
-    def worker(self, spec: ModelSpec, reducer: Reducer) -> AbstractAsyncContextManager[Worker]: ...
+    def worker(self, spec: ModelSpec, reducer: Reducer, backlog: Backlog) -> AbstractAsyncContextManager[Worker]: ...
 
 
 class InProcess:
@@ -30,7 +35,7 @@ class InProcess:
         yield Reducer(folder)
 
     @asynccontextmanager
-    async def worker(self, spec: ModelSpec, reducer: Reducer) -> AsyncIterator[Worker]:
+    async def worker(self, spec: ModelSpec, reducer: Reducer, backlog: Backlog) -> AsyncIterator[Worker]:
         sampler = await Sampler.start(spec, reducer)
         try:
             yield sampler

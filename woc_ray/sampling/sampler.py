@@ -16,6 +16,7 @@ from woc_ray.errors import InputError, WocError, one_line
 from woc_ray.records import GREEDY_INDEX, Block, Completion, Crowd, Failure, Reply, Row
 from woc_ray.sampling.gates import EngineGate, Gate
 from woc_ray.sampling.halt import Halted
+from woc_ray.sampling.load import Load
 from woc_ray.sampling.outbox import Outbox
 from woc_ray.sampling.plan import LARGEST_BLOCK, runs
 from woc_ray.sampling.purse import Purse
@@ -30,8 +31,14 @@ GIVE_UPS_PER_CROWD = 3  # in a row, before the rest of a crowd is left undrawn
 @dataclass(frozen=True)
 class Readiness:
     served: dict[str, Any]
-    window: int
+    window: int  # samples to keep in flight for each replica
+    places: int  # how many of those it works on at once
     fragile: bool  # whether a block can be what kills it, as with an engine
+
+    @property
+    def largest_block(self) -> int:
+        """A replica takes whole blocks, so they have to be small beside its room."""
+        return max(1, min(LARGEST_BLOCK, self.places // 4)) if self.fragile else LARGEST_BLOCK
 
 
 class WorkerLost(Exception):
@@ -39,6 +46,8 @@ class WorkerLost(Exception):
 
 
 class Sampler:
+    replicas = 1
+
     def __init__(self, spec: ModelSpec, backend: Backend, reducer: Reducer) -> None:
         name, sizes = spec.model.name, PromptSizes(spec.model.name)
         self._is_hosted = isinstance(backend, ApiBackend)
@@ -52,7 +61,7 @@ class Sampler:
         self._crowd_failures: dict[str, Failure] = {}
         self._give_ups: Counter[str] = Counter()
         self._answered: set[str] = set()
-        self._blocks = 0
+        self._blocks, self.load = 0, Load()
         self._thinks = False  # unseen, so that the extraction step needs the whole token cap
         self._listener = asyncio.create_task(reducer.until_stopped())
         self._listener.add_done_callback(lambda _: self._requester.stop())
@@ -70,11 +79,12 @@ class Sampler:
         return cls(spec, backend, reducer)
 
     async def ready(self) -> Readiness:
-        return Readiness(self._backend.served, self._window, fragile=not self._is_hosted)
+        return Readiness(self._backend.served, self._window, self._backend.concurrency, fragile=not self._is_hosted)
 
     async def draw(self, block: Block) -> Failure | None:
         """Returns once all that came of the block is on disk."""
         self._blocks += 1
+        self.load.add(block)
         try:
             async with asyncio.TaskGroup() as tasks:
                 for row in block.pending:
@@ -85,6 +95,7 @@ class Sampler:
             raise WorkerLost(str(errors.exceptions[0])) from None
         finally:
             self._blocks -= 1
+            self.load.drop(block)
             if self._purse and not self._blocks:
                 self._purse.give_back()
             await self._outbox.delivered(hurry=not self._blocks)
@@ -118,7 +129,7 @@ class Sampler:
             row = first_row(
                 crowd, index, reply, seeded=completion.seeded, attempt=job.attempt, request_id=job.request_id
             )
-            self._outbox.add_sample(row)  # a pending one too: it is paid for, and extraction can take long
+            self._keep(row)  # a pending one too: it is paid for, and extraction can take long
             if row["status"] == "pending":
                 tasks.create_task(self._extract(crowd, row))
         for shortfall in runs((index for index in job.indexes if index not in replies), LARGEST_BLOCK):
@@ -150,14 +161,19 @@ class Sampler:
             if spent_on_thinking and job.request.max_tokens < crowd.max_tokens:
                 self._thinks = True
                 return await self._extract(crowd, row)
-            self._outbox.add_sample(final_row(row, reply))
+            self._keep(final_row(row, reply))
         except Halted:
             pass
         except RequestFailed as failure:
             if failure.kind == "rejected":
-                self._outbox.add_sample(final_row(row, None))
+                self._keep(final_row(row, None))
             else:
                 self._give_up(job, failure)
+
+    def _keep(self, row: Row) -> None:
+        self._outbox.add_sample(row)
+        if row["status"] != "pending":
+            self.load.finish(row)
 
     async def _extraction_reply(self, job: Job) -> Reply | None:
         try:

@@ -2,12 +2,13 @@
 
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from woc_ray.analysis.state import Key, RunState, read_pending, read_state
+from woc_ray.analysis.tally import Tally
 from woc_ray.backends import provider
 from woc_ray.backends.base import ModelSpec, RequestFailed
 from woc_ray.backends.hosted.prices import cost, prices_of
@@ -20,6 +21,7 @@ from woc_ray.sampling.crowds import crowds_of
 from woc_ray.sampling.journal import LOCK_WAIT
 from woc_ray.sampling.quota import require_fit
 from woc_ray.store.folder import Folder
+from woc_ray.store.locations import default_location
 from woc_ray.store.manifest import Manifest, read_manifest
 from woc_ray.study import APIS, ENGINES, Model, Prices, Study, slug
 
@@ -40,20 +42,31 @@ class Session:
     def n_missing(self, crowds: Sequence[Crowd]) -> int:
         return sum(self.state.tallies[crowd.id].n_missing(self.study.n) for crowd in crowds)
 
+    def record_stops(self, tallies: Mapping[str, Tally]) -> None:
+        stops = {crowd_id: tallies[crowd_id].stopping_index for crowd_id in self.manifest.crowds}
+        if any(entry.stopping_index != stops[crowd_id] for crowd_id, entry in self.manifest.crowds.items()):
+            for crowd_id, entry in self.manifest.crowds.items():
+                entry.stopping_index = stops[crowd_id]
+            with suppress(StorageError):  # nothing depends on it
+                self.manifest.save(self.folder)
+
     def confirm_served(self, model: str, served: dict[str, Any]) -> None:
         self.manifest.confirm_served(model, served, self.state.sampled)
         self.manifest.save(self.folder)
 
 
 @contextmanager
-def open_session(study: Study, out: str | None, *, here: bool) -> Iterator[Session]:
-    """Holds the folder against other writers. `here` says that self-hosted models will run on this machine."""
+def open_session(study: Study, out: str | None, *, here: bool, wait: float = 0) -> Iterator[Session]:
+    """Holds the folder against other writers, after waiting up to `wait` seconds for one to finish.
+
+    `here` says that self-hosted models will run on this machine.
+    """
     images = images_of(study)
     require_sendable(study, images)
     folder = Folder(out or default_folder(study, images))
     # Bad input should leave no new folder behind, and a busy folder be refused before a long download.
     specs = None if read_manifest(folder) else _prepare(study, images, here)
-    with folder.locked("run"):
+    with folder.locked("run", wait):
         with folder.locked("journal", LOCK_WAIT):
             session = inspect(study, folder, images)
             folder.delete_drafts()
@@ -83,7 +96,8 @@ def inspect(study: Study, folder: Folder, images: Mapping[Path, Image]) -> Sessi
     manifest = read_manifest(folder)
     if manifest is None:
         manifest = Manifest(seed=secrets.randbelow(1 << 31) if study.seed is None else study.seed, study=study)
-    state = read_state(folder)
+    state = read_state(folder, manifest)
+    margins = {crowd_id: entry.until for crowd_id, entry in manifest.crowds.items()}
     if study.seed not in (None, manifest.seed):
         if state.sampled:
             raise InputError(
@@ -92,13 +106,17 @@ def inspect(study: Study, folder: Folder, images: Mapping[Path, Image]) -> Sessi
         manifest.seed = study.seed or 0
     crowds = list(crowds_of(study, manifest.seed, images))
     manifest.take_in(study, {crowd.id: entry for crowd, entry in crowds}, state.sampled)
+    if changed := [key for key, entry in manifest.crowds.items() if entry.until != margins.get(key)]:
+        for crowd_id in changed:
+            manifest.crowds[crowd_id].until_from = state.tallies[crowd_id].frontier
+        state = read_state(folder, manifest)
     return Session(study, folder, manifest, state, read_pending(folder, state), [crowd for crowd, _ in crowds], [])
 
 
 def default_folder(study: Study, images: Mapping[Path, Image]) -> str:
     """The same for the same command, whatever its n, so that running it again resumes."""
     fingerprints = {crowd.id: entry.fingerprint for crowd, entry in crowds_of(study, 0, images)}
-    return f"runs/{slug(study.name, 40) or 'study'}-{digest(fingerprints, study.seed)[:8]}"
+    return default_location(f"{slug(study.name, 40) or 'study'}-{digest(fingerprints, study.seed)[:8]}")
 
 
 def _prepare(study: Study, images: Mapping[Path, Image], here: bool) -> list[ModelSpec]:

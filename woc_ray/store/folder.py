@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from woc_ray.errors import InputError
 from woc_ray.store.disk import Disk
+from woc_ray.store.locations import is_remote, lasting
 
 
 class _Files(Protocol):
@@ -23,15 +24,11 @@ class _Files(Protocol):
     def raise_if_unreachable(self, error: Exception) -> None: ...
 
 
-def is_remote(location: str | os.PathLike[str]) -> bool:
-    return "://" in str(location)
-
-
 class Folder:
     def __init__(self, location: str | os.PathLike[str]) -> None:
-        self.location = str(location)
+        self.location = lasting(str(location))
         self._files: _Files
-        if is_remote(location):
+        if is_remote(self.location):
             from woc_ray.store.bucket import Bucket
 
             self.location = self.location.rstrip("/")

@@ -26,7 +26,9 @@ class CrowdEntry(BaseModel):
     variant: str
     condition: str
     n: int
-    stopping_index: int | None = None
+    until: str | None = None
+    until_from: int = 0  # the samples that were already counted when that margin was set, which it never takes back
+    stopping_index: int | None = None  # for other programs; ours work it out from the samples
     fingerprint: Fingerprint  # what the study asks for
     served: Fingerprint = {}  # what the model turned out to be
     wording: str | None = None  # where its prompt came from
@@ -52,7 +54,7 @@ class Manifest(BaseModel):
             if crowd_id in sampled:
                 stored = kept[crowd_id]
                 _refuse_changes(stored, stored.fingerprint, entry.fingerprint, stored.fingerprint | entry.fingerprint)
-                entry = stored.model_copy(update={"n": entry.n})
+                entry = stored.model_copy(update={"n": entry.n, "until": entry.until})
             kept[crowd_id] = entry
         self.crowds = kept
         self.study = _merged(self.study, study, kept.values()).model_copy(update={"seed": self.seed})
