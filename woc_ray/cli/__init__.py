@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from woc_ray.errors import InputError, WocError
+from woc_ray.runtime import in_a_job
 
 COMPLETE, STOPPED_SHORT, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
@@ -18,6 +19,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     arguments = parser().parse_args(argv)
+    if argv is None and in_a_job() and hasattr(os, "fork"):
+        from woc_ray.runtime.stand_in import leave_a_stand_in
+
+        leave_a_stand_in()
     # `ray job stop` sends SIGTERM. SIGINT is set too, since a shell starts background jobs with it ignored.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
