@@ -74,11 +74,11 @@ def ctrl_c(process):
     os.killpg(process.pid, signal.SIGINT)
 
 
-def wait_for(condition, seconds=180):
+def wait_for(condition, seconds=180, every=0.1):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.1)
+        time.sleep(every)
     return result
 
 

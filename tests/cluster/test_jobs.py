@@ -1,0 +1,126 @@
+"""Jobs on a real cluster of three nodes, each worker with two logical GPUs."""
+
+import json
+import os
+import signal
+import urllib.request
+from pathlib import Path
+
+import pytest
+import yaml
+
+import woc_ray
+from tests.fake_api import KEY, FakeApi
+from tests.helpers import assert_every_index_once, stored, wait_for
+from tests.local_cluster import local_cluster, origins, simulated_model
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("cluster")]
+TOKEN = "hf_test0123456789abcdef"
+
+
+@pytest.fixture(scope="module")
+def server():
+    with FakeApi() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def cluster(server):
+    with local_cluster("--workers", 2, "--gpus", 2, HF_TOKEN=TOKEN, **server.environment) as cluster:
+        wait_for(lambda: len(cluster.workers()) == 2, every=1)
+        yield cluster
+
+
+def study(models, questions=("Beans?", "Rice?"), **settings):
+    Path("study.yaml").write_text(yaml.safe_dump({"questions": list(questions), "models": models, **settings}))
+    return Path("study.yaml").absolute()
+
+
+def given_back(cluster):
+    return wait_for(lambda: not cluster.actors() and not cluster.listed("placement_groups", "CREATED PENDING"), 60, 1)
+
+
+def test_a_stopped_job_keeps_its_replies_in_flight_and_resumes_outside_its_working_directory(cluster, server):
+    server.delay = lambda call: 6 if call.number else 0  # longer than Ray waits before it kills
+    submit = ["job", "submit", "--working-dir", "jobs", "--submission-id"]
+    command = ["--", "python", "marbles.py", "-m", "anthropic:x", "-n", 4]
+    assert cluster.ray(*submit, "first", "--no-wait", *command).returncode == 0
+    wait_for(lambda: server.count == 17)
+    cluster.get("/api/jobs/first/stop", {"now": True})
+    wait_for(lambda: "same command again" in cluster.log("first"), every=0.5)
+    (out,) = (cluster.home / "runs").iterdir()
+    assert (cluster.job("first")["status"], server.count, stored(out)) == ("STOPPED", 17, 17)
+    assert os.listdir(out / "journal") == []
+
+    server.delay = lambda call: 0
+    again = cluster.ray(*submit, "again", *command)
+    assert again.returncode == 0, again.stdout
+    assert all(text in again.stdout for text in ("Adding the missing", "replies", "quarters-card-box", str(out)))
+    assert_every_index_once(out, 4, crowds=15)
+    assert server.count == 60
+
+
+def test_a_sweep_places_each_model_in_its_turn_beside_another_job(cluster, tmp_path):
+    wide, half, other_half, huge, neighbour = (simulated_model(name, 0.1) for name in "wabhn")
+    models = [{"name": wide, "engine_args": {"tensor_parallel_size": 2}, "replicas": 2}]
+    models += [{"name": half, "gpus": 0.5}, {"name": other_half, "gpus": 0.5}]
+    models += [{"name": huge, "engine_args": {"tensor_parallel_size": 4}}]
+    endless = cluster.submit("jobs/marbles.py", "-m", neighbour, "--replicas", 1, "-n", 10**6, "--out", tmp_path / "e")
+    wait_for(lambda: stored("e"), every=1)
+    sweep = cluster.submit("jobs/sweep.py", study(models, n=40), "--out", tmp_path / "run")
+
+    assert cluster.ended(sweep) == 1, cluster.log(sweep)
+    assert f"{huge} needs 4 GPUs on one node, and the cluster has 2 node(s) with 2 GPUs" in cluster.log(sweep)
+    assert "Traceback" not in cluster.log(sweep)
+    assert_every_index_once("run", 40, crowds=6)
+    made = origins("run").groupby("model").first()
+    assert (made.gpus[wide], made.executor[wide], made.bundles[wide][0]["GPU"]) == ("0,1", "mp", 2)
+    assert made.memory[half] == made.memory[other_half] == 0.45
+    assert origins("e").pid.nunique() == 1  # the sweep's coming and going left it alone
+
+    os.kill(int(cluster.job(endless)["driver_info"]["pid"]), signal.SIGKILL)
+    assert cluster.ended(endless) == 137
+    given_back(cluster)
+    wait_for(lambda: not cluster.get("/api/serve/applications/")["applications"], 60, 1)
+
+
+def test_a_run_outlives_each_of_its_parts_and_a_whole_node(cluster, tmp_path):
+    """Last, since the cluster is a node short afterwards."""
+    models = [{"name": simulated_model("m", 0.5), "replicas": 3}]
+    job = cluster.submit("jobs/sweep.py", study(models, n=10**6), "--out", tmp_path / "run")
+    wait_for(lambda: len(made := origins("run")) and made.pid.nunique() == 3, every=1)
+
+    def goes_on():
+        before = woc_ray.load("run").estimates.n.sum()  # of the contiguous prefix, which a lost block would hold up
+        wait_for(lambda: woc_ray.load("run").estimates.n.sum() > before + 150, every=1)
+
+    for kind in ("Replica", "Reducer", "Dispatcher"):
+        os.kill(next(a["pid"] for a in cluster.actors() if kind in a["class_name"] and a["pid"]), signal.SIGKILL)
+        goes_on()
+    metrics = wait_for(lambda: "ray_woc_retries" in (text := scraped(cluster)) and "ray_woc_tokens" in text and text)
+    assert all(f"ray_woc_{name}" in metrics for name in ("samples", "queue_depth", "replicas"))
+    cluster.kill_node(origins("run").sort_values("at").node.iloc[-1])
+    goes_on()
+
+    assert cluster.ray("job", "stop", job).returncode == 0
+    wait_for(lambda: "same command again" in cluster.log(job), every=0.5)
+    run = woc_ray.load("run")
+    assert not run.estimates.n_given_up.any()
+    assert not run.samples.duplicated(["crowd_id", "sample_index"]).any()
+    given_back(cluster)
+    assert_nothing_leaked(cluster)
+
+
+def scraped(cluster):
+    ports = json.loads((cluster.logs / "prom_metrics_service_discovery.json").read_text())[0]["targets"]
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    return "".join(opener.open(f"http://{target}", timeout=30).read().decode() for target in ports)
+
+
+def assert_nothing_leaked(cluster):
+    files = [file for root in (cluster.logs, cluster.home, Path()) for file in root.rglob("*") if file.is_file()]
+    visible = json.dumps([cluster.get(path) for path in ("/api/jobs/", "/api/v0/actors?detail=true")])
+    assert len(files) > 30
+    for secret in (KEY, TOKEN):
+        assert [file for file in files if secret.encode() in file.read_bytes()] == []
+        assert secret not in visible
