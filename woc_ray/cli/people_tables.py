@@ -3,10 +3,10 @@
 from woc_ray._api.terminal import console, number
 from woc_ray.analysis.people import ONE_PERSON, People
 from woc_ray.analysis.summary import GROUP, grouped
-from woc_ray.cli.tables import _draw, _errors_table, _say, _table
+from woc_ray.cli.tables import _draw, _say, _table
 from woc_ray.records import Row
 
-_METHOD_NAMES = {"mode": "mode (most common)", ONE_PERSON: "one person"}
+_METHOD_NAMES = {"median": "median (wisdom of crowds)", "mode": "mode (most common)", ONE_PERSON: "one person"}
 _INTERVAL_NOTE = "* For the median of people like these: it says how settled the crowd is, not where the truth lies."
 
 
@@ -26,9 +26,7 @@ def print_people(people: People) -> None:
         _say(out, _counts(rows, summary["min_familiarity"]))
         if errors := [row for row in summary["errors"] if tuple(row[key] for key in GROUP) == group]:
             out.print()
-            out.print(
-                _errors_table([row | {"method": _METHOD_NAMES.get(row["method"], row["method"])} for row in errors])
-            )
+            out.print(_table(_error_columns(errors)))
         out.print()
     too_few = any(row["low"] is None and row["n_read"] for row in estimates)
     _say(out, _INTERVAL_NOTE + " It needs six answers." * too_few)
@@ -47,6 +45,20 @@ def _columns(rows: list[Row]) -> dict[str, list[str]]:
     if any(row["answer"] is not None for row in rows):
         columns["truth"] = [number(row["answer"]) for row in rows]
     return columns
+
+
+def _error_columns(errors: list[Row]) -> dict[str, list[str]]:
+    """To three places, since a large crowd's error can be below 0.01."""
+
+    def figure(value: float | None) -> str:
+        return f"{value:.3f}" if value is not None and value < 1000 else number(value)
+
+    return {
+        "method": [_METHOD_NAMES.get(row["method"]) or row["method"] for row in errors],
+        "normalised error": [figure(row["error"]) for row in errors],
+        "s.e.": [figure(row["se"]) for row in errors],
+        "questions": [str(row["n_questions"]) for row in errors],
+    }
 
 
 def _counts(rows: list[Row], min_familiarity: float | None) -> str:

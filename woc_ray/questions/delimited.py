@@ -14,7 +14,7 @@ from woc_ray.questions.sheets import HeaderScore
 
 SEPARATORS = ",;\t|"
 _DECLARED = re.compile(r'\s*"?sep=([^\w\n"])', re.I)  # Excel's first line
-_RULE = re.compile(r"(?::?-{3,}:?)?")  # under the header of a Markdown table
+_RULE = re.compile(r"(?::?-{2,}:?)?")  # under the header of a Markdown table
 
 
 def find_header(text: str, score: HeaderScore) -> tuple[str, Cells] | None:

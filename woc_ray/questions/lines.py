@@ -17,9 +17,9 @@ _YAML = re.compile(r"^(?:(?:models|variants):|questions:(?: *[^\s?]+$| *\[|\n *-
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _ASKS = re.compile(r"[?？؟]")
 # In prose a space follows a comma or a semicolon, unless it stands inside a number or brackets.
-_BARE_SEPARATOR = re.compile(r"[,;](?![\s\"”’)])(?<!\d,)|(?<=\d),(?!\d{1,3} |\d{3}\b|\s)|\t|\|")
+_BARE_SEPARATOR = re.compile(r"[,;](?![\s\"”’)])(?<!\d,)|(?<=\d),(?!\d+[^\d,]|\d{3}\b|\s)|\t|\|")
 _THEN_A_NUMBER = re.compile(r'(?:[?？"] *[,;|]|\t)\s*[-+$]?[\d.,]+\s*(?:[,;|\t]|$)|[^\d\s][,;|][\d.]+$')
-_BRACKETED = re.compile(r"\([^()]{0,80}\)|\[[^\[\]]{0,80}\]|\{[^{}]{0,80}\}")
+_BRACKETED = re.compile(r"\([^()]{0,80}\)|\[[^\[\]]{0,80}\]|\{[^{}]{0,80}\}|(?<= )\|[^|]{1,20}\|(?=[ ?])")
 
 
 def text_as_column(text: str, path: Path) -> Sheet:

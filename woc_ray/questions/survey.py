@@ -1,8 +1,8 @@
 """An estimates file: a row per estimate, or a survey's export with a row per person and a column per question."""
 
 import re
+import unicodedata
 import warnings
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -168,7 +168,10 @@ def _at(row: Cells, column: int | None) -> str:
 def _with_conditions(responses: list[Response], table: Sheet) -> list[Response]:
     """Conditions that differ in letter case alone are one. Without any, a question's images decide, as for models."""
     spellings = dict(zip(CONDITIONS, CONDITIONS, strict=True))
-    named = {name: spellings.setdefault(name.casefold(), name) for name in Counter(r.condition for r in responses)}
+    named = {
+        name: spellings.setdefault(" ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip("."), name)
+        for name in dict.fromkeys(response.condition for response in responses)
+    }
     if "" in named and len(named) > 1:
         number = next(response.number for response in responses if not response.condition)
         raise InputError(f"{table.place(number)} has an estimate but no condition, where others have one. Fill it in.")

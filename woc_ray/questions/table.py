@@ -21,6 +21,7 @@ MOST_QUESTIONS = 200_000
 _COLUMNS = ("question", "id", "answer", "images")
 _NO_ANSWER = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—", "?"}
 _LIKE_IMAGES = re.compile(r"(?:image|img|photo|picture)s?(?:[ _-]?(?:\d+|paths?|files?))?")
+_HALF_A_CHARACTER = re.compile(r"[\ud800-\udfff]")
 _LIKE_ID = re.compile(r"question[ _-]?id|qid")
 
 
@@ -86,10 +87,14 @@ def _question(cells: dict[str, str], form: dict[str, Any], marks: set[str], plac
         cell = cells[name]
         if isinstance(cell, Faulty) and not (name == "answer" and cell == "#N/A"):
             raise InputError(
-                f"{place}: the {name} {quoted(cell)} is a formula with no value. Recalculate and save the workbook."
+                f"{place}: the {name} {quoted(cell)} is a formula with no value. Mend it, or recalculate and save."
             )
         if len(cell) > LONGEST_CELL:
             raise InputError(f"{place}: the {name} is longer than {LONGEST_CELL:,} characters. Shorten it.")
+        if _HALF_A_CHARACTER.search(cell):
+            raise InputError(f"{place}: the {name} holds half of a character, as a cut emoji leaves. Remove it.")
+    if not cells["question"]:
+        raise InputError(f"{place}: the question is empty. Fill it in, or remove the rest too.")
     if isinstance(cells["question"], Listed):
         raise InputError(f"{place}: the question should be one piece of text, not {quoted(cells['question'])}.")
     settings = {

@@ -21,27 +21,35 @@ _PLAIN = re.compile(r"[-+]?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?")
 _HEDGE = re.compile(r"^(?:i (?:think|guess|reckon)(?: it'?s| it is)?|like)\b|(?:\?|\.\.\.)+$", re.I)
 _ALTERNATIVES = re.compile(r"\d\d ?/ ?\d")  # 50/60 is hardly five sixths
 
+Options = dict[str, float | None]  # an estimate's value under each decimal mark
+
 
 def read_values(survey: Survey, decimal: str | None) -> list[float | None]:
     """A value for each response. `decimal` is the decimal mark, where the user has named it."""
     cells = [response.cell for response in survey.responses]
-    typed = Counter(cell for cell in cells if not isinstance(cell, Exact))
-    seen = Counter[str]()
-    for cell, count in typed.items():
-        for found in map(readings, _MARKED.findall(_normal(cell))):
-            seen.update(dict.fromkeys(found, count) if len(found) == 1 else ())
+    seen = _marks_seen(cells)
     semicolons = survey.table.separator == ";"  # the sign of places where 1.250 is over a thousand
-    marks = {decimal} if decimal else set(seen) or ({".", ","} if semicolons else {"."})
     # One "60,70" among points may be a list or a slip, and is left to `read_number`, which refuses it.
-    commas = decimal == "," or (not decimal and seen[","] >= max(seen["."], 2 - semicolons))
+    commas = decimal == "," if decimal else seen[","] >= max(seen["."], 1 if semicolons else 2)
     read = cache(lambda cell: {mark: _read(cell, mark, commas=commas) for mark in ".,"})
     options = [_stored(cell) if isinstance(cell, Exact | Faulty | Listed) else read(cell) for cell in cells]
     if decimal:
         return [option[decimal] for option in options]
-    return _settled(survey, options, marks)
+    usual = "," if commas else "." if seen["."] or not (semicolons or seen[","]) else None
+    return _settled(survey, options, usual, unanimous=not (seen["."] if usual == "," else seen[","]))
 
 
-def _stored(cell: str) -> dict[str, float | None]:
+def _marks_seen(cells: list[str]) -> Counter[str]:
+    """How many typed numbers make sense with one decimal mark only, as 12,5 and 1,000,000 do."""
+    seen: Counter[str] = Counter()
+    for cell, count in Counter(cell for cell in cells if not isinstance(cell, Exact)).items():
+        for found in map(readings, _MARKED.findall(_normal(cell))):
+            if len(found) == 1:
+                seen[min(found)] += count
+    return seen
+
+
+def _stored(cell: str) -> Options:
     return dict.fromkeys(".,", cell.value if isinstance(cell, Exact) else None)
 
 
@@ -62,41 +70,43 @@ def _read(cell: str, mark: str, *, commas: bool) -> float | None:
     return value if value is not None and math.isfinite(value) else None
 
 
-def _settled(survey: Survey, options: list[dict[str, float | None]], marks: set[str]) -> list[float | None]:
-    """1,200 has two readings, a thousand times apart. Unless the file is plainly English, the others' answers pick."""
-    clear = defaultdict(list)
-    for response, option in zip(survey.responses, options, strict=True):
-        if option["."] == option[","] and option["."]:
-            clear[response.question.id].append(abs(option["."]))
-    typical = {question_id: statistics.median_low(values) for question_id, values in clear.items()}
+def _settled(survey: Survey, options: list[Options], usual: str | None, *, unanimous: bool) -> list[float | None]:
+    """1,200 has two readings, a thousand times apart. Unless the file is plainly English, the other estimates pick."""
+    typical, english = _typical(survey, options), usual == "." and unanimous
     values, guessed, doubted = [], [], []
     for response, option in zip(survey.responses, options, strict=True):
-        mark = "."
-        if option["."] != option[","]:
-            near = _near(option, typical.get(response.question.id))
-            mark = "." if marks == {"."} else near or _only(marks, response, survey)
-            if marks != {mark}:
-                guessed.append((response, option[mark]))
-            elif near not in (None, mark) and "," not in response.cell:
-                doubted.append((response, option[mark]))
+        if option["."] == option[","]:
+            values.append(option["."])
+            continue
+        near = _near(option, typical.get(response.question.id))
+        mark = "." if english else near or usual
+        if mark is None:
+            raise InputError(
+                f"{survey.table.place(response.number)}: the estimate {quoted(response.cell)} depends on the decimal "
+                "mark, which the other rows leave open. Write it as in 1250 or 1.25, or give --decimal point or comma."
+            )
         values.append(option[mark])
-    _tell(guessed, "were read in the way that is nearer the other estimates", survey)
+        if not english and not (unanimous and near == usual):
+            guessed.append((response, option[mark]))
+        elif near not in (None, mark) and "," not in response.cell:
+            doubted.append((response, option[mark]))
+    _tell(guessed, "were read as the other rows suggest", survey)
     _tell(doubted, "were read with a decimal point, though the other estimates suggest thousands", survey)
     return values
 
 
-def _near(option: dict[str, float | None], typical: float | None) -> str | None:
+def _typical(survey: Survey, options: list[Options]) -> dict[str, float]:
+    """For each question, the median size of the estimates that have one reading."""
+    clear = defaultdict(list)
+    for response, option in zip(survey.responses, options, strict=True):
+        if option["."] == option[","] and option["."]:
+            clear[response.question.id].append(abs(option["."]))
+    return {question_id: statistics.median_low(values) for question_id, values in clear.items()}
+
+
+def _near(option: Options, typical: float | None) -> str | None:
     near = [mark for mark, value in option.items() if value and typical and 0.1 <= abs(value) / typical <= 10]
     return near[0] if len(near) == 1 else None
-
-
-def _only(marks: set[str], response: Response, survey: Survey) -> str:
-    if len(marks) > 1:
-        raise InputError(
-            f"{survey.table.place(response.number)}: the estimate {quoted(response.cell)} depends on the decimal mark, "
-            "which the other rows leave open. Write it as in 1250 or 1.25, or give --decimal point or --decimal comma."
-        )
-    return min(marks)
 
 
 def _tell(cases: list[tuple[Response, float | None]], how: str, survey: Survey) -> None:
