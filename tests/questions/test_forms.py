@@ -136,7 +136,7 @@ def test_a_line_may_hold_what_tables_and_json_do(lines):
         ("Question text\nHow many beans?", "looks like a heading"),
         ("Some things that I would like to know\n\nHow many beans?\nHow many peas?", "looks like a heading"),
         ("question\nHow many?,5", "line 2 has more cells"),
-        ("question\nHow many?\t5", "line 2 has more cells"),
+        ("Population of France, 68000000\nHeight of Everest in metres, 8849", "line 1"),
         ("n: 5\nquestions: marbles", "looks like a study file"),
         ('[{"prompt": "How many?"}]', "no column named 'question', only 'prompt'"),
         ('{"question": "a"}\n{"question": "b"', "line 2"),
@@ -163,6 +163,11 @@ def test_a_line_may_hold_what_tables_and_json_do(lines):
 def test_what_is_not_clearly_questions_is_refused(content, message):
     with pytest.raises(InputError, match=message):
         read(content)
+
+
+def test_a_line_that_may_give_its_answer_away_is_pointed_out():
+    with pytest.warns(UserWarning, match="line 2 is asked whole"):
+        assert texts("question\nHow many?\t5") == ["How many?\t5"]
 
 
 def test_a_workbook_is_read_as_it_shows():

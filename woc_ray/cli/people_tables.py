@@ -3,7 +3,8 @@
 from woc_ray._api.terminal import console, number
 from woc_ray.analysis.people import ONE_PERSON, People
 from woc_ray.analysis.summary import GROUP, grouped
-from woc_ray.cli.tables import _draw, _say, _table
+from woc_ray.cli.layout import say, table
+from woc_ray.cli.tables import _draw
 from woc_ray.records import Row
 
 _METHOD_NAMES = {"median": "median (wisdom of crowds)", "mode": "mode (most common)", ONE_PERSON: "one person"}
@@ -15,21 +16,21 @@ def print_people(people: People) -> None:
     estimates = summary["estimates"]
     one_question = len({row["question_id"] for row in estimates}) == 1
     if one_question:
-        _say(out, estimates[0]["question"] + "\n")
+        say(out, estimates[0]["question"] + "\n")
     groups = grouped(estimates)
     for group, rows in groups.items():
         name, _, condition = group
-        _say(out, name if len(groups) == 1 and condition == "verbal" else f"{name}, {condition}", style="bold")
+        say(out, name if len(groups) == 1 and condition == "verbal" else f"{name}, {condition}", style="bold")
         if one_question:
             _draw(out, rows[0], people.distributions[estimates.index(rows[0])])
-        out.print(_table(_columns(rows)))
-        _say(out, _counts(rows, summary["min_familiarity"]))
+        out.print(table(_columns(rows)))
+        say(out, _counts(rows, summary["min_familiarity"]))
         if errors := [row for row in summary["errors"] if tuple(row[key] for key in GROUP) == group]:
             out.print()
-            out.print(_table(_error_columns(errors)))
+            out.print(table(_error_columns(errors)))
         out.print()
     too_few = any(row["low"] is None and row["n_read"] for row in estimates)
-    _say(out, _INTERVAL_NOTE + " It needs six answers." * too_few)
+    say(out, _INTERVAL_NOTE + " It needs six answers." * too_few)
 
 
 def _columns(rows: list[Row]) -> dict[str, list[str]]:

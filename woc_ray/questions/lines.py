@@ -24,13 +24,19 @@ _BRACKETED = re.compile(r"\([^()]{0,80}\)|\[[^\[\]]{0,80}\]|\{[^{}]{0,80}\}|(?<=
 
 def text_as_column(text: str, path: Path) -> Sheet:
     """The lines, under the header 'question'."""
-    if _YAML.search(text):
-        raise InputError(f"{path} looks like a study file. Give it a name that ends in .yaml.")
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     declared = any(line.lower() in ("question", '"question"') for _, line in lines[:HEADER_WITHIN])
-    table = _one_column(text, path)
-    if not (table and declared):
-        _refuse_a_table([(number, line) for number, line in lines if not _QUOTED.fullmatch(line)], path, declared)
+    table, bare = _one_column(text, path), [(number, line) for number, line in lines if not _QUOTED.fullmatch(line)]
+    if not declared:
+        if _YAML.search(text):
+            raise InputError(f"{path} looks like a study file. Give it a name that ends in .yaml.")
+        _refuse_a_table(bare, path)
+    elif answered := [number for number, line in bare if _THEN_A_NUMBER.search(line)]:
+        if table is None:
+            raise InputError(
+                f"{path}, line {answered[0]} has more cells than the header. Name each, or quote the line."
+            )
+        warnings.warn(f"{path}, line {answered[0]} is asked whole, though it seems to hold its answer.", stacklevel=1)
     if table is None:
         table = Sheet(str(path), [(number, [_unquoted(line, number, path)]) for number, line in lines], "line")
     return as_column(table)
@@ -82,17 +88,14 @@ def _is_a_title(rows: list[tuple[int, Cells]]) -> bool:
     return bool(others) and (stands_apart or is_short) and all(_ASKS.search(text) for _, [text] in others)
 
 
-def _refuse_a_table(lines: list[tuple[int, str]], path: Path, declared: bool) -> None:
-    """Once the user has declared the lines to be questions, only an answer beside one is in doubt."""
-    suspects = [(number, line) for number, line in lines if _THEN_A_NUMBER.search(line)]
-    if declared and suspects:
-        raise InputError(
-            f"{path}, line {suspects[0][0]} has more cells than the header. Name each column, or quote the line."
-        )
+def _refuse_a_table(lines: list[tuple[int, str]], path: Path) -> None:
     top = lines[:HEADER_WITHIN]
+    answered = [(number, line) for number, line in lines if _THEN_A_NUMBER.search(line)]
+    if len(top) > 1 and all(re.search(r"\D[,;] [\d.]*\d$", line) for _, line in top):
+        answered = top
     parted = [(number, line) for number, line in top if _BARE_SEPARATOR.search(_BRACKETED.sub("", line))]
     headers = [(number, line) for (number, line), (_, below) in pairwise(top) if _is_a_header(line, below)]
-    if not declared and (suspects := headers + suspects + (parted if 2 * len(parted) >= len(top) else [])):
+    if suspects := headers + answered + (parted if 2 * len(parted) >= len(top) else []):
         raise InputError(
             f"{path} has no column named 'question', yet line {suspects[0][0]}, {quoted(suspects[0][1])}, looks like "
             "part of a table. Name that column or, if each line is a question, add the first line 'question'."

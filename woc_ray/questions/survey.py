@@ -27,8 +27,8 @@ from woc_ray.study import Question
 # The first of each that a table has is used.
 _QUESTION = ("questionid", "qid", "question", "itemid", "item", "id")
 _ESTIMATE = ("estimate", "estimates", "guess", "response", "value", "answer")
-_PERSON = ("participant", "participantid", "subject", "subjectid", "respondent", "person", "workerid", "prolificpid")
-_PERSON += ("respondentid", "responseid", "emailaddress", "email")
+_PERSON = ["participant", "participantid", "subject", "subjectid", "respondent", "person", "workerid", "prolificpid"]
+_PERSON += ["respondentid", "responseid", "emailaddress", "email"]
 
 
 class Response(NamedTuple):
