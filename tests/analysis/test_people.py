@@ -121,12 +121,12 @@ def test_one_question_needs_no_column_to_name_it():
 
 
 def test_typed_answers_are_read_or_counted():
-    unreadable = ["no idea", "50 or 60", "50/60", "60,70", "2024-05-10", "inf", "1e999", "9" * 700]
+    unreadable = ["no idea", "50 or 60", "more than 50", "50/60", "60,70", "2024-05-10", "inf", "1e999", "9" * 700]
     crowd = typed("about 1,200", "1.2k", "50-60", "maybe 70?", "I think 80", "$1,000.50", "two hundred", *unreadable)
     [row] = crowd.summary["estimates"]
     assert values(crowd) == {"q1": [55, 70, 80, 200, 1000.5, 1200, 1200]}
-    assert (row["n"], row["n_read"], row["n_unreadable"]) == (15, 7, 8)
-    assert "8 of 15 estimates cannot be read" in warned(crowd)
+    assert (row["n"], row["n_read"], row["n_unreadable"]) == (16, 7, 9)
+    assert "9 of 16 estimates cannot be read" in warned(crowd)
     assert "'no idea' for 'q1' at estimates, row 9" in warned(crowd)
 
 

@@ -149,6 +149,7 @@ def test_a_line_may_hold_what_tables_and_json_do(lines):
         ("{}", "at least one"),
         ("[" * 100_000, "nested too deeply"),
         ('[{"question": "a", "answer": ' + "9" * 5000 + "}]", "number too long"),
+        ("a " * 70_000, "line 1 is longer than 131,072"),
         (json.dumps(["a" * 140_000]), "longer than 131,072"),
         ('["\\ud800"]', "item 1"),
         (workbook(one=[["text", "truth"], ["a", 5]]), "no column named 'question', only 'text, truth'"),
@@ -178,13 +179,19 @@ def test_a_workbook_is_read_as_it_shows():
         assert read(content) == [("7", "a", 1.125), ("008", "b", 7), ("009", "c", 1250.5), ("1.5", "d", 12.5)]
 
 
-def test_a_formula_gives_its_saved_value():
+def with_a_formula(value):
     with zipfile.ZipFile(io.BytesIO(workbook(one=[["id", "question", "answer"], ["a", "b", "=2*31"]]))) as archive:
         files = {name: archive.read(name).decode() for name in archive.namelist()}
     sheet = "xl/worksheets/sheet1.xml"
     before, _, after = files[sheet].partition("</f>")
-    files[sheet] = before + "</f><v>62</v>" + after[after.index("</c>") :]
-    assert read(zipped(files)) == [("a", "b", 62)]
+    files[sheet] = before + f"</f><v>{value}</v>" + after[after.index("</c>") :]
+    return zipped(files)
+
+
+def test_a_formula_gives_its_saved_value_but_not_a_librarys_placeholder():
+    assert read(with_a_formula(62)) == [("a", "b", 62)]
+    with pytest.raises(InputError, match="formula with no value"):
+        read(with_a_formula(0))
 
 
 def test_a_second_sheet_of_questions_is_pointed_out():

@@ -3,7 +3,7 @@
 from woc_ray._api.terminal import console, number
 from woc_ray.analysis.people import ONE_PERSON, People
 from woc_ray.analysis.summary import GROUP, grouped
-from woc_ray.cli.layout import say, table
+from woc_ray.cli.layout import say, span, table
 from woc_ray.cli.tables import _draw
 from woc_ray.records import Row
 
@@ -38,9 +38,7 @@ def _columns(rows: list[Row]) -> dict[str, list[str]]:
         "question": [row["question_id"] for row in rows],
         "read": [f"{row['n_read']:,}/{row['n']:,}" for row in rows],
         "median": [number(row["median"]) for row in rows],
-        "95% interval*": [
-            "-" if row["low"] is None else f"{number(row['low'])} to {number(row['high'])}" for row in rows
-        ],
+        "95% interval*": [span(row["low"], row["high"]) for row in rows],
     }
     columns |= {method: [number(row[method]) for row in rows] for method in ("mode", "mean")}
     if any(row["answer"] is not None for row in rows):

@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from woc_ray.errors import InputError
-from woc_ray.questions.cells import HEADER_WITHIN, Cells, Sheet, quoted
+from woc_ray.questions.cells import HEADER_WITHIN, LONGEST_CELL, Cells, Sheet, quoted
 from woc_ray.questions.delimited import SEPARATORS, split
 
 _HEADING = re.compile(r"(?:#+ ?)?questions?:?", re.I)
@@ -25,6 +25,10 @@ _BRACKETED = re.compile(r"\([^()]{0,80}\)|\[[^\[\]]{0,80}\]|\{[^{}]{0,80}\}|(?<=
 def text_as_column(text: str, path: Path) -> Sheet:
     """The lines, under the header 'question'."""
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    if long := [number for number, line in lines if len(line) > LONGEST_CELL]:
+        raise InputError(
+            f"{path}, line {long[0]} is longer than {LONGEST_CELL:,} characters. Put a question on each line."
+        )
     declared = any(line.lower() in ("question", '"question"') for _, line in lines[:HEADER_WITHIN])
     table, bare = _one_column(text, path), [(number, line) for number, line in lines if not _QUOTED.fullmatch(line)]
     if not declared:
@@ -33,9 +37,7 @@ def text_as_column(text: str, path: Path) -> Sheet:
         _refuse_a_table(bare, path)
     elif answered := [number for number, line in bare if _THEN_A_NUMBER.search(line)]:
         if table is None:
-            raise InputError(
-                f"{path}, line {answered[0]} has more cells than the header. Name each, or quote the line."
-            )
+            raise InputError(f"{path}, line {answered[0]} has more cells than the header. Name them, or quote it.")
         warnings.warn(f"{path}, line {answered[0]} is asked whole, though it seems to hold its answer.", stacklevel=1)
     if table is None:
         table = Sheet(str(path), [(number, [_unquoted(line, number, path)]) for number, line in lines], "line")

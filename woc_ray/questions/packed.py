@@ -39,15 +39,16 @@ def _zipped(data: bytes, path: Path) -> dict[str, list[tuple[int, Cells]]]:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         check_size(path, unpacked=sum(entry.file_size for entry in archive.infolist()))
         names = archive.namelist()
-        if "xl/workbook.xml" in names and b"purl.oclc.org/ooxml" not in archive.read("xl/workbook.xml"):
+        about = archive.read("xl/workbook.xml") if "xl/workbook.xml" in names else b""
+        if about and b"purl.oclc.org/ooxml" not in about:  # openpyxl cannot read "Strict Open XML"
             has_formulas = any(_FORMULA.search(archive.read(name)) for name in names if "/worksheets/" in name)
-            return _xlsx(data, path, has_formulas=has_formulas)
+            return _xlsx(data, path, has_formulas=has_formulas, calculated=b'fullCalcOnLoad="1"' not in about)
     if not {"xl/workbook.xml", "xl/workbook.bin", "content.xml"} & set(names):
         raise InputError(f"{path} is an archive or a document, not a workbook. Unzip it, or save it as CSV or xlsx.")
     return _other_workbook(data, path)
 
 
-def _xlsx(data: bytes, path: Path, *, has_formulas: bool) -> dict[str, list[tuple[int, Cells]]]:
+def _xlsx(data: bytes, path: Path, *, has_formulas: bool, calculated: bool) -> dict[str, list[tuple[int, Cells]]]:
     """With openpyxl, since calamine sees neither number formats nor formulas that lack a value."""
     from openpyxl import load_workbook
 
@@ -55,7 +56,7 @@ def _xlsx(data: bytes, path: Path, *, has_formulas: bool) -> dict[str, list[tupl
         for book in books:
             book[name].reset_dimensions()  # some programs record them wrongly
         for same_row in zip(*(book[name].iter_rows() for book in books), strict=True):
-            yield [_as_shown(same[0], same[-1]) for same in zip(*same_row, strict=True)]
+            yield [_as_shown(same[0], same[-1], calculated) for same in zip(*same_row, strict=True)]
 
     views = (True, False) if has_formulas else (True,)
     books = [load_workbook(io.BytesIO(data), read_only=True, data_only=values) for values in views]
@@ -63,10 +64,11 @@ def _xlsx(data: bytes, path: Path, *, has_formulas: bool) -> dict[str, list[tupl
     return {name: numbered(rows(name), path) for name in visible}
 
 
-def _as_shown(stored: Any, written: Any) -> object:
+def _as_shown(stored: Any, written: Any, calculated: bool) -> object:
     value = stored.value
-    if value is None:
-        return Faulty(written.value) if written.data_type == "f" and stored.data_type == "n" else None
+    # Libraries that write formulas cannot work them out: they leave no value, or a 0 and a request to recalculate.
+    if written.data_type == "f" and stored.data_type == "n" and (value is None or (value == 0 and not calculated)):
+        return Faulty(getattr(written.value, "text", written.value))
     if isinstance(value, str):
         return Faulty(value) if stored.data_type == "e" else value.replace("_x000D_", "\r")
     if type(value) in (int, float):
