@@ -1,5 +1,6 @@
 """A run's results as plain values: what `--json` prints and the tables show."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +11,7 @@ from woc_ray.analysis.pooling import Crowds, pool
 from woc_ray.analysis.state import TOKENS, RunState
 from woc_ray.analysis.tally import Tally
 from woc_ray.records import NUMERIC_TYPES, Row
+from woc_ray.stopping import sequence_interval
 from woc_ray.store.manifest import CrowdEntry, Manifest
 from woc_ray.study import Question
 
@@ -28,7 +30,7 @@ def summarise(manifest: Manifest, state: RunState) -> Summary:
         for crowd_id, entry in manifest.crowds.items()
     ]
     crowds = list(zip(estimates, distributions(manifest, state), strict=True))
-    usage = [_usage(model.name, state) for model in manifest.study.models]
+    usage = [_usage(model.name, state, estimates) for model in manifest.study.models]
     return {
         "complete": not any(estimate["n_missing"] for estimate in estimates),
         "seed": manifest.seed,
@@ -49,7 +51,8 @@ def distributions(manifest: Manifest, state: RunState) -> list[Counter[Any]]:
 
 
 def _estimate(entry: CrowdEntry, question: Question, tally: Tally, tie_breaker: object) -> Row:
-    low, high = stats.median_interval(tally.values)
+    # Only the sequence's interval keeps its coverage where the samples decide when to stop.
+    low, high = (sequence_interval if entry.until else stats.median_interval)(tally.values)
     greedy, numeric = tally.greedy, question.type in NUMERIC_TYPES
     counts: Counter[Any] = tally.values if numeric else tally.labels
     median, mode = stats.lower_median(tally.values), stats.mode(counts, tie_breaker)
@@ -65,7 +68,7 @@ def _estimate(entry: CrowdEntry, question: Question, tally: Tally, tie_breaker: 
         "n_cut_off": tally.count(ending="cut_off"),
         "n_refused": tally.count(ending="refused"),
         "n_unreadable": tally.count(status="unreadable"),
-        "n_given_up": len(tally.given_up),
+        "n_given_up": sum(index < (tally.stopping_index or math.inf) for index in tally.given_up),
         "n_ahead": len(tally.ahead),
         "n_missing": tally.n_missing(entry.n),
         "n_agreeing": counts[estimate],
@@ -77,6 +80,7 @@ def _estimate(entry: CrowdEntry, question: Question, tally: Tally, tie_breaker: 
         "mean": stats.mean(tally.values),
         "low": low,
         "high": high,
+        **_stopping(entry, tally),
         "greedy": (greedy.value if numeric else greedy.label) if greedy else None,
         "greedy_status": greedy.status if greedy else "unavailable" if tally.greedy_unavailable else None,
         "greedy_reason": None if greedy else tally.greedy_unavailable,
@@ -86,6 +90,15 @@ def _estimate(entry: CrowdEntry, question: Question, tally: Tally, tie_breaker: 
         "question": question.question,
         "answer": question.answer,
     }
+
+
+def _stopping(entry: CrowdEntry, tally: Tally) -> Row:
+    stopping = n_saved = None
+    if tally.stopping_index is not None:
+        stopping, n_saved = "settled", max(0, entry.n - tally.stopping_index - len(tally.ahead))
+    elif entry.until and tally.frontier >= entry.n:
+        stopping, n_saved = "ceiling", 0
+    return {"until": entry.until, "stopping": stopping, "stopping_index": tally.stopping_index, "n_saved": n_saved}
 
 
 def member_name(group: tuple[str, ...]) -> str:
@@ -132,8 +145,12 @@ def accuracies(estimates: list[Row]) -> Iterator[Row]:
             yield dict(zip(GROUP, group, strict=True)) | figures
 
 
-def _usage(model: str, state: RunState) -> Row:
+def _usage(model: str, state: RunState, estimates: list[Row]) -> Row:
     totals, failed = state.totals[model], state.failures[model].total()
+    rows = [row for row in estimates if row["model"] == model]
+    replies = sum(row["n"] + row["n_ahead"] + (row["greedy_status"] not in (None, "unavailable")) for row in rows)
+    saved = sum(row["n_saved"] or 0 for row in rows)
+    is_priced = totals["priced"] and replies and any(row["until"] for row in rows)
     return {
         "model": model,
         "requests": int(totals["ok"]) + failed,
@@ -141,6 +158,7 @@ def _usage(model: str, state: RunState) -> Row:
         **{name: int(totals[name]) for name in TOKENS},
         "cost": round(totals["cost"], 9) if totals["priced"] else None,
         "cost_at_risk": round(max(0.0, totals["cost_at_risk"] + totals["reserved"]), 9),
+        "cost_saved": round(totals["cost"] / replies * saved, 9) if is_priced else None,
     }
 
 

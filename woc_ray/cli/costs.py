@@ -16,7 +16,8 @@ def usage_line(usage: Row) -> str:
     is_free = usage["model"].partition(":")[0] in ENGINES
     cost = "" if is_free else ", cost unknown" if usage["cost"] is None else f", cost {dollars(usage['cost'])}"
     at_risk = f", and up to {dollars(usage['cost_at_risk'])} for unanswered requests" if usage["cost_at_risk"] else ""
-    return f"{usage['model']}: {usage['requests']:,} requests{failed}, {tokens}{thinking}{cost}{at_risk}."
+    saved = f" Stopping early saved about {dollars(usage['cost_saved'])}." if usage["cost_saved"] else ""
+    return f"{usage['model']}: {usage['requests']:,} requests{failed}, {tokens}{thinking}{cost}{at_risk}.{saved}"
 
 
 def print_forecast(forecast: Summary) -> None:

@@ -11,7 +11,6 @@ METHOD_NAMES = {
     "median": "median (wisdom of crowds)",
     "mode": "mode (self-consistency)",
     "single": "one sample",
-    "member": "one member's median",
     "always_corrected": "always corrected",
 }
 

@@ -8,6 +8,7 @@ from woc_ray.cli.layout import answer, errors_table, figure, say, span, table
 from woc_ray.records import Row
 
 _MOST_ROWS = 200
+_METHODS = {"median": "pooled median", "member": "one member's median"}
 
 
 def print_pooled(out: Console, summary: Summary) -> None:
@@ -23,7 +24,7 @@ def print_pooled(out: Console, summary: Summary) -> None:
             out.print(_pooled_table(rows))
         if errors:
             out.print()
-            out.print(errors_table(errors))
+            out.print(errors_table([row | {"method": _METHODS[row["method"]]} for row in errors]))
         if any(row["n_questions"] for row in splits):
             out.print()
             out.print(_splits_table(splits))

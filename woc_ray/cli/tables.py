@@ -14,7 +14,9 @@ from woc_ray.cli.costs import usage_line
 from woc_ray.cli.histogram import histogram, label_histogram
 from woc_ray.cli.layout import METHOD_NAMES, answer, errors_table, say, span, table
 from woc_ray.cli.pooled_tables import print_pooled
+from woc_ray.cli.stopping_notes import stop_of, stopping_notes
 from woc_ray.records import NUMERIC_TYPES, Row
+from woc_ray.stopping import FEWEST_ANSWERS
 
 _MOST_ROWS = 60
 _INTERVAL_NOTE = "* For the model's own median: it says how settled the crowd is, not where the truth lies."
@@ -31,7 +33,8 @@ def print_results(summary: Summary, distributions: Sequence[Mapping[Any, int]]) 
         if one_question:
             _draw(out, rows[0], distributions[estimates.index(rows[0])])
         with_intervals += _print_estimates(out, rows, name_questions=not one_question)
-        say(out, _counts(rows))
+        for line in (_counts(rows), *stopping_notes(rows)):
+            say(out, line)
         if wordings := dict.fromkeys(row["wording"] for row in rows if row["wording"]):
             say(out, f"Wording: {'; '.join(wordings)}.")
         if "calibration" in summary:
@@ -40,11 +43,18 @@ def print_results(summary: Summary, distributions: Sequence[Mapping[Any, int]]) 
         out.print()
     print_pooled(out, summary)
     if with_intervals:
-        too_few = any(row["low"] is None and row["n_read"] for row in with_intervals)
-        say(out, _INTERVAL_NOTE + " It needs six answers." * too_few)
+        say(out, _interval_note(with_intervals))
     for usage in summary["usage"]:
         say(out, usage_line(usage))
     say(out, f"Stored in {summary['folder']} (seed {summary['seed']}).")
+
+
+def _interval_note(rows: list[Row]) -> str:
+    too_few = [row for row in rows if row["low"] is None and row["n_read"]]
+    note = _INTERVAL_NOTE + " It needs six answers." * any(not row["until"] for row in too_few)
+    if any(row["until"] for row in rows):
+        note += "\n  Under --until it is a confidence sequence's, which holds wherever the crowd stops."
+    return note + f" That needs {FEWEST_ANSWERS} answers." * any(row["until"] for row in too_few)
 
 
 def _print_scores(out: Console, summary: Summary, group: tuple[str, ...]) -> None:
@@ -89,6 +99,8 @@ def _estimates_table(rows: list[Row], *, name_questions: bool) -> Table:
     columns["read"] = [f"{row['n_read']:,}/{row['n']:,}" for row in rows]
     columns["median"] = [number(row["median"]) for row in rows]
     columns["95% interval*"] = [span(row["low"], row["high"]) for row in rows]
+    if any(row["until"] for row in rows):
+        columns["stop"] = [stop_of(row) for row in rows]
     columns |= {method: [number(row[method]) for row in rows] for method in ("mode", "mean", "greedy")}
     if any(row["answer"] is not None for row in rows):
         columns["truth"] = [number(row["answer"]) for row in rows]
@@ -152,10 +164,14 @@ def _counts(rows: list[Row]) -> str:
         "n_unreadable": "unreadable",
         "n_refused": "refused",
         "n_given_up": "given up",
-        "n_ahead": "more stored, which count once those before them are in",
+    }
+    beyond = sum(row["n_ahead"] for row in rows if row["stopping"] == "settled")
+    counts = {what: total(key) for key, what in kinds.items()} | {
+        "more stored, which count once those before them are in": total("n_ahead") - beyond,
+        "more stored beyond the stopping point": beyond,
     }
     extracted = f" ({total('n_extracted'):,} by the extraction step)" if total("n_extracted") else ""
-    others = "".join(f", {total(key):,} {what}" for key, what in kinds.items() if total(key))
+    others = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
     return f"{total('n'):,} samples: {total('n_read'):,} read{extracted}{others}."
 
 

@@ -1,0 +1,43 @@
+from collections import Counter
+
+import pytest
+
+from tests.helpers import draw, sampled
+from woc_ray.cli.results import print_run
+from woc_ray.stopping import sequence_interval
+
+PRICED = {"name": "openai:x", "prices": {"input": 1, "output": 10}}
+
+
+def test_results_say_what_settled_and_what_was_saved(api, capsys):
+    def reply(call, seed):
+        answers = {"same": 7, "wide": seed % 100 * 10, "zero": seed % 3 - 1, "mute": "no idea"}
+        return f"Final answer: {answers[call.prompt.split()[0]]}"
+
+    api.reply = reply
+    run = draw(
+        questions=["same", "wide", "zero", "mute"], models=[PRICED], n=30, until="5%", extract="never", seed=1
+    ).run
+    found = run.to_dict()
+    same, wide, *others = found["estimates"]
+    assert (same["stopping"], same["stopping_index"], same["n_saved"]) == ("settled", 13, 17 - same["n_ahead"])
+    assert {(row["stopping"], row["stopping_index"], row["n_saved"]) for row in (wide, *others)} == {
+        ("ceiling", None, 0)
+    }
+    answers = sampled().query("question_id == @wide['question_id']").value
+    assert (wide["low"], wide["high"]) == sequence_interval(Counter(answers))
+    usage = found["usage"][0]
+    assert usage["cost_saved"] == pytest.approx(usage["cost"] / len(run.samples) * same["n_saved"], rel=1e-4)
+    print_run(run, as_json=False)
+    out = capsys.readouterr().out
+    told = ("1 settled, 3 hit the ceiling", f"saved {same['n_saved']} of 120", "saved about $", "confidence sequence")
+    assert all(part in out for part in (*told, "gives no answer", "without the % sign", "A larger -n")), out
+
+
+def test_without_a_margin_nothing_is_said_of_stopping(api, capsys):
+    run = draw(models=[PRICED], n=20).run
+    found = run.to_dict()
+    assert {found["estimates"][0][key] for key in ("until", "stopping", "stopping_index", "n_saved")} == {None}
+    assert found["usage"][0]["cost_saved"] is None
+    print_run(run, as_json=False)
+    assert "sequence" not in capsys.readouterr().out
