@@ -16,14 +16,15 @@ from woc_ray.analysis.tally import Outcome, Tally
 from woc_ray.stats import lower_median
 from woc_ray.stopping import Margin, Stopper, sequence_interval
 
-CEILING, IN_FLIGHT, SLOWER = 20_000, 64, 5
+CEILING, LOW_CEILING, RUNS, IN_FLIGHT, SLOWER = 20_000, 1000, 500, 64, 5
 FIXED_SIZES = np.unique(np.geomspace(6, CEILING, 200).round().astype(int))
 SMOOTH = Counter(np.random.default_rng(0).lognormal(4, 0.25, 100_000).tolist())  # no ties to hide behind
 
 
 class Replay:
-    def __init__(self, crowd, rng):
-        self.values, self.median, self.rng = np.sort(list(crowd.counts.elements())), lower_median(crowd.counts), rng
+    def __init__(self, crowd, seed):
+        self.values, self.median = np.sort(list(crowd.counts.elements())), lower_median(crowd.counts)
+        self.rng = np.random.default_rng(seed)
 
     def answers(self):
         while True:
@@ -86,7 +87,7 @@ def coverage(name, replays, margin, runs):
     row = {"Crowds": name, "Margin": margin, "Runs": f"{(each := -(-runs // len(replays))) * len(replays):,}"}
     rules = {"In order": Replay.in_order, "High answers late": Replay.by_tally, "Control": Replay.by_arrival}
     for heading, rule in rules.items():
-        ends = [(replay.median, *sequence_interval(rule(replay, margin, 1000))) for replay in replays * each]
+        ends = [(replay.median, *sequence_interval(rule(replay, margin, LOW_CEILING))) for replay in replays * each]
         row[heading] = f"{np.mean([low <= median <= high for median, low, high in ends]):.1%}"
     return row
 
@@ -111,12 +112,12 @@ def saving(name, replays, margin, runs):
 
 def main():
     people, models = crowds_of(parser(__doc__).parse_args())
-    rng, (ten, five, wide) = np.random.default_rng(0), map(Margin.parse, ["10%", "5%", "25%"])
+    ten, five, wide = map(Margin.parse, ["10%", "5%", "25%"])
     real = {"people": people} | ({"models": models} if models else {})
-    real = {name: [Replay(crowd, rng) for crowd in crowds] for name, crowds in real.items()}
-    smooth = {"log-normal": [Replay(Crowd("log-normal", "", 0, SMOOTH), rng)]}
-    rows = (coverage(*each, margin, 1000) for each in (real | smooth).items() for margin in (ten, wide))
-    print_table("How often the reported interval holds the crowd's median, with a ceiling of 1,000", rows)
+    real = {name: [Replay(crowd, seed) for seed, crowd in enumerate(crowds)] for name, crowds in real.items()}
+    smooth = {"log-normal": [Replay(Crowd("log-normal", "", 0, SMOOTH), 0)]}
+    rows = (coverage(*each, margin, RUNS) for each in (real | smooth).items() for margin in (ten, wide))
+    print_table(f"How often the reported interval holds the crowd's median, at a ceiling of {LOW_CEILING:,}", rows)
     rows = (saving(*each, margin, 10) for each in real.items() for margin in (ten, five))
     print_table(f"Samples a question, over the questions that some fixed n up to {CEILING:,} serves", rows)
 
