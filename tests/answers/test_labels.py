@@ -150,6 +150,8 @@ CASES = {
                 "Final answer: [7]", "I'd say 7 on a 10-point scale.",
             ],
             0: ["0", "Zero.", "0 (extremely easy)"],
+            0.5: ["It is .5"],
+            4: ["Final answer: 4\n\nSee [1]."],
             10: ["10", "10/10"],
             None: [
                 "11", "-1", "70", "[12]", "4/5", "7%", "0 to 10", "A number between 0 and 10.", "0-10", "6 or 7",
@@ -158,6 +160,7 @@ CASES = {
                 "Final answer: [A number from 0 to 10]", "0 means easy and 10 means hard.",
                 "There are 2 packages on the map.", "1. The path is long.", "[7]. Wait, actually 3.",
                 "It is rated from 0 (easy) to 10 (hard)", "0 (easy) 10 (hard)", "The astronaut took 6 steps.",
+                "I estimate that it took 6 steps.", "As in [3], it is hard. I would rate it 7.",
             ],
         },
     ),

@@ -18,9 +18,8 @@ _SPAN = re.compile(
 )
 _ANCHORS = re.compile(rf"""(?:"[^"\n]{{1,40}}" )?\({_N}\) to "?[^"\d\n]{{1,40}}"? \({_N}\)""")
 _LEGEND = re.compile(
-    rf"""[,(]? ?\b(?:where|with|and) {_N}%? (?:is|being|means|meaning|represents|representing|indicates|indicating|"""
-    r"""=) """
-    r"""(?:(?! and\b| is\b| I\b)[^,.:;()\d\n]){1,60}\)?""",
+    rf"""[,(]? ?\b(?:where|with|and) {_N}%? (?:is|being|means|meaning|represents|representing|indicates|"""
+    r"""indicating|=) (?:(?! and\b| is\b| I\b)[^,.:;()\d\n]){1,60}\)?""",
 )
 _OUT_OF = re.compile(
     rf"(?<=[\w\]]) ?(?:/|\bout of(?: a possible| the)?|\bof the) ?({_N}|ten\b|(?:a |one )?hundred\b)", re.I
@@ -36,6 +35,7 @@ _ALONE = re.compile(rf"^ ?({_N}) ?%?(?:\.? ?$|\. (?=[A-Z]))", re.M)
 _NONE = re.compile(r"None\W{0,2}|(?:None of the|No) (?:\w+ ){1,3}(?:would|will|are|is) [\w ]{1,40}\.?", re.I)
 _OF_THE_SCALE = re.compile(r"\b(?:midpoint|middle of|scale|means|represents|maximum|minimum)\b", re.I)
 _COUNTS = re.compile(r" (?!(?:percent|because|since|as|for|on|in|points?|stars?)\b)[a-z]", re.I)  # "2 packages"
+_PLURAL = re.compile(r" (?!points|stars)[a-z]{2,}[^\Ws]s\b", re.I)  # "I estimate that it took 6 steps"
 _UNSETTLED = re.compile(
     r"\b(?:if|unless|not|or|than|least|most(?! likely)|above|below|over|under|example|instance)\b|n't\b", re.I
 )
@@ -83,17 +83,17 @@ def _without_the_scale(text: str, low: float, high: float, *, is_rating: bool) -
     text = _OUT_OF.sub(out_of, _SPAN.sub(span, _LEGEND.sub("", _ANCHORS.sub("", text[marked:]))))
     if re.search(r"\d ?(?:%|percent)[^\d]{0,40}$", text[-LONGEST:]) and high <= 10:
         tops.add(100)
-    return re.sub(r"(?m)^[ ,]+| (?=[ ,.])|\( ?\)", "", text).strip(), tops <= {high}
+    return re.sub(r"(?m)^[ ,]+| (?=[ ,]|\.(?!\d))|\( ?\)", "", text).strip(), tops <= {high}
 
 
 def _read(text: str, *, is_rating: bool) -> float | None:
-    if brackets := list(_BRACKETED.finditer(text)):
-        return _in_brackets(text, brackets)
     is_marked = FINAL.search(text) or BOXED.search(text) or ANSWER.search(text)
-    if is_marked or not is_rating:
-        value = read_number(text)
-        if value is not None or FINAL.search(text):
-            return value
+    value = read_number(text) if is_marked or not is_rating else None
+    if brackets := list(_BRACKETED.finditer(text)):
+        bracketed = _in_brackets(text, brackets[-1])
+        return bracketed if value in (None, bracketed) else value if FINAL.search(text) else None
+    if value is not None or FINAL.search(text):
+        return value
     if RETRACTS.search(text):
         return None
     if not is_rating and _NONE.fullmatch(text):
@@ -114,12 +114,13 @@ def _standing_alone(text: str) -> set[float | None]:
     return {None if opens_a_list else float(line[1]) for line in lines}
 
 
-def _in_brackets(text: str, brackets: list[re.Match[str]]) -> float | None:
+def _in_brackets(text: str, last: re.Match[str]) -> float | None:
     """The last "[7]", which the step-by-step prompts ask for."""
-    last = brackets[-1]
     before, after = text[max(0, last.start() - 12) : last.start()], text[last.end() :]
     if re.search(r"[\d\]] ?(?:or|to|and|,|-|–) ?$", before) or re.match(r" ?(?:or|to|-|–) ?\[?\d", after):
         return None
+    if (later := _RATES.search(after)) and float(later["number"]) != float(last[1]):
+        return None  # the brackets may be a footnote's
     doubt = RETRACTS.search(after)
     return None if doubt and re.search(r"\d", after[doubt.start() :]) else float(last[1])
 
@@ -129,7 +130,7 @@ def _rated(sentence: str, found: re.Match[str]) -> float | None:
     stated = re.split(r",? (?:as|because|since|indicating|meaning|suggesting)\b", sentence[found.start("number") :])[0]
     if _UNSETTLED.search(sentence[: found.start("number")] + stated) or DOUBT.search(found[0] + stated):
         return None
-    statement = read_statement(stated)
+    statement = None if _PLURAL.match(sentence, found.end()) else read_statement(stated)
     return statement.value if statement else None
 
 

@@ -11,6 +11,10 @@ from woc_ray.cli.sampling import composed, sample
 
 PURPOSE = "run and score the visual cognition experiments"
 _RUN_PURPOSE = "ask a model that sees the experiments' questions, or whatever the folder still lacks, and score it"
+_MODEL_HELP = (
+    "a model that sees: vllm:HF_ID, local:HF_ID, openai:NAME or anthropic:NAME; repeatable "
+    "(default: local:HuggingFaceTB/SmolVLM-256M-Instruct)"
+)
 
 
 def add_flags(command: ArgumentParser) -> None:
@@ -35,15 +39,7 @@ def _add_run_flags(command: ArgumentParser) -> None:
     )
     add_sampling_flags(command, default_n=100)
     # These three replace the usual ones, whose defaults differ.
-    add(
-        "-m",
-        "--model",
-        action="append",
-        dest="models",
-        metavar="MODEL",
-        help="a model that sees: vllm:HF_ID, local:HF_ID, openai:NAME or anthropic:NAME; repeatable "
-        "(default: local:HuggingFaceTB/SmolVLM-256M-Instruct)",
-    )
+    add("-m", "--model", action="append", dest="models", metavar="MODEL", help=_MODEL_HELP)
     add("--out", default="runs/cognition", metavar="DIR", help="the run folder (default: runs/cognition)")
     add(
         "--extract",

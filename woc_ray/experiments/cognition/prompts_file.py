@@ -90,8 +90,8 @@ class PromptsFile:
             raise InputError(f"{path} has no 'experiments'. docs/cognition.md gives the form of a prompts file.")
         self._path, self._contents = path, validated(_Contents, given, str(path))
         self.wording = f"{path.name}, SHA-256 {hashlib.sha256(content).hexdigest()[:12]}"
-        for part in self._contents.experiments.keys() - set(PARTS):
-            raise InputError(f"{path}: '{part}' is not an experiment. {did_you_mean(part, PARTS)}")
+        if unknown := sorted(self._contents.experiments.keys() - set(PARTS)):
+            raise InputError(f"{path}: '{unknown[0]}' is not an experiment. {did_you_mean(unknown[0], PARTS)}")
 
     def require_known_questions(self, trials: list[Trial]) -> None:
         """A misspelt id would leave its question out."""
@@ -109,7 +109,9 @@ class PromptsFile:
         if variant in CONDITIONS:
             return self._of_the_condition(trial, *CONDITIONS[variant])
         changes = self._contents.character_variants
-        return changes and next((changes.context + each.text for each in changes.variants if each.id == variant), None)
+        if changes is None:
+            return None
+        return next((changes.context + each.text for each in changes.variants if each.id == variant), None)
 
     def _of_the_experiment(self, trial: Trial) -> str | None:
         experiment = self._contents.experiments.get(trial.part)
