@@ -4,7 +4,6 @@ import json
 import os
 import re
 import secrets
-import socket
 import subprocess
 import sys
 import tempfile
@@ -16,7 +15,7 @@ import pandas as pd
 import psutil
 
 import woc_ray
-from tests.helpers import wait_for
+from tests.helpers import free_port, wait_for
 from tests.shared_data import ROOT
 
 SIMULATED = ROOT / "tests" / "simulated"
@@ -39,11 +38,6 @@ def origins(out):
             json.loads(row.text.partition("\n")[0]) | {"model": row.model} for row in rows.itertuples(index=False)
         )
     return pd.DataFrame()
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 @contextmanager

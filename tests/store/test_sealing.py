@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import duckdb
+import pyarrow.parquet as pq
 import pytest
 
 import woc_ray
@@ -56,6 +57,19 @@ def test_a_kill_at_any_step_of_sealing_loses_and_doubles_nothing(api, monkeypatc
         assert summary(folder) | {"folder": "run"} == whole
         assert os.listdir(folder / "journal") == list(folder.glob(".*unfinished")) == []
     assert api.count == sent
+
+
+def test_showing_and_resuming_never_read_the_text(api):
+    before, (sealed,) = draw(n=50).run.to_dict(), Path("run/samples").iterdir()
+    text = pq.ParquetFile(sealed).metadata.row_group(0).column(SAMPLES.get_field_index("text"))
+    with sealed.open("r+b") as file:
+        file.seek(text.dictionary_page_offset or text.data_page_offset)
+        file.write(bytes(text.total_compressed_size))
+    assert summary() == before
+    topped_up = draw(n=60).run
+    assert topped_up.complete
+    with pytest.raises(woc_ray.InputError, match="damaged"):
+        _ = topped_up.samples
 
 
 def test_a_damaged_file_is_named(api):

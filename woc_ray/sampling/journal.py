@@ -17,9 +17,15 @@ _LARGEST_WRITE = 64 << 20  # bytes; an Arrow text column ends at 2 GB
 
 
 class Journal:
-    def __init__(self, folder: Folder, pending: Callable[[], Iterable[Row]], fail: Callable[[WocError], None]) -> None:
-        """`pending` gives the replies that await extraction, and `fail` hears of what could not be written."""
-        self._folder, self._pending, self._on_failure = folder, pending, fail
+    def __init__(
+        self,
+        folder: Folder,
+        gather: Callable[[], None],
+        pending: Callable[[], Iterable[Row]],
+        fail: Callable[[WocError], None],
+    ) -> None:
+        """`gather` is called before each write, and `pending` gives the replies that await extraction."""
+        self._folder, self._gather, self._pending, self._on_failure = folder, gather, pending, fail
         self._held, self._spare = ExitStack(), ExitStack()
         self._held.enter_context(folder.locked("journal", LOCK_WAIT))
         self._held.enter_context(self._spare)
@@ -57,6 +63,7 @@ class Journal:
     async def _write_in_turn(self) -> None:
         async with self._turn:
             self._next_write = None
+            self._gather()
             await self._write()
         if not self.has_failed and (self._sealing is None or self._sealing.done()):
             due = [writer for writer in (self._samples, self._requests) if writer.is_due]

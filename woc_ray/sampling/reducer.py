@@ -33,7 +33,8 @@ class Reducer:
         self._stopping = asyncio.Event()
         self._failure: Failure | None = None
         self._senders: set[str] = set()
-        self._journal = Journal(folder, lambda: self._pending.values(), self._fail)
+        self._arrived: list[tuple[pa.RecordBatch, pa.RecordBatch]] = []
+        self._journal = Journal(folder, self._take_in, lambda: self._pending.values(), self._fail)
         self._state = read_state(folder)
         self._pending = read_pending(folder, self._state)
         self._written_off = {model: totals["reserved"] for model, totals in self._state.totals.items()}
@@ -47,17 +48,13 @@ class Reducer:
 
     async def add(self, samples: pa.RecordBatch, requests: pa.RecordBatch) -> Failure | None:
         """Store and count a worker's rows. Rows of an index that is already there are dropped."""
-        samples, requests = self._without_repeats(samples), self._not_yet_in_ledger(requests)
-        self._journal.add(requests=requests, samples=samples)
-        self._count(samples, requests)
-        for row in samples.filter(pc.field("status") == "pending").to_pylist():
-            self._pending[row["crowd_id"], row["sample_index"]] = row
-        self._pending = {key: self._pending[key] for key in self._state.pending}
+        self._arrived.append((samples, self._not_yet_in_ledger(requests)))
         await self._journal.written()
         return self._failure
 
     async def remainder(self, block: Block) -> list[Block]:
         """What is left of a block whose worker died."""
+        self._take_in()
         crowd, losses = block.crowd, block.losses + 1
         indexes = [*block.indexes, *(row["sample_index"] for row in block.pending)]
         left = [index for index in indexes if not self._state.tallies[crowd.id].has(index)]
@@ -115,6 +112,18 @@ class Reducer:
         if lost := await self._journal.close():
             return Failure("run", f"{self._failure and self._failure.message} {lost:,} replies could not be stored.")
         return self._failure
+
+    def _take_in(self) -> None:
+        """All that has arrived since the last write, as one batch: the busier the reducer, the less each costs."""
+        if not self._arrived:
+            return
+        samples, requests = map(pa.concat_batches, zip(*self._arrived, strict=True))
+        self._arrived, samples = [], self._without_repeats(samples)
+        self._journal.add(requests=requests, samples=samples)
+        self._count(samples, requests)
+        for row in samples.filter(pc.equal(samples["status"], "pending")).to_pylist():
+            self._pending[row["crowd_id"], row["sample_index"]] = row
+        self._pending = {key: self._pending[key] for key in self._state.pending}
 
     def _count(self, samples: pa.RecordBatch, requests: pa.RecordBatch) -> None:
         self._state.add_requests(requests)

@@ -1,0 +1,32 @@
+"""Ray's own autoscaler, adding and removing nodes with logical GPUs."""
+
+import pytest
+
+from tests.helpers import stored, wait_for
+from tests.local_cluster import local_cluster, origins, simulated_model
+
+pytestmark = pytest.mark.slow
+
+
+def test_the_cluster_grows_from_zero_for_a_backlog_and_shrinks_afterwards(tmp_path):
+    # The job's default model, as if it had been downloaded.
+    cached = tmp_path / "hub" / "models--Qwen--Qwen2.5-7B-Instruct"
+    simulated_model(cached / "snapshots" / ("0" * 40), seconds_per_reply=1)
+    (cached / "refs").mkdir()
+    (cached / "refs" / "main").write_text("0" * 40)
+    hub = {"HF_HUB_CACHE": str(cached.parent), "HF_HUB_OFFLINE": "1", "WOC_RUNS": str(tmp_path / "runs")}
+
+    with local_cluster("--workers", 2, "--gpus", 1, "--autoscale", **hub) as cluster:
+        assert cluster.workers() == []
+        submitted = cluster.ray(
+            "job", "submit", "--submission-id", "job", "--no-wait", "--", "python", "jobs/marbles.py"
+        )
+        assert submitted.returncode == 0, submitted.stderr
+        (out,) = wait_for(lambda: list(tmp_path.glob("runs/*")))
+        wait_for(lambda: stored(out) and origins(out).node.nunique() == 2, 300, every=2)
+        assert "Drawing 15,015 replies" in cluster.log("job")
+
+        cluster.get("/api/jobs/job/stop", {"now": True})
+        wait_for(lambda: not cluster.workers(), every=1)
+        assert "vllm:Qwen/Qwen2.5-7B-Instruct is on 2 replicas" in cluster.log("job")
+        assert "Traceback" not in cluster.log("job")

@@ -1,0 +1,68 @@
+import re
+import subprocess
+import tomllib
+
+import pytest
+import yaml
+
+from tests.shared_data import ROOT
+from woc_ray._api.compose import compose
+from woc_ray.backends.vllm import gpus_needed
+from woc_ray.store.locations import default_location, lasting
+
+
+@pytest.fixture
+def aws():
+    return yaml.safe_load((ROOT / "ray-cluster.yaml").read_text())
+
+
+@pytest.fixture
+def kuberay():
+    return next(yaml.safe_load_all((ROOT / "cluster" / "rayjob.yaml").read_text()))["spec"]
+
+
+def test_the_cluster_file_is_valid_private_and_starts_from_zero(aws):
+    from ray.autoscaler._private.util import prepare_config, validate_config
+
+    validate_config(prepare_config(aws))
+    nodes = aws["available_node_types"]
+    head = nodes.pop(aws["head_node_type"])
+    assert "GPU" not in head["resources"]
+    assert "InstanceMarketOptions" not in head["node_config"]
+    assert {node["min_workers"] for node in nodes.values()} == {0}
+    assert aws["max_workers"] == sum(node["max_workers"] for node in nodes.values())
+    assert aws["provider"]["use_internal_ips"]
+    assert all(node["node_config"]["SecurityGroupIds"] for node in [head, *nodes.values()])
+    assert "0.0.0.0" not in str(aws)
+
+
+def test_each_of_the_papers_open_models_fits_a_node_of_both_clusters(aws, kuberay):
+    largest = max(map(gpus_needed, compose(ROOT / "jobs" / "open-models.yaml").models))
+    pods = [group["template"]["spec"]["containers"][0] for group in kuberay["rayClusterSpec"]["workerGroupSpecs"]]
+    assert largest <= max(int(pod["resources"]["limits"]["nvidia.com/gpu"]) for pod in pods)
+    assert largest <= max(node["resources"].get("GPU", 0) for node in aws["available_node_types"].values())
+
+
+def test_the_image_has_the_ray_and_the_extras_that_the_project_has(kuberay):
+    import ray
+
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert set(re.search(r'"\.\[(.*)\]"', (ROOT / "cluster" / "Dockerfile").read_text())[1].split(",")) <= set(extras)
+    assert kuberay["rayClusterSpec"]["rayVersion"].split(".")[:2] == ray.__version__.split(".")[:2]
+
+
+def test_the_head_takes_the_keys_that_there_are_and_prints_none():
+    aws = 'aws() { case "$4" in */HF_TOKEN) echo "a secret";; *) return 1;; esac; }'
+    script = f'{aws}; . {ROOT}/cluster/aws-keys.sh && sh -c \'test "$HF_TOKEN/$OPENAI_API_KEY" = "a secret/"\''
+    done = subprocess.run(["bash", "-c", script], capture_output=True, text=True)
+    assert (done.returncode, "secret" in done.stdout + done.stderr) == (0, False)
+
+
+def test_no_run_lands_in_a_working_directory_that_ray_will_delete(tmp_path, monkeypatch):
+    assert lasting("runs/a") == "runs/a"
+    (uploaded := tmp_path / "session" / "runtime_resources" / "working_dir_files" / "_ray_pkg_1").mkdir(parents=True)
+    monkeypatch.chdir(uploaded)
+    monkeypatch.setenv("HOME", "/home/me")
+    assert (lasting(default_location("a")), lasting("/data/a")) == ("/home/me/runs/a", "/data/a")
+    monkeypatch.setenv("WOC_RUNS", "s3://bucket/runs/")
+    assert lasting(default_location("a")) == "s3://bucket/runs/a"
