@@ -17,35 +17,13 @@ from tests.fake_api import FakeApi
 from tests.helpers import started, woc
 
 QUESTIONS = 15
-WORDS = [
-    "the",
-    "cup",
-    "holds",
-    "about",
-    "cubic",
-    "inches",
-    "and",
-    "each",
-    "marble",
-    "takes",
-    "up",
-    "so",
-    "with",
-    "a",
-    "packing",
-    "of",
-    "we",
-    "divide",
-    "by",
-    "get",
-    "roughly",
-]
+WORDS = "the cup holds about cubic inches and each marble takes up so with a packing of we divide by get roughly"
 
 
 def fast_replies():
     """Some 500 characters each, all different, from a stock that spares the server's time."""
     luck = random.Random(1)
-    stock = [(" ".join(luck.choices(WORDS, k=90)), round(luck.lognormvariate(5, 1))) for _ in range(10_007)]
+    stock = [(" ".join(luck.choices(WORDS.split(), k=90)), round(luck.lognormvariate(5, 1))) for _ in range(10_007)]
     return lambda call, seed: "Reasoning: {2:x} {0}.\nFinal answer: {1}".format(*stock[seed % len(stock)], seed)
 
 
@@ -82,7 +60,7 @@ def main():
             print(f"{n * QUESTIONS:,} samples: {figures[-1][0]:.1f} s, {figures[-1][1] / 1e6:.0f} MB, {files} files")
         (small_time, small_peak), (time_taken, peak) = figures
         print(
-            f"ten times the samples: {time_taken / small_time:.2f} times the time, {peak / small_peak:.2f} the memory"
+            f"10 times as many: {time_taken / small_time:.2f} times the time, {peak / small_peak:.2f} the memory"
         )
         print(f"woc show: {timed('show', out):.1f} s; the same command again: {timed(*command, n):.1f} s")
         print(f"one more sample of each question, starting Ray: {timed(*command, n + 1):.1f} s")

@@ -52,7 +52,7 @@ def add_sampling_flags(command: argparse.ArgumentParser, default_n: int) -> None
         metavar="KEY=VALUE",
         help="an option for vLLM or the local engine; repeatable",
     )
-    add("--replicas", type=count, metavar="R", help="the most replicas of each self-hosted model (default: as fit)")
+    add("--replicas", type=count, metavar="R", help="replicas of each self-hosted model (default: by the backlog)")
     add("--rpm", type=amount, metavar="R", help="each API model's requests a minute (default: learnt)")
     add("--tpm", type=amount, metavar="T", help="each API model's tokens a minute (default: learnt)")
     add("--max-cost", type=amount, metavar="USD", help="a hard cap on the whole run's cost, resumes included")
