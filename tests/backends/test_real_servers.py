@@ -1,5 +1,6 @@
 """Opt-in: real vLLM, through Serve and as an OpenAI-compatible server. See docs/development.md."""
 
+import asyncio
 import os
 import socket
 import subprocess
@@ -8,7 +9,13 @@ import sys
 import pytest
 
 import woc_ray
+from tests.backends.pictures import SEEING_MODEL, WHOLE_IMAGES, plain_image
 from tests.helpers import SMALL_MODEL, assert_every_index_once, draw, sampled, wait_for, woc
+from woc_ray.backends import provider
+from woc_ray.backends.base import RequestFailed
+from woc_ray.backends.sight import require_sight
+from woc_ray.records import Request
+from woc_ray.study import Model
 
 pytestmark = [pytest.mark.opt_in, pytest.mark.timeout(1200)]
 
@@ -43,6 +50,43 @@ def test_vllms_own_reason_for_not_starting_is_shown():
     assert done.returncode == 2
     assert "no_such" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_vllm_sees_every_image_and_reuses_its_work():
+    model = Model(name=f"vllm:{SEEING_MODEL}", engine_args=ARGUMENTS | WHOLE_IMAGES)
+    spec = provider(model).prepare(model, here=True)
+    red, blue = plain_image("red"), plain_image("blue")
+    spec.images = {image.digest: image for image in (red, blue)}
+    require_sight(spec, most_images=2)
+
+    async def converse():
+        engine = provider(model).create(spec)
+
+        async def ask(*images, text="What colour is this?"):
+            request = Request("Be brief.", text, 0, 8, 0, images=images)
+            try:
+                return await engine.complete(request)
+            except RequestFailed as failure:
+                if failure.kind != "transient":
+                    raise
+            # As a run would: after a rejected prompt, vLLM asks once for that prompt's images again.
+            return await engine.complete(request)
+
+        try:
+            completions = [await ask(*images) for images in [(red,), (blue,), (red, blue), (red, blue), ()]]
+            with pytest.raises(RequestFailed) as too_long:
+                await ask(green := plain_image("green"), text="a " * 980)
+            return *completions, too_long.value, *await asyncio.gather(ask(green), ask(green))
+        finally:
+            await engine.close()
+
+    of_red, of_blue, of_both, again, of_none, too_long, *of_green = asyncio.run(converse())
+    for colour, completion in zip(["red", "blue", "green", "green"], [of_red, of_blue, *of_green], strict=True):
+        assert colour in completion.replies[0].text.lower()
+    assert of_none.usage.input_tokens + 64 < of_red.usage.input_tokens < of_both.usage.input_tokens - 64
+    assert again.replies == of_both.replies
+    assert again.usage.cache_read_tokens >= 128
+    assert too_long.kind == "rejected"
 
 
 def test_an_openai_compatible_server(small_model):

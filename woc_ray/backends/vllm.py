@@ -9,6 +9,8 @@ from typing import Any
 from woc_ray.backends import machine, weights
 from woc_ray.backends.base import EngineDied, FailureKind, ModelSpec, RequestFailed
 from woc_ray.backends.chat import prompt_tokens
+from woc_ray.backends.sight import blind
+from woc_ray.backends.vllm_images import image_limits, rendered
 from woc_ray.errors import InputError, did_you_mean, missing_extra, one_line
 from woc_ray.records import Completion, Ending, Reply, Request, Usage
 from woc_ray.study import Model
@@ -80,26 +82,37 @@ class VllmEngine:
         for key in spec.model.engine_args.keys() - known:
             raise InputError(f"{spec.model.name}: vLLM has no engine argument '{key}'. {did_you_mean(key, known)}")
         arguments = {"enable_prefix_caching": True, "disable_log_stats": True, **spec.model.engine_args}
-        arguments |= {"model": weights.fetch(spec), "revision": None, "hf_token": None}
+        arguments |= image_limits(spec) | {"model": weights.fetch(spec), "revision": None, "hf_token": None}
         arguments["dtype"] = weights.precision(spec.model) or "auto"
         self._engine = AsyncLLM.from_engine_args(AsyncEngineArgs(**arguments))
         self._tokenizer = self._engine.get_tokenizer()
         self._ids = itertools.count()
         config = self._engine.vllm_config
+        if spec.images and not config.model_config.is_multimodal_model:
+            self._engine.shutdown()
+            raise blind(spec.model)
+        # Some models that see keep their chat template with the processor alone.
+        self._always_render = not getattr(self._tokenizer, "chat_template", None) and os.path.exists(
+            os.path.join(arguments["model"], "chat_template.json")
+        )
         self._context = config.model_config.max_model_len
         self.served = spec.served | {"precision": str(config.model_config.dtype).removeprefix("torch.")}
         # A few wait in vLLM's own queue, so that a freed place is filled in the very next step.
         self.concurrency = config.scheduler_config.max_num_seqs * 5 // 4 + 1
 
     async def complete(self, request: Request) -> Completion:
-        tokens = prompt_tokens(self._tokenizer, request, self._context)
-        parameters = sampling_parameters(request, min(request.max_tokens, self._context - len(tokens)))
-        prompt = {"type": "token", "prompt_token_ids": tokens}
+        from vllm.exceptions import VLLMClientError
+
         try:
+            prompt = await self._prompt(request)
+            tokens = prompt["prompt_token_ids"]
+            parameters = sampling_parameters(request, max(1, min(request.max_tokens, self._context - len(tokens))))
             results = [result async for result in self._engine.generate(prompt, parameters, str(next(self._ids)))]
+        except RequestFailed:
+            raise
         except Exception as error:
             self.check_health()
-            kind: FailureKind = "rejected" if isinstance(error, ValueError) else "transient"
+            kind: FailureKind = "rejected" if isinstance(error, ValueError | VLLMClientError) else "transient"
             raise RequestFailed(kind, f"vLLM says: {one_line(error.__cause__ or error)}") from None
         output = results[-1].outputs[0]
         if output.finish_reason in ("abort", "error"):
@@ -113,6 +126,11 @@ class VllmEngine:
 
     async def close(self) -> None:
         self._engine.shutdown()
+
+    async def _prompt(self, request: Request) -> Any:
+        if request.images or self._always_render:
+            return await rendered(self._engine.renderer, request)
+        return {"type": "token", "prompt_token_ids": prompt_tokens(self._tokenizer, request, self._context)}
 
 
 def sampling_parameters(request: Request, max_tokens: int) -> Any:
