@@ -1,6 +1,7 @@
 """run.json: what a run is of, and the guard against mixing two distributions in one crowd."""
 
 import json
+import shlex
 from collections.abc import Collection, Container, Iterable, Mapping
 from importlib import metadata
 from typing import Any, TypeVar
@@ -12,8 +13,11 @@ from woc_ray.store.folder import Folder
 from woc_ray.study import Model, Question, Study, public_url
 
 FORMAT = 1
+READER = "number reader version"
+HALF_REREAD = "mixed: run woc reread"  # stands for the version while `woc reread` changes the answers
 _NAME = "run.json"
 _PACKAGES = ("woc-ray", "ray", "pyarrow", "vllm", "torch", "transformers", "openai", "anthropic", "genai-prices")
+_OF_THE_IMAGES = {"engine argument mm_processor_kwargs", "engine argument limit_mm_per_prompt"}
 _OF_THE_QUESTION = ("question text", "answer type", "choices", "scale")
 
 T = TypeVar("T")
@@ -53,7 +57,9 @@ class Manifest(BaseModel):
                 _refuse_changes(other, other.fingerprint, entry.fingerprint, _OF_THE_QUESTION)
             if crowd_id in sampled:
                 stored = kept[crowd_id]
-                _refuse_changes(stored, stored.fingerprint, entry.fingerprint, stored.fingerprint | entry.fingerprint)
+                unused = () if entry.fingerprint.get("images") else _OF_THE_IMAGES
+                names = [name for name in stored.fingerprint | entry.fingerprint if name not in unused]
+                _refuse_changes(stored, stored.fingerprint, entry.fingerprint, names)
                 entry = stored.model_copy(update={"n": entry.n, "until": entry.until})
             kept[crowd_id] = entry
         self.crowds = kept
@@ -109,15 +115,21 @@ def _without_secrets(model: Model) -> Model:
 
 
 def _refuse_changes(crowd: CrowdEntry, stored: Fingerprint, given: Fingerprint, names: Iterable[str]) -> None:
-    changes = [
-        f"the {name} was {_shown(stored.get(name))} and is now {_shown(given.get(name))}"
+    changes = {
+        name: f"the {name} was {_shown(stored.get(name))} and is now {_shown(given.get(name))}"
         for name in names
         if stored.get(name) != given.get(name)
-    ]
+    }
+    if changes.keys() == {READER}:
+        raise InputError(
+            f"This folder's replies were read by another release: {changes[READER]}. Run `woc reread` on the folder, "
+            "which needs no model, and then this command again."
+        )
     if changes:
         raise InputError(
             f"This folder holds samples of {crowd.model} on '{crowd.question_id}' that were drawn differently: "
-            f"{'; '.join(changes)}. Mixing them would bias the results. Restore the setting, or choose another --out."
+            f"{'; '.join(changes.values())}. Mixing them would bias the results. Restore the setting, or choose "
+            "another --out."
         )
 
 
@@ -125,7 +137,7 @@ def _shown(value: object) -> str:
     return "not set" if value in (None, [], "") else one_line(json.dumps(value, ensure_ascii=False), 120)
 
 
-def read_manifest(folder: Folder) -> Manifest | None:
+def read_manifest(folder: Folder, *, to_reread: bool = False) -> Manifest | None:
     """The folder's manifest, or None if the folder is absent or empty."""
     names = [name for name in folder.names() if name not in ("lost+found", "Thumbs.db", "desktop.ini")]
     if not names:
@@ -148,10 +160,16 @@ def read_manifest(folder: Folder) -> Manifest | None:
             "Upgrade woc-ray, or choose another folder."
         )
     try:
-        return Manifest.model_validate(stored)
+        manifest = Manifest.model_validate(stored)
     except ValidationError as error:
         place = ".".join(map(str, error.errors()[0]["loc"]))
         raise InputError(
             f"{_NAME} in {folder.location} is damaged at '{place}', or is from a newer woc-ray. "
             "Restore it from a copy, or upgrade."
         ) from None
+    if not to_reread and any(entry.fingerprint.get(READER) == HALF_REREAD for entry in manifest.crowds.values()):
+        raise InputError(
+            f"The replies in {folder.location} are being read again, or that was interrupted, so its answers come from "
+            f"two readers. Nothing is lost. To finish, run: woc reread {shlex.quote(folder.location)}"
+        )
+    return manifest

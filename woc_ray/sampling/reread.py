@@ -1,0 +1,136 @@
+"""Reading a folder's stored replies again, with today's reader and no model.
+
+Files are replaced one by one, each by a rename. From before the first until after the last, run.json says so, and
+nothing but another reread opens the folder.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from woc_ray.analysis.state import read_state
+from woc_ray.answers import READER_VERSION
+from woc_ray.errors import InputError
+from woc_ray.records import Form, Row
+from woc_ray.sampling.journal import LOCK_WAIT
+from woc_ray.sampling.rows import read_again
+from woc_ray.store.folder import Folder
+from woc_ray.store.log import SAMPLE_LOG
+from woc_ray.store.manifest import HALF_REREAD, READER, Manifest, read_manifest
+
+_ANSWER = ("status", "value", "label", "source")
+_READ = ["crowd_id", "text", "ending", "extraction_text", "extraction_ending", *_ANSWER]
+_COUNTS = ("replies", "changed", "different", "now_read", "now_unread")
+_BATCH_ROWS = 4096
+
+Changes = dict[int, tuple[object, ...]]  # the new answer columns, by the row's number in its batch
+
+
+def reread(folder: Folder) -> Row:
+    """Gives the counts that `woc reread --json` prints."""
+    _manifest_of(folder)  # first, since a lock would create the folder
+    with folder.locked("run"), folder.locked("journal", LOCK_WAIT):
+        folder.delete_drafts()
+        counts = _Rereading(folder, _manifest_of(folder)).carry_out()
+    return {"folder": folder.location, "reader_version": READER_VERSION} | {name: counts[name] for name in _COUNTS}
+
+
+def _manifest_of(folder: Folder) -> Manifest:
+    if manifest := read_manifest(folder, to_reread=True):
+        return manifest
+    raise InputError(f"There is no run in {folder.location}. Name a folder that `woc run` or `woc ask` wrote.")
+
+
+class _Rereading:
+    def __init__(self, folder: Folder, manifest: Manifest) -> None:
+        self._folder, self._manifest = folder, manifest
+        forms = {question.id: question.form for question in manifest.study.questions}
+        self._ways = {
+            crowd_id: (forms[entry.question_id], entry.fingerprint["extraction mode"] == "always")
+            for crowd_id, entry in manifest.crowds.items()
+        }
+        self._counts: Counter[str] = Counter()
+
+    def carry_out(self) -> Counter[str]:
+        sealed = SAMPLE_LOG.sealed_files(self._folder)
+        for name in sealed:
+            self._reread_sealed(name)
+        absorbed = max(sealed.values(), default=0)
+        numbers = [number for number in SAMPLE_LOG.journal_numbers(self._folder) if number > absorbed]
+        for number, rows in zip(numbers, SAMPLE_LOG.read_journal(self._folder, numbers), strict=True):
+            if changes := self._changes(rows):
+                self._set_version(HALF_REREAD)
+                SAMPLE_LOG.append(self._folder, number, _with(changes, rows))
+        if any(entry.until for entry in self._manifest.crowds.values()):  # other answers can settle elsewhere
+            tallies = read_state(self._folder, self._manifest).tallies
+            for crowd_id, entry in self._manifest.crowds.items():
+                entry.stopping_index = tallies[crowd_id].stopping_index
+        self._set_version(READER_VERSION)
+        return self._counts
+
+    def _reread_sealed(self, name: str) -> None:
+        """Only the new answers are held, so the texts are scanned again if the file has to be replaced."""
+        changes = [self._changes(rows) for rows in self._batches(name)]
+        if any(changes):
+            self._set_version(HALF_REREAD)
+            with self._folder.open(name) as old:
+                schema = pq.read_schema(old)
+            with self._folder.writing(name) as file, pq.ParquetWriter(file, schema, compression="zstd") as out:
+                for rows, changed in zip(self._batches(name), changes, strict=True):
+                    out.write_batch(_with(changed, rows))
+
+    def _batches(self, name: str) -> Iterator[pa.RecordBatch]:
+        with self._folder.open(name) as file:
+            try:
+                yield from pq.ParquetFile(file).iter_batches(_BATCH_ROWS, use_threads=False)
+            except (pa.ArrowInvalid, OSError) as error:
+                self._folder.raise_if_unreachable(error)
+                raise InputError(
+                    f"{name} in {self._folder.location} is damaged. Restore it from a copy, or move it out of the "
+                    "folder, and run this command again."
+                ) from None
+
+    def _changes(self, rows: pa.RecordBatch) -> Changes:
+        changes = {}
+        for number, old in enumerate(rows.select(_READ).to_pylist()):
+            if old["status"] == "pending" or old["crowd_id"] not in self._ways:
+                continue  # a pending reply is read when its extraction step has run
+            new = _as_read_today(old, *self._ways[old["crowd_id"]])
+            self._count(old, new)
+            if new != old:
+                changes[number] = tuple(new[column] for column in _ANSWER)
+        return changes
+
+    def _count(self, old: Row, new: Row) -> None:
+        self._counts["replies"] += 1
+        if (old["value"], old["label"]) != (new["value"], new["label"]):
+            kind = "now_read" if old["status"] != "ok" else "now_unread" if new["status"] != "ok" else "different"
+            self._counts.update(["changed", kind])
+
+    def _set_version(self, version: int | str) -> None:
+        crowds = self._manifest.crowds.values()
+        if any(entry.fingerprint.get(READER) != version for entry in crowds):
+            for entry in crowds:
+                entry.fingerprint[READER] = version
+            self._manifest.record_versions()
+            self._manifest.save(self._folder)
+
+
+def _as_read_today(row: Row, form: Form, always_extracts: bool) -> Row:
+    """A run would not have asked for the extraction step of a reply that it could read, so the reply comes first."""
+    if row["extraction_ending"] and not always_extracts:
+        alone = read_again(row | {"extraction_ending": None}, form)
+        if alone["status"] == "ok":
+            return alone | {"extraction_ending": row["extraction_ending"]}
+    return read_again(row, form)
+
+
+def _with(changes: Mapping[int, tuple[object, ...]], rows: pa.RecordBatch) -> pa.RecordBatch:
+    for place, column in enumerate(_ANSWER if changes else ()):
+        values, field = rows[column].to_pylist(), rows.schema.field(column)
+        for number, answer in changes.items():
+            values[number] = answer[place]
+        rows = rows.set_column(rows.schema.get_field_index(column), field, pa.array(values, field.type))
+    return rows
