@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -47,6 +48,8 @@ class LocalEngine:
                 f"Use vllm:{spec.model.path}, or another model."
             )
         self._batcher = Batcher(decoder, self._stop_tokens, rows=rows, memory=free / 2, threads=threads)
+        # Not the shared pool, where a queue of images would hold up the writing of replies.
+        self._preparer = ThreadPoolExecutor(1, "woc-images")
         self.served = spec.served | {"precision": precision}
         self.concurrency = rows + rows // 8 + 1
 
@@ -66,13 +69,14 @@ class LocalEngine:
             raise self._batcher.failure
 
     async def close(self) -> None:
+        self._preparer.shutdown(wait=False, cancel_futures=True)
         await asyncio.to_thread(self._batcher.close)
 
     async def _prompt(self, request: Request) -> Prompt:
         if not request.images and (self._tokenizer.chat_template or not self._eyes):
             return Prompt(tuple(prompt_tokens(self._tokenizer, request, self._context)))
         assert self._eyes, "a study's images come with its spec"
-        prompt = await asyncio.to_thread(self._eyes.prompt, request)
+        prompt = await asyncio.wrap_future(self._preparer.submit(self._eyes.prompt, request))
         require_context(len(prompt), request, self._context)
         return prompt
 

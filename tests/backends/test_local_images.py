@@ -1,0 +1,187 @@
+import asyncio
+import io
+import random
+import weakref
+
+import pytest
+import torch
+import transformers
+from PIL import Image as Pillow
+
+from tests.backends.families import save_family
+from tests.backends.pictures import SEEING_MODEL, WHOLE_IMAGES, plain_image
+from tests.helpers import assert_every_index_once, draw, sampled
+from woc_ray.backends import provider
+from woc_ray.backends.local import prompts
+from woc_ray.backends.local.decoders import PlainDecoder, SlotDecoder
+from woc_ray.backends.local.eyes import Eyes
+from woc_ray.backends.local.prompts import Prefills, Prompt
+from woc_ray.backends.local.trial import choose_decoder
+from woc_ray.errors import InputError
+from woc_ray.records import Request
+from woc_ray.study import Model
+
+pytestmark = pytest.mark.slow
+
+
+def load(folder):
+    return transformers.AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32).eval()
+
+
+def opened(name, folder):
+    model = load(save_family(name, folder))
+    return model, Eyes(Model(name=f"local:{folder}"), str(folder), model.config)
+
+
+@pytest.fixture(scope="module")
+def tiny_seer(tmp_path_factory):
+    return f"local:{save_family('llava', tmp_path_factory.mktemp('llava'))}"
+
+
+@pytest.mark.parametrize(
+    ("family", "expected"),
+    [
+        ("qwen2_vl", SlotDecoder),
+        ("qwen3_vl", SlotDecoder),
+        ("qwen3_5", PlainDecoder),
+        ("gemma3", SlotDecoder),
+        ("llava", SlotDecoder),
+    ],
+)
+@torch.inference_mode()
+def test_rows_with_different_images_get_the_logits_of_generate(family, expected, tmp_path, monkeypatch):
+    monkeypatch.setattr(prompts, "_TOKENS_IN_MEMORY", 1)  # so that a prompt's second row comes from disk
+    model, eyes = opened(family, tmp_path)
+    decoder, reference = choose_decoder(model, eyes.trial()), load(tmp_path)
+    assert type(decoder) is expected
+    red, blue, wide = plain_image("red"), plain_image("blue"), plain_image("green", (280, 112))
+    shown = [(red,), (wide, blue, red), (), (blue,), (red,), (wide, blue, red)]
+    waiting = [eyes.prompt(Request("Count.", "How many?", 1, 9, 0, images=images)) for images in shown]
+    rows, firsts = [], []  # of each row, the tokens and the logits still to come
+
+    def check(row, logits):
+        torch.testing.assert_close(logits, row[1].pop(0)[0], atol=1e-3, rtol=1e-3)
+
+    for step, prompt in enumerate(waiting):
+        options = {"min_new_tokens": 8, "max_new_tokens": 8, "output_logits": True, "return_dict_in_generate": True}
+        own = reference.generate(**prompt.inputs(reference), **options, suppress_tokens=[2, 3, 4, 5])
+        rows.append((own.sequences[0, -8:].tolist(), list(own.logits)))
+        firsts.append(decoder.add(prompt, shared=True))
+        check(rows[-1], firsts[-1])
+        if step == 3:
+            decoder.remove(1)
+            rows[1] = rows.pop()
+        for row, logits in zip(rows, decoder.step([tokens.pop(0) for tokens, _ in rows]), strict=True):
+            check(row, logits)
+    decoder.close()
+    assert waiting[0].tokens == waiting[3].tokens
+    assert (firsts[0] - firsts[3]).abs().max() > 0.01
+
+
+def test_a_position_scheme_that_no_decoder_follows_is_noticed(tmp_path, monkeypatch):
+    model, eyes = opened("qwen2_vl", tmp_path)
+    forgetful = type("Forgetful", (), {"rope_deltas": property(lambda _: None, lambda *_: None)})
+    monkeypatch.setattr("woc_ray.backends.local.decoders._keeper_of_shifts", lambda _: forgetful())
+    assert type(choose_decoder(model, eyes.trial())) is PlainDecoder
+    monkeypatch.setattr(PlainDecoder, "step", lambda self, tokens: torch.ones(1, 272))
+    assert choose_decoder(model, eyes.trial()) is None
+
+
+@pytest.mark.parametrize(("room", "passes"), [(1 << 30, 300), (0, 900)])
+def test_hundreds_of_prompts_take_turns_in_bounded_memory(room, passes, monkeypatch):
+    monkeypatch.setattr(prompts, "_MOST_ON_DISK", room)
+    computed, alive = [], []
+    prefills = Prefills(lambda prompt: (computed.append(prompt), torch.tensor(int(prompt.images[0])))[1])
+    for number in [*range(300)] * 3:
+        state = prefills.get(Prompt((7,) * 1000, (str(number),)), shared=True)
+        assert state == number
+        alive.append(weakref.ref(state))
+    assert sum(state() is not None for state in alive) <= 5
+    assert len(computed) == passes
+    prefills.close()
+
+
+def test_a_study_encodes_each_crowds_images_once_and_asks_in_words_too(tiny_seer, monkeypatch):
+    monkeypatch.setattr(prompts, "_TOKENS_IN_MEMORY", 1)
+    passes, prefill = [], SlotDecoder._prefill
+    monkeypatch.setattr(SlotDecoder, "_prefill", lambda self, prompt: (passes.append(prompt), prefill(self, prompt))[1])
+    luck = random.Random(0)
+    for number in range(6):
+        Pillow.frombytes("RGB", (32, 32), luck.randbytes(3072)).save(f"{number}.png")
+    questions = [{"id": str(k), "question": "How many?", "images": [f"{i}.png" for i in range(k)]} for k in (1, 2, 6)]
+    settings = {"questions": questions, "models": [tiny_seer], "n": 5, "max_tokens": 6, "extract": "never", "seed": 1}
+
+    assert draw(both_conditions=True, **settings).reasons == []
+    assert_every_index_once("run", 5, crowds=6)
+    assert sorted(len(prompt.images) for prompt in passes if prompt.images) == [1, 1, 2, 6]  # with the trial's
+
+    draw("words", **settings | {"questions": [question | {"images": []} for question in questions]})
+    texts = [
+        sampled(out).query("condition == 'verbal'").set_index(["crowd_id", "sample_index"]).text
+        for out in ("run", "words")
+    ]
+    assert texts[0].to_dict() == texts[1].to_dict()
+
+
+def test_options_for_images_leave_the_verbal_crowds_free_to_resume(tiny_seer):
+    Pillow.new("RGB", (8, 8)).save("a.png")
+    question, settings = {"id": "q", "question": "How many?"}, {"n": 2, "max_tokens": 2, "extract": "never"}
+    draw(questions=[question], models=[tiny_seer], **settings)
+    model = {"name": tiny_seer, "engine_args": {"mm_processor_kwargs": {"do_normalize": False}}}
+    draw(questions=[question | {"images": ["a.png"]}], models=[model], both_conditions=True, **settings)
+    assert_every_index_once("run", 2, crowds=2)
+
+
+def test_what_the_processor_cannot_take_is_named(tiny_seer):
+    Pillow.new("RGB", (8, 8)).save("a.png")
+    questions = {"marker": ("<picture> How many?", 1), "crowded": ("How many?", 40), "fine": ("How many?", 1)}
+    asked = [{"id": id, "question": text, "images": ["a.png"] * count} for id, (text, count) in questions.items()]
+    reasons = " ".join(draw(questions=asked, models=[tiny_seer], n=2, max_tokens=2, extract="never").reasons)
+    assert "'<picture>' stands for an image" in reasons
+    assert "context holds 512. Show fewer images" in reasons
+    assert set(sampled().question_id) == {"fine"}
+
+    def with_options(options, out):
+        model = {"name": tiny_seer, "engine_args": {"mm_processor_kwargs": options}}
+        draw(out, questions=asked[2:], models=[model], n=2, max_tokens=2, extract="never")
+
+    with pytest.raises(InputError, match="Did you mean 'do_normalize'"):
+        with_options({"do_normalise": False}, "other")
+    with pytest.raises(InputError, match="must be a mapping"):
+        with_options("{do_normalize: false}", "other")
+    with pytest.raises(InputError, match="mm_processor_kwargs was not set"):
+        with_options({"do_normalize": False}, "run")
+
+
+def test_a_real_model_sees_and_decodes_as_generate_does():
+    model = Model(name=f"local:{SEEING_MODEL}", engine_args={"device": "cpu"} | WHOLE_IMAGES)
+    spec, image = provider(model).prepare(model, here=True), plain_image("red")
+    spec.images = {image.digest: image}
+    engine = provider(model).create(spec)
+    assert type(engine._batcher._decoder) is SlotDecoder
+    requests = [
+        Request("Be brief.", "What colour is this?", 0, 8, 0, images=(image,)),
+        Request("Be brief.", "What is the capital of France?", 0, 8, 0),
+    ]
+
+    async def together():
+        try:
+            return await asyncio.gather(*map(engine.complete, requests))
+        finally:
+            await engine.close()
+
+    completions = asyncio.run(together())
+    processor, reference = transformers.AutoProcessor.from_pretrained(spec.weights), load(spec.weights)
+    for request, completion, word in zip(requests, completions, ["red", "paris"], strict=True):
+        shown = [{"type": "image", "image": Pillow.open(io.BytesIO(image.data))} for image in request.images]
+        chat = [
+            {"role": "system", "content": [{"type": "text", "text": request.system}]},
+            {"role": "user", "content": [*shown, {"type": "text", "text": request.prompt}]},
+        ]
+        options = {"add_generation_prompt": True, "tokenize": True, "return_dict": True, "return_tensors": "pt"}
+        inputs = processor.apply_chat_template(chat, **options, processor_kwargs=WHOLE_IMAGES["mm_processor_kwargs"])
+        length = inputs["input_ids"].shape[1]
+        expected = reference.generate(**inputs, do_sample=False, max_new_tokens=8)[0, length:]
+        assert completion.usage.input_tokens == length
+        assert completion.replies[0].text == processor.decode(expected, skip_special_tokens=True)
+        assert word in completion.replies[0].text.lower()
