@@ -146,11 +146,7 @@ def test_a_server_without_batches_is_named(model, monkeypatch):
     with FakeApi() as plain:
         for name, value in plain.environment.items():
             monkeypatch.setenv(name, value)
-        reason = ""
-        try:
-            reason = batched(model).reasons[0]
-        except woc_ray.InputError as refusal:
-            reason = str(refusal)
-    assert "has no Batch API" in reason
+        with pytest.raises(woc_ray.InputError, match="has no Batch API"):
+            batched(model)
     assert not tickets()
     assert not any(KEY.encode() in file.read_bytes() for file in Path("run").rglob("*") if file.is_file())

@@ -47,7 +47,6 @@ class Sender:
     async def send_what_fits(self) -> None:
         context = self._context
         while self.may_send and self._out.has_news:
-            await self._record_no_greedy()
             try:
                 packed = await self._packer.pack(self._out.tickets.values())
             except NoMoney as lack:
@@ -63,6 +62,7 @@ class Sender:
             elif not await self._send(*packed):
                 return
             del packed  # before the next is built
+            await self._record_no_greedy()
 
     async def _record_no_greedy(self) -> None:
         if reason := self._context.backend.no_greedy:
