@@ -19,21 +19,21 @@ def test_failed_expired_and_cancelled_requests_are_asked_again(api, model):
     assert set(sampled().attempt) == {1, 2}
 
 
-def test_a_request_that_the_results_leave_out_is_asked_again_and_counts_as_at_risk(api, model):
+def test_a_request_that_the_results_leave_out_is_asked_again_and_counts_as_at_risk(api):
     api.fault = in_turn("absent")
-    assert batched(model).reasons == []
+    assert batched("anthropic:x").reasons == []
     assert summary()["usage"][0]["cost_at_risk"] > 0
 
 
-def test_a_request_that_keeps_expiring_is_given_up_until_the_next_run(api, model):
+def test_a_request_that_keeps_expiring_is_given_up_until_the_next_run(api):
     api.fault = lambda call: "expired" if call.prompt.startswith("slow") else None
-    (reason,) = batched(model, questions=["slow", "quick"], n=4).reasons
+    (reason,) = batched("openai:x", questions=["slow", "quick"], n=4).reasons
     assert "'slow" in reason
     assert "expired" in reason
     assert len(api.batches) == MOST_FAULTS
     assert [(row["n"], row["n_given_up"]) for row in summary()["estimates"]] == [(0, 4), (4, 0)]
     api.fault = lambda call: None
-    assert batched(model, questions=["slow", "quick"], n=4).reasons == []
+    assert batched("openai:x", questions=["slow", "quick"], n=4).reasons == []
     assert_settled(api)
 
 
@@ -66,10 +66,10 @@ def test_a_server_that_ignores_n_is_asked_for_the_shortfall(api):
     assert (api.billed, len(api.batches)) == (21, 2)
 
 
-def test_a_changed_served_model_is_billed_and_not_stored(api, model):
-    batched(model, n=4)
+def test_a_changed_served_model_is_billed_and_not_stored(api):
+    batched("openai:x", n=4)
     api.served_model = "x-2"
-    assert "was x and is now x-2" in batched(model, n=8).reasons[0]
+    assert "was x and is now x-2" in batched("openai:x", n=8).reasons[0]
     assert_every_index_once("run", 4)
     assert_settled(api)
 

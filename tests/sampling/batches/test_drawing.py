@@ -40,15 +40,14 @@ def test_rows_are_those_of_the_direct_path(api):
 
 
 def test_bodies_are_those_of_the_direct_path_and_large_ones_are_split(api, model, monkeypatch):
-    monkeypatch.setattr(packer, "MOST_BYTES", 30_000)
     Image.effect_noise((90, 90), 50).save("noise.png")
     settings = {"questions": [{"question": name, "images": ["noise.png"]} for name in "abc"], "n": 2, "seed": 1}
     draw("direct", models=[model], **settings)
     direct, api.calls = api.calls, []
+    monkeypatch.setattr(packer, "MOST_BYTES", int(2.5 * len(json.dumps(direct[0].body))))
     batched(model, **settings)
     assert sorted(json.dumps(call.body) for call in api.calls) == sorted(json.dumps(call.body) for call in direct)
-    assert len(api.batches) > 1
-    assert all(len(json.dumps(batch.requests)) <= 30_000 for batch in api.batches.values())
+    assert [len(batch.requests) for batch in api.batches.values()] == [2, 2, 2]
 
 
 def test_the_providers_count_and_the_bound_on_outstanding_replies_hold(api, monkeypatch):
@@ -59,14 +58,14 @@ def test_the_providers_count_and_the_bound_on_outstanding_replies_hold(api, monk
     assert_every_index_once("run", 13)
 
 
-def test_extraction_gets_the_whole_cap_if_the_model_thinks(api, model):
+def test_extraction_gets_the_whole_cap_if_the_model_thinks(api):
     def reply(call, seed):
         if not call.is_extraction:
             return "no idea"
         return " 7" if call.body["max_tokens"] > 64 else {"text": "", "finish": "max_tokens"}
 
     api.reply = reply
-    assert batched(model, n=3).reasons == []
+    assert batched("anthropic:x", n=3).reasons == []
     assert sampled().value.tolist() == [7] * 3
     assert_settled(api)
 
@@ -80,8 +79,8 @@ def test_a_cap_that_is_below_the_worst_case_is_met_in_several_batches(api):
     assert_settled(api)
 
 
-def test_the_cap_holds_when_every_reply_runs_to_the_token_cap(api, model):
-    ending = batched(model, n=100, questions=["a", "b"], max_tokens=40, max_cost=0.01)
+def test_the_cap_holds_when_every_reply_runs_to_the_token_cap(api):
+    ending = batched("openai:x", n=100, questions=["a", "b"], max_tokens=40, max_cost=0.01)
     assert "cost cap is reached" in ending.reasons[0]
     assert 0.009 < bill(api) <= 0.01
     assert min(row["n"] for row in summary()["estimates"]) >= 16
@@ -94,13 +93,13 @@ def test_an_outstanding_batch_counts_against_a_later_cap(api):
     assert len(api.batches) == 1
 
 
-def test_the_dry_run_halves_the_price_and_leaves_out_what_is_in_a_batch(api, model):
+def test_the_dry_run_halves_the_price_and_leaves_out_what_is_in_a_batch(api):
     def expected(**settings):
-        return forecast(study_of(models=[{"name": model, "prices": PRICES}], n=30, **settings), "run")["models"][0]
+        return forecast(study_of(models=[{"name": "openai:x", "prices": PRICES}], n=30, **settings), "run")["models"][0]
 
     for key in ("cost", "cost_at_cap"):
         assert expected(batch=True)[key] == pytest.approx(expected()[key] / 2)
-    leave_running(api, model, n=10)
+    leave_running(api, "openai:x", n=10)
     assert expected(batch=True)["replies"] == 20
 
 

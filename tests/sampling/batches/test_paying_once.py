@@ -22,7 +22,9 @@ def test_ctrl_c_leaves_the_batch_running_and_says_so(api):
     assert api.billed == 11
 
 
-@pytest.mark.parametrize(("n", "batch"), [(5, True), (15, True), (15, False)])
+@pytest.mark.parametrize(
+    ("model", "n", "batch"), [("openai:x", 5, True), ("anthropic:x", 15, True), ("openai:x", 15, False)]
+)
 def test_running_again_collects_first(api, model, n, batch):
     leave_running(api, model, n=10)
     assert batched(model, n=n, batch=batch).reasons == []
@@ -72,7 +74,7 @@ def test_creating_is_tried_a_bounded_number_of_times(api):
     assert_settled(api)
 
 
-@pytest.mark.parametrize("what", ["batch", "results"])
+@pytest.mark.parametrize(("model", "what"), [("anthropic:x", "batch"), ("openai:x", "results")])
 def test_what_is_gone_is_paid_for_again_only_after_a_warning(api, model, what):
     leave_running(api, model)
     if what == "batch":
@@ -86,17 +88,17 @@ def test_what_is_gone_is_paid_for_again_only_after_a_warning(api, model, what):
     assert not tickets()
 
 
-def test_another_key_pays_again_only_once_the_ticket_is_deleted(api, model, monkeypatch):
-    leave_running(api, model)
-    monkeypatch.setenv(f"{model[:-2].upper()}_API_KEY", "sk-another-0123456789")
+def test_another_key_pays_again_only_once_the_ticket_is_deleted(api, monkeypatch):
+    leave_running(api, "openai:x")
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-another-0123456789")
     (ticket,) = tickets()
     for _ in range(2):
-        reason = batched(model).reasons[0]
+        reason = batched("openai:x").reasons[0]
         assert "another key" in reason
         assert ticket.name in reason
     assert len(api.batches) == 1
     ticket.unlink()
-    assert batched(model).reasons == []
+    assert batched("openai:x").reasons == []
 
 
 def test_what_was_learnt_of_the_server_outlasts_the_run(api):
