@@ -34,7 +34,8 @@ def forecast(study: Study, out: str | None) -> dict[str, Any]:
 
 def _awaited(session: Session) -> dict[str, set[int]]:
     """For each crowd, the missing indexes that a batch at the provider is already for."""
-    awaited, tallies = defaultdict(set), session.state.tallies
+    awaited: dict[str, set[int]] = defaultdict(set)
+    tallies = session.state.tallies
     for ticket in read_tickets(session.folder):
         for item in ticket.awaited():
             wanted = (index for index in item.indexes if index < session.study.n and item.purpose != "extraction")

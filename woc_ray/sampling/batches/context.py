@@ -72,7 +72,7 @@ class Context:
                     raise
                 if faults == 3:
                     self.note(f"still trying after {failure}")
-                await self.pause(faults, failure.fault and failure.fault.retry_after)
+                await self.pause(faults, failure.fault.retry_after if failure.fault else None)
                 faults += 1
             else:
                 self._ever_answered = True
