@@ -15,11 +15,12 @@ def print_tables(results: Sequence[Row]) -> None:
     out = console()
     for scores in score_tables(results):
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        table.add_column(scores.title, overflow="fold")
+        table.add_column(overflow="fold")
         for heading in scores.headings:
             table.add_column(heading, justify="right", overflow="fold")
         for who, cells in scores.rows.items():
             table.add_row(printable(who), *cells)
+        out.print(scores.title, style="bold")
         out.print(table)
         for note in scores.notes:
             out.print(printable(note), style="dim", soft_wrap=True)

@@ -74,7 +74,7 @@ def _comparable(published: list[Row], ours: list[Row]) -> list[Row]:
 
 
 def _caveats(sources: Sources, ours: list[Row]) -> Iterator[str]:
-    if wordings := dict.fromkeys(row["wording"] for row in sources.estimates if row["wording"]):
+    if wordings := dict.fromkeys(str(row["wording"]) for row in sources.estimates if row["wording"]):
         yield (
             f"Wording of the prompts here: {'; '.join(wordings)}. "
             "The published models were asked in the authors' words, and wording moves results."
@@ -95,7 +95,7 @@ def _parts(experiment: str, results: list[Row]) -> Iterator[Part]:
     for table in score_tables(results):
         if len(table.headings) > 2:  # one statistic and its count: the plot says it all
             rows: list[dict[str, Cell]] = [
-                {"Who": who} | dict(zip(table.headings, map(Numeric, cells), strict=True))
+                {"Who": who, **{heading: Numeric(text) for heading, text in zip(table.headings, cells, strict=True)}}
                 for who, cells in table.rows.items()
             ]
             name = "-".join(["cognition", *re.findall(r"\w+", table.title)])

@@ -14,7 +14,7 @@ HEADINGS = {
     "accuracy_1b_1c": "on 1b and 1c",
     "distance": "distance to the truth",
     "distance_to_people": "distance to people",
-    "odds_ratio": "odds ratio (Fisher)",
+    "odds_ratio": "odds ratio",
     "t": "t, against people",
     "b": "b",
     "r2": "R²",

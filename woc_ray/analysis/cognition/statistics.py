@@ -27,7 +27,7 @@ def accuracy(replies: Replies, truth: Mapping[str, tuple[Answer, ...]]) -> Row:
 def distance(replies: Replies, targets: Mapping[str, float]) -> Row:
     """The mean absolute difference. Replies with no answer are skipped, and every answered image weighs the same."""
     distributions = {item: shares(replies[item]) for item in answered(replies)}
-    return _mean(weights @ abs(values - targets[item]) for item, (values, weights) in distributions.items())
+    return _mean(float(weights @ abs(values - targets[item])) for item, (values, weights) in distributions.items())
 
 
 def odds_ratio(replies: Replies, truth: Mapping[str, float]) -> Row:
@@ -39,7 +39,7 @@ def odds_ratio(replies: Replies, truth: Mapping[str, float]) -> Row:
         require_variety(given)
         if np.ptp(true[~np.isnan(answers)]) == 0:
             raise Undefined("the truth is the same for all these images")
-        return [[np.count_nonzero((answers == said) & (true == fact)) for fact in (0, 1)] for said in (0, 1)]
+        return [[int(np.sum((answers == said) & (true == fact))) for fact in (0, 1)] for said in (0, 1)]
 
     def ratio(answers: Numbers) -> float:
         (a, b), (c, d) = crossed(answers)
