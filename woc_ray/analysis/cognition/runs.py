@@ -45,7 +45,7 @@ def score_run(run: Run, folder: Path, fitter: Fitter | None, *, with_benchmarks:
 
 
 def run_warnings(run: Run, results: Iterable[Row]) -> list[str]:
-    warnings = list(run._summary["warnings"])
+    warnings = []
     if not run.complete:
         warnings.append("This run is unfinished, and is scored on what it holds. Its command goes on from here.")
     in_part = dict.fromkeys(row["experiment"] for row in results if row["n"] < row["n_total"])
