@@ -34,7 +34,7 @@ _ABOUT = {
     "help_or_hinder": ("Help or hinder", "Images and people: Wu, Sridhar and Gerstenberg (2023)."),
 }
 _OF_PROMPTS = ("pearson_r", "changed", "shift")
-_BARS = "Gray bars are the published models, and whiskers are 95% intervals."
+_BARS = "Grey bars are the published models, and whiskers are 95% intervals."
 _PSEUDO_R = "Pseudo r is the signed root of the Bayesian R² against people, so its interval never crosses zero."
 _PROMPTS = "Pearson r is with the human mean. A change is measured from the answers to the unchanged prompt."
 

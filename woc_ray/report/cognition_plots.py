@@ -38,11 +38,12 @@ def figure(name: str, caption: str, results: Sequence[Row]) -> Figure:
 
 
 def _labels(rows: Sequence[Row]) -> list[str]:
+    """Without a model's owner, unless that is what tells two apart."""
     ours = {row["model"] for row in rows if row["method"] in METHODS}
     short = {model: model.rpartition("/")[2] for model in ours}
     names = short if len(set(short.values())) == len(ours) else {}
     return [
-        "people" if _is_people(row) else respondent(row | {"model": line(names.get(row["model"], row["model"]), 20)})
+        "people" if _is_people(row) else respondent(row | {"model": line(names.get(row["model"], row["model"]), 24)})
         for row in rows
         if row["model"] != RANDOM
     ]
@@ -82,6 +83,7 @@ def _bar(axes: Axes, position: int, row: Row) -> None:
         return
     colour = _PEOPLE if _is_people(row) else _OF_METHOD.get(row["method"], COLOURS["answers"])
     axes.barh(position, row["value"], height=0.7, color=colour)
+    axes.plot(row["value"], position, "|", color=colour, markersize=8, clip_on=False)  # so that a zero shows
     if row["low"] is not None and row["high"] is not None:
         axes.plot([row["low"], row["high"]], [position, position], color=COLOURS["truth"], linewidth=0.9)
 
