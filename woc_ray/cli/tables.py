@@ -173,6 +173,3 @@ def _counts(rows: list[Row]) -> str:
     extracted = f" ({total('n_extracted'):,} by the extraction step)" if total("n_extracted") else ""
     others = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
     return f"{total('n'):,} samples: {total('n_read'):,} read{extracted}{others}."
-
-
-_say, _table, _errors_table = say, table, errors_table  # the names that people_tables.py imports
