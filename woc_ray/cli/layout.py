@@ -31,8 +31,8 @@ def table(columns: dict[str, list[str]], *, first_is_text: bool = True) -> Table
 
 def errors_table(errors: list[Row]) -> Table:
     def questions(row: Row) -> str:
-        fewer = row["n_log_questions"] != row["n_questions"]
-        return f"{row['n_questions']:,}" + f" (log: {row['n_log_questions']:,})" * fewer
+        n, n_log = row["n_questions"], row["n_log_questions"]
+        return f"{n:,}" if n == n_log else f"{n:,} (log: {n_log:,})"
 
     headings = {"error": "normalised error", "se": "s.e.", "log_error": "log error", "log_se": "s.e. "}
     return table(
