@@ -30,6 +30,7 @@ available_node_types:
       InstanceType: m7i.xlarge
       IamInstanceProfile: {Name: YOUR_HEAD_PROFILE}
       <<: &private
+        ImageId: YOUR_AMI # with Docker and a current NVIDIA driver; Ray's default is from Ubuntu 18.04
         SubnetIds: [YOUR_PRIVATE_SUBNET]
         # Without a group of your own, Ray would make one that opens SSH to the whole internet.
         SecurityGroupIds: [YOUR_SECURITY_GROUP]
@@ -44,6 +45,7 @@ available_node_types:
     node_config:
       InstanceType: g6e.2xlarge
       InstanceMarketOptions: {MarketType: spot}
+      IamInstanceProfile: {Name: YOUR_WORKER_PROFILE}
       <<: *private
       BlockDeviceMappings: &roomy
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 1000, VolumeType: gp3, Throughput: 750, Encrypted: true}}
@@ -55,6 +57,7 @@ available_node_types:
     node_config:
       InstanceType: g6e.12xlarge
       InstanceMarketOptions: {MarketType: spot}
+      IamInstanceProfile: {Name: YOUR_WORKER_PROFILE}
       <<: *private
       BlockDeviceMappings: *roomy
 
@@ -65,6 +68,7 @@ available_node_types:
     max_workers: 1
     node_config:
       InstanceType: g6e.48xlarge
+      IamInstanceProfile: {Name: YOUR_WORKER_PROFILE}
       <<: *private
       BlockDeviceMappings: *roomy
 
@@ -78,8 +82,8 @@ worker_setup_commands: []
 head_start_ray_commands:
   - ray stop
   - >-
+    export WOC_RUNS=s3://YOUR_BUCKET/runs AWS_DEFAULT_REGION=us-east-1 &&
     cd /opt/woc-ray && . cluster/aws-keys.sh &&
-    WOC_RUNS=s3://YOUR_BUCKET/runs AWS_REGION=us-east-1
     ray start --head --port=6379 --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml
 

@@ -86,7 +86,7 @@ class Fed:
 
         self._dispatcher = ray.remote(DispatcherActor).options(max_concurrency=100_000).remote("run", reducer)
         stand_ins = ray.remote(StandIns).remote()
-        await self._dispatcher.open.remote("application", spec, [None])
+        await self._dispatcher.open.remote("application", spec, [None], None)
         stand_ins.work.remote(self._dispatcher, reducer, self.replicas, self._rows_a_call)
         while (roll := await self._dispatcher.roll.remote("application")).running < self.replicas:  # noqa: ASYNC110
             await asyncio.sleep(0.2)

@@ -17,17 +17,13 @@ spec:
       containers:
         - name: submitter
           image: &image YOUR_REGISTRY/woc-ray:0.1.0
-          env: &token
-            - {name: RAY_AUTH_MODE, value: token}
-            - name: RAY_AUTH_TOKEN
-              valueFrom: {secretKeyRef: {name: woc-ray-token, key: token}}
   rayClusterSpec:
     rayVersion: "2.61.0"
+    authOptions: {mode: token} # the operator makes the token, and gives it to every pod
     enableInTreeAutoscaling: true
     autoscalerOptions:
       version: v2
       idleTimeoutSeconds: 180
-      env: *token
     headGroupSpec:
       serviceType: ClusterIP
       rayStartParams: {disable-usage-stats: "true"}
@@ -42,9 +38,6 @@ spec:
               image: *image
               env:
                 - {name: WOC_RUNS, value: "s3://YOUR_BUCKET/runs"} # the pod's own disk goes with the cluster
-                - {name: RAY_AUTH_MODE, value: token}
-                - name: RAY_AUTH_TOKEN
-                  valueFrom: {secretKeyRef: {name: woc-ray-token, key: token}}
               # Only the head gets the keys: HF_TOKEN, the providers' and the bucket's.
               envFrom: [{secretRef: {name: woc-ray-keys}}]
               resources:
@@ -64,7 +57,7 @@ spec:
               restartPolicy: Never
               tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
             containers:
-              - <<: &worker {name: worker, image: *image, env: *token}
+              - <<: &worker {name: worker, image: *image}
                 resources:
                   limits: {cpu: "6", memory: 48Gi, nvidia.com/gpu: "1"}
       - groupName: four-gpus

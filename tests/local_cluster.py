@@ -24,9 +24,15 @@ SIMULATED = ROOT / "tests" / "simulated"
 def simulated_model(folder, seconds_per_reply):
     folder = Path(folder).absolute()
     folder.mkdir(parents=True)
-    (folder / "config.json").write_text(json.dumps({"seconds_per_reply": seconds_per_reply}))
+    (folder / "config.json").write_text("{}")
+    set_speed(str(folder), seconds_per_reply)
     (folder / "model.safetensors").write_bytes((2).to_bytes(8, "little") + b"{}")
     return f"vllm:{folder}"
+
+
+def set_speed(model, seconds_per_reply):
+    (draft := Path(model.removeprefix("vllm:"), "draft")).write_text(str(seconds_per_reply))
+    draft.replace(draft.with_name("seconds"))
 
 
 def origins(out):

@@ -32,7 +32,7 @@ def test_the_cluster_file_is_valid_private_and_starts_from_zero(aws):
     assert {node["min_workers"] for node in nodes.values()} == {0}
     assert aws["max_workers"] == sum(node["max_workers"] for node in nodes.values())
     assert aws["provider"]["use_internal_ips"]
-    assert all(node["node_config"]["SecurityGroupIds"] for node in [head, *nodes.values()])
+    assert all({"SecurityGroupIds", "ImageId"} <= set(node["node_config"]) for node in [head, *nodes.values()])
     assert "0.0.0.0" not in str(aws)
 
 
@@ -64,5 +64,6 @@ def test_no_run_lands_in_a_working_directory_that_ray_will_delete(tmp_path, monk
     monkeypatch.chdir(uploaded)
     monkeypatch.setenv("HOME", "/home/me")
     assert (lasting(default_location("a")), lasting("/data/a")) == ("/home/me/runs/a", "/data/a")
+    assert lasting("../a") == "/home/me/a"
     monkeypatch.setenv("WOC_RUNS", "s3://bucket/runs/")
     assert lasting(default_location("a")) == "s3://bucket/runs/a"

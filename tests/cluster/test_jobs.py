@@ -12,7 +12,7 @@ import yaml
 import woc_ray
 from tests.fake_api import KEY, FakeApi
 from tests.helpers import assert_every_index_once, stored, wait_for
-from tests.local_cluster import local_cluster, origins, simulated_model
+from tests.local_cluster import local_cluster, origins, set_speed, simulated_model
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("cluster")]
 TOKEN = "hf_test0123456789abcdef"
@@ -46,7 +46,7 @@ def test_a_stopped_job_keeps_its_replies_in_flight_and_resumes_outside_its_worki
     command = ["--", "python", "marbles.py", "-m", "anthropic:x", "-n", 4]
     assert cluster.ray(*submit, "first", "--no-wait", *command).returncode == 0
     wait_for(lambda: server.count == 17)
-    cluster.get("/api/jobs/first/stop", {"now": True})
+    cluster.get("/api/jobs/first/stop", {"now": True})  # what `ray job stop` sends, without its seconds to start
     wait_for(lambda: "same command again" in cluster.log("first"), every=0.5)
     (out,) = (cluster.home / "runs").iterdir()
     assert (cluster.job("first")["status"], server.count, stored(out)) == ("STOPPED", 17, 17)
@@ -84,15 +84,25 @@ def test_a_sweep_places_each_model_in_its_turn_beside_another_job(cluster, tmp_p
     wait_for(lambda: not cluster.get("/api/serve/applications/")["applications"], 60, 1)
 
 
+@pytest.mark.opt_in
+def test_a_block_that_kills_each_replica_is_given_up_and_reported(cluster, tmp_path):
+    file = study([{"name": simulated_model("m", 0.05), "replicas": 2}], ["Beans?", "POISON?"], n=20)
+    job = cluster.submit("jobs/sweep.py", file, "--out", tmp_path / "run")
+    assert cluster.ended(job) == 1, cluster.log(job)
+    assert "died each time on a block of 'poison-" in cluster.log(job)
+    assert_every_index_once("run", 20, crowds=2)
+    assert woc_ray.load("run").estimates.greedy.isna().tolist() == [False, True]
+
+
 def test_a_run_outlives_each_of_its_parts_and_a_whole_node(cluster, tmp_path):
     """Last, since the cluster is a node short afterwards."""
-    models = [{"name": simulated_model("m", 0.5), "replicas": 3}]
-    job = cluster.submit("jobs/sweep.py", study(models, n=10**6), "--out", tmp_path / "run")
-    wait_for(lambda: len(made := origins("run")) and made.pid.nunique() == 3, every=1)
+    model = simulated_model("m", 1)
+    job = cluster.submit("jobs/sweep.py", study([{"name": model, "replicas": 5}], n=6000), "--out", tmp_path / "run")
+    wait_for(lambda: len(made := origins("run")) and made.pid.nunique() == 4, every=1)  # the fifth has no place
 
     def goes_on():
         before = woc_ray.load("run").estimates.n.sum()  # of the contiguous prefix, which a lost block would hold up
-        wait_for(lambda: woc_ray.load("run").estimates.n.sum() > before + 150, every=1)
+        wait_for(lambda: woc_ray.load("run").estimates.n.sum() > before + 100, every=1)
 
     for kind in ("Replica", "Reducer", "Dispatcher"):
         os.kill(next(a["pid"] for a in cluster.actors() if kind in a["class_name"] and a["pid"]), signal.SIGKILL)
@@ -102,11 +112,10 @@ def test_a_run_outlives_each_of_its_parts_and_a_whole_node(cluster, tmp_path):
     cluster.kill_node(origins("run").sort_values("at").node.iloc[-1])
     goes_on()
 
-    assert cluster.ray("job", "stop", job).returncode == 0
-    wait_for(lambda: "same command again" in cluster.log(job), every=0.5)
-    run = woc_ray.load("run")
-    assert not run.estimates.n_given_up.any()
-    assert not run.samples.duplicated(["crowd_id", "sample_index"]).any()
+    set_speed(model, 0)
+    assert cluster.ended(job) == 0, cluster.log(job)
+    assert_every_index_once("run", 6000, crowds=2)
+    assert woc_ray.load("run").requests.request_id.is_unique
     given_back(cluster)
     assert_nothing_leaked(cluster)
 

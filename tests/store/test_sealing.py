@@ -9,6 +9,7 @@ import pytest
 
 import woc_ray
 from tests.helpers import assert_every_index_once, draw, summary
+from woc_ray.errors import StorageError
 from woc_ray.records import REQUESTS, SAMPLES
 from woc_ray.store.log import Log, LogWriter
 
@@ -57,6 +58,22 @@ def test_a_kill_at_any_step_of_sealing_loses_and_doubles_nothing(api, monkeypatc
         assert summary(folder) | {"folder": "run"} == whole
         assert os.listdir(folder / "journal") == list(folder.glob(".*unfinished")) == []
     assert api.count == sent
+
+
+def test_a_seal_that_only_seemed_to_fail_is_not_made_twice(api, monkeypatch):
+    write, failed = Log._write_sealed, []
+
+    def landing_unheard(*arguments):
+        write(*arguments)
+        if not failed:
+            failed.append(True)
+            raise StorageError("no answer came")
+
+    monkeypatch.setattr(LogWriter, "SEAL_ROWS", 50)
+    monkeypatch.setattr(Log, "_write_sealed", landing_unheard)
+    assert draw(n=5000).reasons == ["no answer came"]
+    rows = pq.read_table("run/samples", columns=["sample_index"])["sample_index"].to_pylist()
+    assert len(rows) == len(set(rows)) == sum(len(call.texts) for call in api.calls)
 
 
 def test_showing_and_resuming_never_read_the_text(api):

@@ -10,7 +10,7 @@ from typing import Any, cast
 
 import pyarrow as pa
 import ray
-from ray.exceptions import RayActorError
+from ray.exceptions import RayActorError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from woc_ray.backends.base import ModelSpec
@@ -29,13 +29,28 @@ _RESTARTS = 20
 _RESTART_WAIT = 60  # seconds
 
 
-class ReducerActor(Reducer):
-    def __init__(self, folder: Folder) -> None:
-        super().__init__(folder, restarted=ray.get_runtime_context().was_current_actor_reconstructed)
-
+class _MeteredReducer(Reducer):
     def _count(self, samples: pa.RecordBatch, requests: pa.RecordBatch) -> None:
         super()._count(samples, requests)
         metrics.count_rows(samples, requests)
+
+
+class ReducerActor:
+    def __init__(self) -> None:
+        self._reducer = asyncio.Future[Reducer]()
+
+    async def hold(self, folder: Folder) -> None:
+        """Never returns, so Ray sends it again after a restart. A constructor's arguments would be kept in Ray's
+        control store, a bucket's keys among them."""
+        try:
+            restarted = ray.get_runtime_context().was_current_actor_reconstructed
+            self._reducer.set_result(_MeteredReducer(folder, restarted=restarted))
+        except Exception as error:
+            self._reducer.set_exception(error)
+        await asyncio.Event().wait()
+
+    async def call(self, method: str, *arguments: object) -> Any:
+        return await getattr(await self._reducer, method)(*arguments)
 
 
 class RemoteReducer:
@@ -50,7 +65,11 @@ class RemoteReducer:
 
         async def call(*arguments: object) -> Any:
             try:
-                return await getattr(self._actor, method).remote(*arguments)
+                return await self._actor.call.remote(method, *arguments)
+            except RayTaskError as error:
+                if not isinstance(error.cause, WocError):
+                    raise
+                raise WocError(*error.cause.args) from None
             except RayActorError as error:
                 raise WocError(f"The process that stores the samples died: {last_words(error)}") from None
 
@@ -126,7 +145,8 @@ class RayRuntime:
 
     @asynccontextmanager
     async def reducer(self, folder: Folder) -> AsyncIterator[Reducer]:
-        actor = _beside_the_driver(ReducerActor, folder, max_task_retries=-1)
+        actor = _beside_the_driver(ReducerActor, max_task_retries=-1)
+        self._holding = actor.hold.remote(folder).future()  # as a future, or Ray would print its end as an error
         try:
             yield cast(Reducer, RemoteReducer(actor))
         finally:

@@ -31,10 +31,11 @@ class DispatcherActor:
 
     # The driver's calls.
 
-    async def open(self, application: str, spec: ModelSpec, images: list[Any]) -> None:
+    async def open(self, application: str, spec: ModelSpec, images: list[Any], first: Readiness | None) -> None:
         """`images` holds a reference. The spec has the token, so it passes through memory alone."""
         if application not in self._dispatches:
-            self._dispatches[application], self._settings[application] = Dispatch(spec.model.name), (spec, images[0])
+            self._dispatches[application] = Dispatch(spec.model.name, first)
+            self._settings[application] = spec, images[0]
             self._opened[application].set()
 
     async def roll(self, application: str) -> Roll:

@@ -74,7 +74,7 @@ class Fleet:
     async def open(self) -> None:
         for _ in range(_RESTART_WAIT):  # calls fail at once while Ray restarts an actor
             with suppress(WorkerLost):
-                await self._call("open", *self._settings)
+                await self._call("open", *self._settings, self._readiness)
                 return
             await asyncio.sleep(1)
         raise WocError(f"{self._model.name}: the process that hands out its work keeps dying. Run with --verbose.")
@@ -139,7 +139,7 @@ class Fleet:
         if roll.running or roll.loading:
             self._vacancy = None
             return True
-        if why := await self._application.why_it_failed():
+        if why := await self._application.why_it_failed(has_had_replicas=roll.arrivals > 0 or bool(self._readiness)):
             raise InputError(f"{self._model.name} could not start: {why}")
         self._vacancy = self._vacancy or Vacancy(self._placement, self._site.note, had_a_node=bool(self._readiness))
         return await asyncio.to_thread(self._vacancy.has_room)

@@ -47,13 +47,14 @@ class Application:
                 await _in_turn(self._scale, replicas)
                 self._target = replicas
 
-    async def why_it_failed(self) -> str | None:
+    async def why_it_failed(self, *, has_had_replicas: bool) -> str | None:
         """For what stops a replica before any code of ours runs in it."""
         with suppress(*_SERVE_ERRORS):
             application = (await _in_turn(serve.status)).applications.get(self.name)
             if application is None:
                 return "its Serve application was deleted"
-            if application.status == "DEPLOY_FAILED":
+            # Serve also says this when a replica dies while others still wait for a place, and yet replaces it.
+            if application.status == "DEPLOY_FAILED" and not has_had_replicas:
                 messages = [deployment.message for deployment in application.deployments.values()]
                 why = last_words(next(iter(messages), "") or application.message)
                 return f"{why} (Every node needs woc-ray and the engine installed.)"

@@ -29,6 +29,7 @@ class Roll:
     drawn: int
     readiness: Readiness | None  # of the first to run
     why_not: str | None  # why no replica will draw for this model
+    arrivals: int = 0
 
 
 @dataclass
@@ -45,14 +46,14 @@ class _Seat:
 
 
 class Dispatch:
-    def __init__(self, model: str) -> None:
-        self._model = model
+    def __init__(self, model: str, first: Readiness | None = None) -> None:
+        """`first` is given when this replaces a dispatch that has died."""
+        self._model, self._first = model, first
         self._queue: deque[_Ticket] = deque()
-        self._queued = self._drawn = self._failed_starts = 0
+        self._queued = self._drawn = self._arrivals = self._failed_starts = 0
         self._seats: dict[str, _Seat] = {}
         self._numbers = itertools.count()
         self._stocked = asyncio.Event()
-        self._first: Readiness | None = None
         self._why_not: str | None = None
         self._stopped = False
 
@@ -74,10 +75,11 @@ class Dispatch:
     def roll(self) -> Roll:
         loads = [time.monotonic() - seat.arrived_at for seat in self._seats.values() if not seat.readiness]
         running = len(self._seats) - len(loads)
-        return Roll(running, len(loads), max(loads, default=0), self._drawn, self._first, self._why_not)
+        return Roll(running, len(loads), max(loads, default=0), self._drawn, self._first, self._why_not, self._arrivals)
 
     def arrive(self, replica: str) -> None:
         self._seats[replica] = _Seat()
+        self._arrivals += 1
 
     def begin(self, replica: str, readiness: Readiness) -> None:
         self._first = self._first or readiness

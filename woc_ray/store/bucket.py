@@ -3,11 +3,12 @@
 import io
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from typing import IO, Any
+from functools import partial
+from typing import IO, Any, TypeVar
 from urllib.parse import urlsplit
 
 import pyarrow as pa
@@ -17,7 +18,9 @@ from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_expone
 from woc_ray.errors import InputError, StorageError, busy, one_line
 from woc_ray.store.lease import Lease
 
-WRITE_PATIENCE = 120.0  # seconds of an outage that a run sits out, holding its replies in memory
+T = TypeVar("T")
+
+PATIENCE = 120.0  # seconds of an outage that a run sits out, holding its replies in memory
 _LEASES = ".leases"
 _PARALLEL_DELETES = 32
 _SETTINGS = ("AWS_", "GOOGLE_", "CLOUD_STORAGE_")
@@ -46,11 +49,11 @@ class Bucket:
 
     def names(self, directory: str) -> list[str]:
         with self._reading():
-            return list(self.times(directory))
+            return list(self._patiently(self.times, directory))
 
     def read(self, name: str) -> bytes:
-        with self._reading(), self._store.open_input_stream(self._path(name), compression=None) as file:
-            return bytes(file.read())
+        with self._reading():
+            return self._patiently(self._get, name)
 
     def open(self, name: str) -> pa.NativeFile:
         with self._reading():
@@ -61,15 +64,11 @@ class Bucket:
         # Gathered first: closing an upload publishes it, even when an error has cut it short.
         yield (draft := io.BytesIO())
         with self._changing():
-            for attempt in _retrying(WRITE_PATIENCE if self._leases else 0):
-                with attempt:
-                    self._confirm_leases()
-                    self.put(name, draft.getbuffer())
+            self._patiently(self._under_lease, self.put, name, draft.getbuffer())
 
     def delete(self, names: Sequence[str]) -> None:
         with self._changing(), ThreadPoolExecutor(_PARALLEL_DELETES) as pool:
-            self._confirm_leases()
-            list(pool.map(self.remove, names))
+            list(pool.map(partial(self._patiently, self._under_lease, self.remove), names))
 
     def delete_drafts(self) -> None:
         pass
@@ -113,11 +112,25 @@ class Bucket:
     def _path(self, name: str) -> str:
         return f"{self._root}/{name}".rstrip("/")
 
-    def _confirm_leases(self) -> None:
+    def _get(self, name: str) -> bytes:
+        with self._store.open_input_stream(self._path(name), compression=None) as file:
+            return bytes(file.read())
+
+    def _patiently(self, call: Callable[..., T], *arguments: object) -> T:
+        """A writer has replies to lose, so it sits out an outage. Anyone else hears of it at once."""
+        return Retrying(
+            retry=retry_if_exception(_may_pass),
+            stop=stop_after_delay(PATIENCE if self._leases else 0),
+            wait=wait_exponential(0.2, max=5),
+            reraise=True,
+        )(call, *arguments)
+
+    def _under_lease(self, change: Callable[..., None], *arguments: object) -> None:
         if not all(lease.is_held() for lease in self._leases):
             raise StorageError(
                 f"{self._location} could not be reached for a while, and another run has taken it over meanwhile."
             )
+        change(*arguments)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -144,13 +157,8 @@ class Bucket:
         )
 
 
-def _retrying(seconds: float) -> Retrying:
-    return Retrying(
-        retry=retry_if_exception(lambda error: isinstance(error, OSError) and not _HOPELESS.search(str(error))),
-        stop=stop_after_delay(seconds),
-        wait=wait_exponential(0.2, max=5),
-        reraise=True,
-    )
+def _may_pass(error: BaseException) -> bool:
+    return isinstance(error, OSError) and not (isinstance(error, FileNotFoundError) or _HOPELESS.search(str(error)))
 
 
 def _s3(bucket: str) -> fs.FileSystem:

@@ -21,5 +21,6 @@ def lasting(location: str) -> str:
     parts = Path(os.path.abspath(os.path.expanduser(location))).parts
     for position in range(len(parts) - 1):
         if parts[position : position + 2] == _RAY_CACHE:
-            return str(Path.home().joinpath(*parts[position + 3 :]))
+            inside = [part for part in parts[position + 2 :] if not part.startswith("_ray_pkg_")]
+            return str(Path.home().joinpath(*inside))
     return location

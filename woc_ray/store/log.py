@@ -7,6 +7,7 @@ publishes the file also retires them, and a kill at any point loses and doubles 
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from woc_ray.errors import InputError
+from woc_ray.errors import InputError, StorageError
 from woc_ray.records import REQUESTS, SAMPLES
 from woc_ray.store.folder import Folder
 
@@ -71,6 +72,13 @@ class Log:
 
     def seal(self, folder: Folder, numbers: Sequence[int]) -> None:
         """Absorb these batches. Pending rows are left out: the caller has carried them into a later batch."""
+        absorbed = max(self.sealed_files(folder).values(), default=0)  # by an earlier try that only seemed to fail
+        if fresh := [number for number in numbers if number > absorbed]:
+            self._write_sealed(folder, fresh)
+        with suppress(StorageError, OSError):  # readers ignore them, and the next writer deletes them
+            folder.delete(*map(self.journal_name, numbers))
+
+    def _write_sealed(self, folder: Folder, numbers: Sequence[int]) -> None:
         name = f"{self.name}/batches-{numbers[0]:09d}-{numbers[-1]:09d}.parquet"
         with folder.writing(name) as file, pq.ParquetWriter(file, self.schema, compression="zstd") as out:
             group, size = [], 0
@@ -82,7 +90,6 @@ class Log:
                     group, size = [], 0
             if group:
                 out.write_table(pa.Table.from_batches(group))
-        folder.delete(*map(self.journal_name, numbers))
 
     def _read_batch(self, folder: Folder, columns: Sequence[str] | None, name: str) -> pa.RecordBatch:
         content = folder.read(name)

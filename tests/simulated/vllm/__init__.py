@@ -1,6 +1,6 @@
-"""A stand-in for vLLM on a GPU: the calls that we make, answered at the fixed speed in the model's config.json.
+"""A stand-in for vLLM on a GPU: the calls that we make, answered at the fixed speed in the model's file `seconds`.
 
-Each reply opens with a line of JSON that says where and how it was made. A prompt with POISON in it kills the engine.
+Each reply opens with a line of JSON that says where and how it was made. POISON in a greedy prompt kills the engine.
 """
 
 import asyncio
@@ -36,7 +36,7 @@ class AsyncLLM:
     def __init__(self, arguments):
         import ray
 
-        self._seconds = json.loads(Path(arguments.model, "config.json").read_text())["seconds_per_reply"]
+        self._seconds = Path(arguments.model, "seconds")
         self._places = asyncio.Semaphore(arguments.max_num_seqs)
         model = Fields(max_model_len=arguments.max_model_len, dtype="bfloat16", is_multimodal_model=False)
         self.vllm_config = Fields(model_config=model, scheduler_config=arguments)
@@ -60,7 +60,7 @@ class AsyncLLM:
     async def generate(self, prompt, parameters, request_id):
         self.errored |= b"POISON" in bytes(prompt["prompt_token_ids"]) and parameters.temperature == 0
         async with self._places:
-            await asyncio.sleep(self._seconds)
+            await asyncio.sleep(float(self._seconds.read_text()))
         if self.errored:
             raise RuntimeError("the engine is dead")
         answer = round(random.Random(parameters.seed).lognormvariate(4, 0.5))
