@@ -55,6 +55,8 @@ def execute(study: Study, out: str | None, observer: Observer, *, use_ray: bool,
 
 def _opening_note(session: Session, missing: int) -> str:
     where, total = session.folder.location, (session.study.n + 1) * len(session.crowds)
+    if session.awaits_batches(session.crowds):
+        return f"Going on with the batches of {where}."
     if not missing and session.study.until:
         return f"Each crowd in {where} has settled or reached -n. A tighter --until or a larger -n adds to it."
     if not missing:

@@ -14,6 +14,7 @@ from woc_ray.stopping import Margin
 from woc_ray.store.folder import Folder
 from woc_ray.store.log import REQUEST_LOG, SAMPLE_LOG
 from woc_ray.store.manifest import Manifest, read_manifest
+from woc_ray.store.tickets import read_tickets
 
 T = TypeVar("T")
 Key = tuple[str, int]
@@ -33,11 +34,13 @@ class RunState:
         self.unpriced: defaultdict[str, Counter[str]] = defaultdict(Counter)  # tokens of requests with no cost
         self.dropped_fields: defaultdict[str, set[str]] = defaultdict(set)
         self.served_models: dict[str, str] = {}
+        self.in_batches: Counter[str] = Counter()  # of each crowd, the replies that a provider has yet to hand over
 
     @property
     def sampled(self) -> set[str]:
-        """The crowds that have a row."""
-        return {key for key, tally in self.tallies.items() if tally.n_stored} | {crowd for crowd, _ in self.pending}
+        """The crowds that have a row, or a batch that will bring some."""
+        stored = {key for key, tally in self.tallies.items() if tally.n_stored}
+        return stored | {crowd for crowd, _ in self.pending} | self.in_batches.keys()
 
     def add_samples(self, rows: pa.RecordBatch) -> None:
         for crowd_id, index, *outcome in zip(*(rows[name].to_pylist() for name in _SAMPLE_COLUMNS), strict=True):
@@ -86,6 +89,9 @@ def read_state(folder: Folder, manifest: Manifest | None = None) -> RunState:
             state.add_requests(rows)
         for rows in SAMPLE_LOG.scan(folder, _SAMPLE_COLUMNS):
             state.add_samples(rows)
+        for ticket in read_tickets(folder):
+            for item in ticket.awaited():
+                state.in_batches[item.crowd_id] += item.n
         return state
 
     return despite_sealing(folder, read)

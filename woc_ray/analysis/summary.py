@@ -40,7 +40,11 @@ def summarise(manifest: Manifest, state: RunState) -> Summary:
         **pool(crowds, manifest.seed),
         "bias_and_noise": list(_bias_and_noise(crowds)),
         "usage": usage,
-        "warnings": [*_warnings(estimates, {row["model"]: row for row in usage}), *_request_warnings(state)],
+        "warnings": [
+            *_warnings(estimates, {row["model"]: row for row in usage}),
+            *_request_warnings(state),
+            *_batch_warnings(manifest, state),
+        ],
     }
 
 
@@ -195,6 +199,15 @@ def _request_warnings(state: RunState) -> Iterator[str]:
             yield f"{model}: {dropped}. Check that its defaults do not truncate the distribution."
         if totals["priced"] and state.unpriced[model].total():
             yield f"{model}: the cost leaves out requests that were made with no price known."
+
+
+def _batch_warnings(manifest: Manifest, state: RunState) -> Iterator[str]:
+    for model in manifest.study.models:
+        if count := sum(state.in_batches[key] for key, entry in manifest.crowds.items() if entry.model == model.name):
+            yield (
+                f"{model.name}: {count:,} replies are in batches that have not been collected. "
+                "The command that sent them collects them; providers keep results for about a month."
+            )
 
 
 def _notable(rows: list[Row], count: str) -> str | None:

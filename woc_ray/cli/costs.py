@@ -41,6 +41,8 @@ def print_forecast(forecast: Summary) -> None:
             else "unknown; give --price",
             "time": f"about {timedelta(seconds=round(seconds))} at the rate limit"
             if seconds is not None
+            else "up to a day for each round of batches, at half price"
+            if model["batch"]
             else "depends on the machine"
             if is_free
             else "unknown until the limits are learnt; give --rpm or --tpm",

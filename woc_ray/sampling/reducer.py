@@ -64,13 +64,16 @@ class Reducer:
         await self._journal.written()  # what is counted must outlast this process, since nobody will send it again
         return blocks + ([Block(crowd, pending=tuple(pending), losses=losses)] if pending else [])
 
-    async def reserve(self, model: str, least: float, most: float, cap: float) -> tuple[float, bool]:
+    async def reserve(
+        self, model: str, least: float, most: float, cap: float, request_id: str | None = None
+    ) -> tuple[float, bool]:
         """Set money aside under the cap: how much, 0 if `least` does not fit, and whether other workers hold any."""
         totals = self._state.totals
         left = cap - sum(of_a_model[name] for of_a_model in totals.values() for name in MONEY)
         granted = min(most, left) if left >= least else 0.0
         if granted:
-            row = {"request_id": secrets.token_hex(8), "model": model, "event": "reservation", "reserved": granted}
+            request_id = request_id or secrets.token_hex(8)
+            row = {"request_id": request_id, "model": model, "event": "reservation", "reserved": granted}
             rows = pa.RecordBatch.from_pylist([row | {"created_at": now()}], REQUESTS)
             self._journal.add(requests=rows)
             self._state.add_requests(rows)

@@ -50,6 +50,9 @@ class Session:
             with suppress(StorageError):  # nothing depends on it
                 self.manifest.save(self.folder)
 
+    def awaits_batches(self, crowds: Sequence[Crowd]) -> bool:
+        return any(crowd.id in self.state.in_batches for crowd in crowds)
+
     def confirm_served(self, model: str, served: dict[str, Any]) -> None:
         self.manifest.confirm_served(model, served, self.state.sampled)
         self.manifest.save(self.folder)
@@ -73,7 +76,8 @@ def open_session(study: Study, out: str | None, *, here: bool, wait: float = 0) 
         for spec in specs or _prepare(study, images, here):
             session.manifest.confirm_served(spec.model.name, spec.served, session.state.sampled)
             spec.served_model = session.state.served_models.get(spec.model.name)
-            if session.n_missing(session.crowds_of(spec.model.name)):
+            crowds = session.crowds_of(spec.model.name)
+            if session.n_missing(crowds) or session.awaits_batches(crowds):
                 session.specs.append(spec)
         _apply_cost_cap(session)
         engines = [spec for spec in session.specs if spec.model.provider in ENGINES]

@@ -61,24 +61,22 @@ class Books:
     async def open(self, ticket: Ticket, least: float) -> float | None:
         """Set aside the most that the batch can cost, or what the cap has left. None if that is below `least`."""
         wanted, cap = sum(item.worst for item in ticket.items), self._context.spec.max_cost
-        async with self._cap.turn:
-            granted = 0.0
-            if cap is not None and wanted:
-                self.worth_waiting = any(books._booked for books in self._cap.books)
-                share = max(least, min(wanted, cap / len(self._cap.books)))
-                granted, _ = await self._reducer.reserve(self._context.model, least, share, cap)
-                if not granted:
-                    return None
-                # The grant moves to a row of the ticket's, where the next run can find it and release it.
-                self._requests.append(self._row(ticket, "grant", event="reservation", reserved=-granted))
+        if cap is None or not wanted:
             self._booked[ticket.token] = {}
-            self.enter(ticket, "opened", event="batch_opened", reserved=granted or wanted or None)
-            await self.flush()
-        return granted or wanted
+            if wanted:
+                self.enter(ticket, "reserved", event="reservation", reserved=wanted)
+            return wanted
+        async with self._cap.turn:
+            self.worth_waiting = any(books._booked for books in self._cap.books)
+            share, request_id = max(least, min(wanted, cap / len(self._cap.books))), f"{ticket.token}-reserved"
+            granted, _ = await self._reducer.reserve(ticket.model, least, share, cap, request_id)
+            if granted:
+                self._booked[ticket.token] = {request_id: granted}
+        return granted or None
 
     def release_unpromised(self, ticket: Ticket) -> None:
         if (spare := self._held(ticket) - sum(item.worst for item in ticket.items)) > 1e-12:
-            self.enter(ticket, "spare", event="batch_trimmed", reserved=-spare)
+            self.enter(ticket, "spare", event="reservation", reserved=-spare)
 
     def bill(self, item: Item, request: Request, usage: Usage | None) -> Row:
         """The ledger's columns for a request that was answered."""
@@ -145,8 +143,8 @@ class Books:
         return columns | where | {"created_at": now()}
 
     def _read_booked(self) -> None:
-        for rows in REQUEST_LOG.scan(self._context.session.folder, ["request_id", "event", "reserved"]):
+        for rows in REQUEST_LOG.scan(self._context.session.folder, ["request_id", "reserved"]):
             for token, booked in self._booked.items():
-                mine = rows.filter(pc.starts_with(pc.field("request_id"), token) & (pc.field("event") != "reservation"))
+                mine = rows.filter(pc.starts_with(pc.field("request_id"), token))
                 amounts = mine["reserved"].fill_null(0.0).to_pylist()
                 booked.update(zip(mine["request_id"].to_pylist(), amounts, strict=True))
