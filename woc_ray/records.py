@@ -62,7 +62,9 @@ REQUESTS = pa.schema(
     [
         _column("request_id", _TEXT, "Unique in the run", required=True),
         _column("model", _TEXT, "The model, with its prefix", required=True),
-        _column("event", _TEXT, "`ok`, `failed`, `given_up`, `unavailable` or `reservation`", required=True),
+        _column(
+            "event", _TEXT, "`ok`, `failed`, `given_up`, `unavailable`, `reservation` or `batch_...`", required=True
+        ),
         _column("crowd_id", _TEXT, "The crowd that it was for"),
         _column("purpose", _TEXT, "`sample`, `greedy` or `extraction`"),
         _column("first_index", _INT, "The first sample index that it was for"),

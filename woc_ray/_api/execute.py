@@ -14,7 +14,7 @@ from woc_ray.runtime import in_a_job, on_a_cluster, ray_runtime
 from woc_ray.sampling.driver import Driver, Observer
 from woc_ray.sampling.runtime import InProcess, Runtime
 from woc_ray.sampling.session import Session, open_session
-from woc_ray.study import Study
+from woc_ray.study import APIS, Study
 
 RAY_START_TIMEOUT = 240.0
 _STOPPED_JOB_WAIT = 20.0  # Ray calls a job stopped while its driver is still storing the last replies
@@ -34,7 +34,8 @@ def execute(study: Study, out: str | None, observer: Observer, *, use_ray: bool,
     with open_session(study, out, here=not (use_ray and on_a_cluster()), wait=wait) as session:
         missing = session.n_missing(session.crowds)
         observer.note(_opening_note(session, missing))
-        needs_ray, runtime = use_ray and missing, ray_runtime(verbose=verbose, note=observer.note)
+        only_waits = study.batch and all(model.provider in APIS for model in study.models)
+        needs_ray, runtime = use_ray and missing and not only_waits, ray_runtime(verbose=verbose, note=observer.note)
         drive = _Drive(session, observer, runtime if needs_ray else nullcontext(InProcess()))
         interrupts = drive.supervise()
         run = Run(session.folder.location)

@@ -15,7 +15,7 @@ from rich.text import Text
 from woc_ray._api.terminal import console, number, printable
 from woc_ray.sampling.driver import Observer, Progress
 
-_LINE_INTERVAL = 15.0
+_LINE_INTERVAL, _IDLE_LINE_INTERVAL = 15.0, 120.0
 _RATE_SPAN = 60.0
 _ENOUGH_TO_PREDICT = 20  # replies; the first of a batch trickle in long before the rest
 _MEDIANS_SHOWN = 15
@@ -39,7 +39,7 @@ class _Display:
         self._is_live = self._console.is_interactive and not quiet
         self._history: deque[tuple[float, int]] = deque()
         self._last_line = time.monotonic() - _LINE_INTERVAL + 3
-        self._done_at_first, self._said_done = 0, False
+        self._done_at_first, self._done_then, self._said_done = 0, -1, False
         self._warned: set[str] = set()
 
     def note(self, message: str) -> None:
@@ -54,9 +54,13 @@ class _Display:
             bar.add_row(ProgressBar(progress.total, progress.done, width=24), Text(status))
             self._live.start()
             self._live.update(Group(bar, Text(medians, style="dim")), refresh=True)
-        elif not self._said_done and (is_done or time.monotonic() - self._last_line >= _LINE_INTERVAL):
-            self._last_line, self._said_done = time.monotonic(), is_done
+        elif not self._said_done and (is_done or self._line_is_due(progress)):
+            self._last_line, self._done_then, self._said_done = time.monotonic(), progress.done, is_done
             self.note("; ".join(filter(None, [status, medians])))
+
+    def _line_is_due(self, progress: Progress) -> bool:
+        interval = _IDLE_LINE_INTERVAL if progress.done == self._done_then else _LINE_INTERVAL
+        return time.monotonic() - self._last_line >= interval
 
     def close(self) -> None:
         self._is_live = False
@@ -76,7 +80,7 @@ class _Display:
             return counts
         rate = (progress.done - done_then) / (now - since)
         status = f"{counts}, {rate:,.{0 if rate >= 10 else 2}f}/s"
-        if progress.done - self._done_at_first < _ENOUGH_TO_PREDICT:
+        if not progress.steady or progress.done - self._done_at_first < _ENOUGH_TO_PREDICT:
             return status
         return f"{status}, {timedelta(seconds=round((progress.total - progress.done) / rate))} left"
 

@@ -28,6 +28,7 @@ class Progress:
     total: int
     crowds: list[tuple[Crowd, CrowdProgress]]
     sampling: bool  # False while every model is still loading
+    steady: bool = True  # whether the rate so far says when it will end
 
 
 class Observer(Protocol):
@@ -117,7 +118,8 @@ class Driver:
         for crowd in self._session.crowds:
             self._backlogs[crowd.model] += _in_sight(found.get(crowd.id), each)
         sampling = self._sampling or self._batches.started
-        self._observer.progress(Progress(done, each * len(self._session.crowds), crowds, sampling))
+        steady = not (self._session.study.until or self._batches.started)
+        self._observer.progress(Progress(done, each * len(self._session.crowds), crowds, sampling, steady))
 
     def _report(self, failure: Failure) -> None:
         if failure not in self._failures and failure.scope == "model" and len(self._session.specs) > 1:
