@@ -6,7 +6,7 @@ from scipy import stats as reference
 
 from woc_ray.analysis import conformal
 from woc_ray.analysis.conformal import Known, questions_needed
-from woc_ray.analysis.learning import held_out, scores
+from woc_ray.analysis.learning import _close_call, held_out, scores
 
 
 def questions(rng, n, factor=1.0, exponent=1.0, spread=0.3):
@@ -85,6 +85,17 @@ def test_a_held_out_truth_does_not_move_what_is_said_of_it():
     pairs = questions(np.random.default_rng(0), 15, factor=2)
     before, after = (next(held_out([(40, truth), *pairs], 0.9)) for truth in (80, 1e9))
     assert before[2:] == after[2:]
+
+
+def test_a_correction_that_fails_the_nested_test_is_warned_of():
+    rng, outcomes = np.random.default_rng(0), set()
+    for factor in [1.3] * 40 + [3]:
+        if Known.of(pairs := questions(rng, 10, factor)).correction_helps:
+            report = {"model": "m", "variant": "v", "condition": "verbal", "correction": True}
+            report |= scores(list(held_out(pairs, 0.95)))
+            median, _, calibrated = (row["log_error"] for row in report["errors"])
+            outcomes.add((calibrated > median, any(_close_call(report))))
+    assert outcomes == {(True, True), (False, False)}
 
 
 def test_wild_numbers_overflow_nothing():

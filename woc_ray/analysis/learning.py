@@ -9,7 +9,7 @@ from typing import NamedTuple
 from woc_ray import stats
 from woc_ray.analysis.calibration import Calibration, Example, Member, question_of, settings_of
 from woc_ray.analysis.conformal import FEWEST_TO_CORRECT, Known, questions_needed
-from woc_ray.analysis.summary import Summary, member_name
+from woc_ray.analysis.summary import GROUP, Summary, member_name
 from woc_ray.errors import InputError
 from woc_ray.records import Row
 from woc_ray.store.manifest import CrowdEntry
@@ -50,6 +50,7 @@ def learn(crowds: Sequence[tuple[CrowdEntry, Row]], level: float) -> tuple[Calib
         raise InputError("No question with a true answer has a median other than zero. Draw more samples first.")
     rows = [_report(member, level) for member in members]
     warnings += [warning for member in members for warning in shortfalls(member, level)]
+    warnings += [warning for row in rows for warning in _close_call(row)]
     return Calibration(level=level, members=members), {"level": level, "members": rows, "warnings": warnings}
 
 
@@ -106,6 +107,15 @@ def scores(trials: Sequence[Trial]) -> Row:
         "coverage": statistics.fmean(low <= truth <= high for low, high, truth in bounded) if bounded else None,
         "width": math.exp(min(700, statistics.median(widths))) if widths else None,
     }
+
+
+def _close_call(report: Row) -> Iterator[str]:
+    errors = {row["method"]: row["log_error"] for row in report["errors"]}
+    if report["correction"] and (errors["calibrated"] or 0) > errors["median"]:
+        yield (
+            f"{member_name(tuple(report[key] for key in GROUP))}: the correction passes its test so narrowly that "
+            "single questions flip the choice, and 'calibrated' does worse than the median. More questions would tell."
+        )
 
 
 def shortfalls(member: Member, level: float) -> Iterator[str]:
