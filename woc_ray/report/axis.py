@@ -115,8 +115,7 @@ class LabelAxis:
 
 def number_axis(crowds: Sequence[Answers], central: list[float], marked: list[float], *, is_log: bool) -> NumberAxis:
     """A scale over the central values and, within reach of them, the marked ones and 99% of each crowd."""
-    wanted = [*marked, *(value for counts in crowds for value in _bulk(counts))]
-    low, high = _log_range(central, wanted) if is_log else _linear_range(central, wanted)
+    low, high = (_log_range if is_log else _linear_range)(crowds, central, marked)
     scale = NumberAxis(low, high, is_log)
     values = (*central, *marked, *(value for counts in crowds for value in counts))
     needed = {scale.slot_of(value) for value in values if not low <= value <= high}
@@ -147,28 +146,32 @@ def _even_ticks(low: float, high: float) -> list[float]:
     return [float(tick) for tick in ticks if low <= tick <= high]
 
 
-def _bulk(counts: Answers) -> list[float]:
-    """The ends of the middle 99%, and the extremes too if they lie close by."""
-    if not (n := sum(counts.values())):
-        return []
-    least, low, high, most = stats.order_statistics(counts, [1, 1 + n // 200, n - n // 200, n])
-    return [low, high, *(value for value in (least, most) if low / 5 <= value <= high * 5)]
+def _log_range(crowds: Sequence[Answers], central: list[float], marked: list[float]) -> tuple[float, float]:
+    positive = [value for value in central if value > 0]
+    positive = positive or [min((value for each in (marked, *crowds) for value in each if value > 0), default=1.0)]
+    central = [min(max(value, 1 / _LARGEST), _LARGEST) for value in positive]
+    low, high = _extent(crowds, central, marked, min(central) / _REACH, min(max(central) * _REACH, _LARGEST))
+    return (low / 2, high * 2) if high < low * 1.05 else (low, high)
 
 
-def _log_range(central: list[float], wanted: list[float]) -> tuple[float, float]:
-    central, wanted = (
-        [min(max(each, 1 / _LARGEST), _LARGEST) for each in some if each > 0] for some in (central, wanted)
-    )
-    central = central or sorted(wanted)[:1] or [1.0]
-    near = central + [each for each in wanted if min(central) / _REACH <= each <= max(central) * _REACH]
-    low, high = min(near), max(near)
-    return (low / 2, min(high * 2, _LARGEST * 2)) if high < low * 1.05 else (low, high)
-
-
-def _linear_range(central: list[float], wanted: list[float]) -> tuple[float, float]:
-    central, wanted = ([min(max(each, -_LARGEST), _LARGEST) for each in some] for some in (central or [0.0], wanted))
+def _linear_range(crowds: Sequence[Answers], central: list[float], marked: list[float]) -> tuple[float, float]:
+    central = [min(max(value, -_LARGEST), _LARGEST) for value in central or [0.0]]
     size = max(map(abs, central))
+    size = size if size > 1 / _LARGEST else 0
     reach = 20 * size or _REACH
-    near = central + [each for each in wanted if min(central) - reach <= each <= max(central) + reach]
-    low, high = min(near), max(near)
-    return (low - (size / 2 or 1), high + (size / 2 or 1)) if high - low <= size / 100 else (low, high)
+    low, high = _extent(crowds, central, marked, min(central) - reach, max(central) + reach)
+    margin = size / 2 or 1
+    return (low - margin, high + margin) if high - low <= max(size / 100, 1 / _LARGEST) else (low, high)
+
+
+def _extent(
+    crowds: Sequence[Answers], central: list[float], marked: list[float], floor: float, ceiling: float
+) -> tuple[float, float]:
+    """Between floor and ceiling: the marks, the middle 99% of each crowd, and its extremes too if they lie close by."""
+    held = central + [value for value in marked if floor <= value <= ceiling]
+    for counts in crowds:
+        near = {value: count for value, count in counts.items() if floor <= value <= ceiling}
+        if n := sum(near.values()):
+            least, low, high, most = stats.order_statistics(near, [1, 1 + n // 200, n - n // 200, n])
+            held += [low, high, *(value for value in (least, most) if low / 5 <= value <= high * 5)]
+    return min(held), max(held)

@@ -80,8 +80,8 @@ def _settings(source: Source, manifest: Manifest, served_models: dict[str, str])
 
 
 def _text(name: str, value: Any) -> str:
-    if "prompt" not in name and name != "model":
-        value = public_setting(value)
+    if name not in ("model", "prompt", "system prompt"):
+        value = public_setting(value, name)
     return shortened(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), _LONGEST, " […] ")
 
 

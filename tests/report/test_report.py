@@ -1,0 +1,199 @@
+import json
+import re
+import signal
+from html.parser import HTMLParser
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from tests.helpers import draw
+from tests.report.runs import counting_questions, store_run
+from woc_ray import load
+from woc_ray._api.compose import compose
+from woc_ray.cli import main
+from woc_ray.experiments import marbles
+from woc_ray.report import cognition, page, writing
+from woc_ray.report.parts import Section
+from woc_ray.sampling.crowds import crowds_of
+
+HOSTILE = "=cmd()</svg><script>alert(1)</script><img src=//x.test>$\\oops{$ & _%#\x00\x1b\u202e 中文 ж"
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.links, self.text = [], [], ""
+        self.feed(Path(path).read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.links += [value for name, value in attributes if name.endswith(("href", "src"))]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture(autouse=True)
+def _signals_stay(monkeypatch):
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+
+
+@pytest.fixture
+def no_figure_files(monkeypatch):
+    """Drawing them takes most of the time, and other tests do."""
+    monkeypatch.setattr(writing, "figure_files", lambda figure: {})
+
+
+def report(*arguments, at="run/report.html"):
+    assert main(["report", *arguments]) == 0
+    return Page(at)
+
+
+def table(name, folder="run/report-files"):
+    return pd.read_csv(f"{folder}/{name}.csv")
+
+
+@pytest.mark.usefixtures("no_figure_files")
+def test_the_figures_of_a_marbles_run_agree_with_its_raw_samples():
+    store_run("run", marbles.questions(), models=["openai:gpt-4-0125-preview"])
+    shown, rows = report("run"), pd.read_parquet("run/samples")
+    truth = pd.Series({question.id: question.answer for question in marbles.questions()})
+    values = rows[rows.decoding == "sample"].groupby("question_id").value
+    median = abs(values.quantile(0.5, interpolation="lower") - truth) / truth
+    greedy = abs(rows[rows.decoding == "greedy"].set_index("question_id").value - truth) / truth
+    one = values.apply(lambda each: np.mean(abs(each - truth[each.name]))) / truth
+
+    assert f"{median.mean():.2f} ± {stats.sem(median):.2f}" in shown.text
+    assert table("errors").set_index("method").error["greedy"] == pytest.approx(greedy.mean())
+    assert table("claim-1").gain[1] == pytest.approx((greedy - median).mean())
+    assert table("claim-2").gain[0] == pytest.approx((one - median).mean())
+    assert table("error-curves").query("method == 'median'").error.iloc[-1] == pytest.approx(median.mean())
+    assert all(part in shown.text for part in ("gpt-4-0125-preview, as published", "26.60 [21.39, 31.80]", "$1.25"))
+    assert shown.tags.count("article") == 15
+
+
+def test_hostile_text_stays_text_in_every_file():
+    questions = [{"id": HOSTILE, "question": HOSTILE, "answer": 5}]
+    variants = [{"name": HOSTILE}, {"name": "b", "system": HOSTILE}]
+    store_run("run", questions, text=lambda _: HOSTILE, models=[f"openai:{HOSTILE}"], variants=variants, name=HOSTILE)
+    shown, files = report("run"), Path("run/report-files")
+    assert not {"script", "img", "iframe"} & set(shown.tags)
+    assert "<script>alert(1)</script><img src=//x.test>$\\oops{$ & _%#\\x00\\x1b\\u202e 中文 ж" in shown.text
+    assert all(link.startswith(("#", "data:")) or Path("run", link).is_file() for link in shown.links)
+    assert {path.suffix for path in files.iterdir()} == {".csv", ".tex", ".svg", ".pdf", ".yaml", ".json"}
+    for path in files.glob("*.svg"):
+        tree = ElementTree.parse(path).getroot()
+        assert not any("script" in element.tag for element in tree.iter())
+        assert "=cmd()</svg>" in "".join(tree.itertext())
+    for path in files.glob("*.csv"):
+        assert not any(str(cell).startswith("=") for cell in pd.read_csv(path).to_numpy().flat)
+    assert not any(re.search(r"\\oops|[\x00\x1b]", path.read_text("utf-8")) for path in files.glob("*.tex"))
+
+
+def test_odd_answers_and_an_unfinished_run():
+    answers = {
+        "wild": [1e300, 0.0, -5.0, 1e300, 60.0, 60.0, 70.0],
+        "zero": [0.0, 0.0, 1.0],
+        "cold": [-30.0, -40.0, -45.0],
+        "unread": [None, None],
+        "gap": [1.0, 2.0, ..., 777.0],
+        "yes": ["no", "yes", "yes", "no"],
+        "rating": [3.0, 4.0],
+    }
+    truths = {"wild": {"answer": 62}, "zero": {"answer": 0}, "cold": {"answer": -40}}
+    truths |= {"yes": {"type": "yes_no", "answer": "yes"}, "rating": {"type": "rating", "scale": [0, 10]}}
+    questions = [{"id": name, "question": name, **truths.get(name, {})} for name in answers]
+    store_run("run", questions, lambda _, question: answers[question.id], sealed=False)
+    text = report("run").text
+    assert "1 below zero (down to -5); 1 of zero; 1 above 70 (up to 1e300)" in text
+    assert all(part in text for part in ("This run is unfinished", "0 of 1 read", "truth yes"))
+    assert (text.count("linear axis"), "Final answer: 777" in text) == (3, False)
+    assert table("errors").n_questions.tolist() == [2] * 4
+    assert table("accuracy").accuracy.tolist() == pytest.approx([1, 2 / 3, 0])
+
+
+@pytest.mark.parametrize("answers", [[], [None] * 3])
+def test_one_question_with_nothing_to_show(answers):
+    store_run("run", ["How many?"], lambda *_: answers)
+    assert report("run").text.count("No question has a true answer") == 4
+
+
+@pytest.mark.usefixtures("no_figure_files")
+def test_two_runs_of_one_model_stay_apart_with_people_beside_them():
+    questions = counting_questions(6, images=["top.jpg"])
+    store_run("a/run", questions, lambda _, question: [2 * question.answer] * 3)
+    store_run("b/run", questions, lambda _, question: [4 * question.answer] * 3)
+    lines = [f"{question['id']},{question['answer']},multimodal\n" for question in questions]
+    Path("people.csv").write_text("question_id,estimate,condition\n" + "".join(lines))
+    shown = report("a/run", "b/run", "--crowd", "people.csv", "--out", "out/both.html", at="out/both.html")
+    assert all(name in shown.text for name in ("openai:x [run]", "openai:x [run (2)]"))
+    assert table("errors", "out/both-files").query("method == 'median'").error.tolist() == [1, 3, 0]
+    assert table("claim-4", "out/both-files").verdict.tolist() == ["supported"] * 2
+
+
+@pytest.mark.usefixtures("no_figure_files")
+def test_nothing_private_is_published(tmp_path):
+    hosted = {"name": "openai:/home/ann/x", "base_url": "http://ann.test/v1", "request_args": {"api_key": "ann's"}}
+    served = {"name": "vllm:org/y", "engine_args": {"download_dir": "/home/ann/cache"}}
+    store_run(tmp_path / "run", [{"question": "a", "images": ["/home/ann/top.jpg"]}], models=[hosted, served])
+    report(str(tmp_path / "run"))
+    for path in [Path("run/report.html"), *Path("run/report-files").iterdir()]:
+        assert not re.search(rf"\bann\b|{re.escape(str(tmp_path))}", path.read_text("utf-8")), path
+
+
+@pytest.mark.usefixtures("no_figure_files", "api")
+def test_the_study_file_asks_for_the_same_crowds_and_the_run_still_resumes():
+    settings = {"questions": [{"id": "007", "question": "a: {b}"}], "variants": [{"name": "no", "temperature": 0.7}]}
+    draw(n=3, max_tokens=77, **settings)
+    report("run")
+    study, stored = compose("run/report-files/study.yaml"), load("run")._manifest
+    again = {crowd.id: (entry.fingerprint, entry.n) for crowd, entry in crowds_of(study, study.seed, {})}
+    assert (again, study.seed) == (
+        {key: (each.fingerprint, each.n) for key, each in stored.crowds.items()},
+        stored.seed,
+    )
+    draw(n=4, max_tokens=77, **settings)
+    assert load("run").estimates.n.tolist() == [4]
+
+
+@pytest.mark.usefixtures("no_figure_files")
+def test_a_full_page_says_so_and_an_earlier_reports_files_go(monkeypatch):
+    store_run("run", [f"Question {number}?" for number in range(40)], n=3)
+    Path("run/report-files").mkdir()
+    for name, content in {"index.json": json.dumps(["old.csv"]), "old.csv": "", "mine.csv": ""}.items():
+        Path("run/report-files", name).write_text(content)
+    monkeypatch.setattr(page, "_MOST_BYTES", 40_000)
+    shown = report("run")
+    assert f"the first {shown.tags.count('article')} of 40 questions" in shown.text
+    assert Path("run/report.html").stat().st_size < 41_000
+    assert len(table("estimates")) == 40
+    assert [Path("run/report-files", name).exists() for name in ("old.csv", "mine.csv")] == [False, True]
+
+
+@pytest.mark.usefixtures("no_figure_files")
+def test_an_experiments_own_sections_replace_those_of_marbles(monkeypatch):
+    monkeypatch.setattr(cognition, "sections", lambda runs, data: [Section("Towers", [f"Data in {data}"])])
+    store_run("run", counting_questions(60), n=2)
+    shown = report("run", "--data", "here")
+    assert ("Data in here" in shown.text, "claims" in shown.text, shown.tags.count("article")) == (True, False, 24)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["nowhere"], "There is no run in nowhere"),
+        (["run", "./run"], "more than once"),
+        (["run", "--out", "paper.pdf"], "HTML page"),
+        (["run", "--out", "run/run.json"], "not a folder"),
+        (["run", "--crowd", "absent.csv"], "absent.csv"),
+    ],
+)
+def test_bad_input_is_refused_by_name(capsys, arguments, cause):
+    store_run("run", ["a"], n=1)
+    assert main(["report", *arguments]) == 2
+    assert cause in capsys.readouterr().err
+    assert not list(Path().rglob("*.html"))
