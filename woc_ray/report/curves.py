@@ -14,6 +14,7 @@ from woc_ray.report.sources import Sources, by_group, key_of
 from woc_ray.report.text import counted, line, with_se
 
 _MOST_SHARED_DECADES = 4
+_KEY_EVERY = 6  # panels
 _LAST_DECADE = 308.25  # of a float
 _METHOD = (
     f"At each size, {RESAMPLINGS} resamplings draw that many of each question's readable answers, without replacement, "
@@ -40,8 +41,10 @@ def section(sources: Sources) -> Section | None:
     overall = min(low for low, _ in limits), max(high for _, high in limits)
     is_shared = overall[1] - overall[0] <= _MOST_SHARED_DECADES
     panels = [
-        partial(_draw, _title(sources, rows[0]), rows, level, overall if is_shared else own)
-        for (rows, level), own in zip(groups, limits, strict=True)
+        partial(
+            _draw, _title(sources, rows[0]), rows, level, overall if is_shared else own, has_key=place % _KEY_EVERY == 0
+        )
+        for place, ((rows, level), own) in enumerate(zip(groups, limits, strict=True))
     ]
     caption = "Error against the number of samples, on log axes. Greedy decoding is the level line."
     caption += "" if is_shared else " The panels differ too much to share a scale."
@@ -70,7 +73,7 @@ def _limits(points: list[Row], greedy: float | None) -> Limits:
     return min(decades) - margin * (2 if 0 in errors else 1), min(max(decades) + margin, _LAST_DECADE)
 
 
-def _draw(title: str, points: list[Row], greedy: float | None, limits: Limits, axes: Axes) -> None:
+def _draw(title: str, points: list[Row], greedy: float | None, limits: Limits, axes: Axes, *, has_key: bool) -> None:
     """The logarithms go on linear axes, since matplotlib's log axis overflows before errors do."""
     low, high = limits
 
@@ -86,14 +89,21 @@ def _draw(title: str, points: list[Row], greedy: float | None, limits: Limits, a
         axes.plot(across, middle, marker=shape, markersize=3, linewidth=1.4, label=method, **style)
     if greedy is not None:
         axes.axhline(height(greedy), color=COLOURS["greedy"], linestyle="--", lw=1.4, label="greedy", clip_on=False)
-    largest = points[-1]["n_samples"]
+    _draw_scales(points[-1]["n_samples"], limits, greedy == 0 or any(point["error"] == 0 for point in points), axes)
+    axes.text(-0.22, 1.13, title, transform=axes.transAxes, fontsize=9)
+    if has_key:
+        axes.legend(loc="lower right", bbox_to_anchor=(1.03, 0.97), ncols=3, columnspacing=1, handlelength=1.6)
+
+
+def _draw_scales(largest: int, limits: Limits, has_zero: bool, axes: Axes) -> None:
+    low, high = limits
     sizes = [size for size in log_ticks(1, max(largest, 2)) if size.is_integer()]
     axes.set_xticks([math.log10(size) for size in sizes], map(tick_label, sizes))
     ticks = {math.log10(tick): tick_label(tick) for tick in log_ticks(10 ** max(low, -307), 10 ** max(high, -306))}
-    if greedy == 0 or any(point["error"] == 0 for point in points):
+    if has_zero:
         ticks = {low: "0"} | {at: label for at, label in ticks.items() if at > low + (high - low) / 12}
     axes.set_yticks(list(ticks), ticks.values())
     axes.set(ylim=limits, xlabel="Samples per question", ylabel="Normalised error")
     axes.grid(axis="y", color="#e6e9ed", linewidth=0.6)
-    axes.set_title(title, pad=17, y=1, x=-0.2)
-    axes.legend(loc="lower right", bbox_to_anchor=(1.03, 0.97), ncols=3, columnspacing=1, handlelength=1.6)
+    axes.xaxis.set_label_coords(0.5, -0.15)  # quicker than having them placed
+    axes.yaxis.set_label_coords(-0.19, 0.5)

@@ -52,7 +52,7 @@ def figure_files(figure: Figure) -> dict[str, bytes]:
         drawn = _drawn(figure, figure.panels)
         svg = _saved(drawn, "svg")
         drawn.set_layout_engine("none")
-        for text in drawn.findobj(Text):
+        for text in () if svg.isascii() else drawn.findobj(Text):
             _find_glyphs(text)
         return {f"{figure.name}.svg": svg, f"{figure.name}.pdf": _saved(drawn, "pdf")}
 

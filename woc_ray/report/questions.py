@@ -1,23 +1,23 @@
 """The section with each question's answers and a few of its replies."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import accumulate, zip_longest
 
 from markupsafe import escape
 
 from woc_ray.records import GREEDY_INDEX, Row
-from woc_ray.report.cards import Card, answer_text, card_of, draw_card, draw_key, panel_inches
-from woc_ray.report.parts import Cards, Figure, Part, Section, Table
+from woc_ray.report.cards import Card, answer_text, card_of
+from woc_ray.report.parts import Cards, Part, Section, Table
 from woc_ray.report.replies import AMONG_FIRST, read_texts, telling_replies
+from woc_ray.report.sheets import sheets
 from woc_ray.report.sources import KEY, Answers, Sources
 from woc_ray.report.text import line, plain, shortened, span
 
 _MOST_CROWDS = 6_000  # more than a page can hold
 _MOST_REPLIES, _REPLY_BYTES = 1_500, 600_000
 _LONGEST_REPLY, _SHORTEST_REPLY = 2_000, 160
-_ROWS_PER_SHEET, _MOST_ROWS_DRAWN = 200, 600  # a question takes a row per crowd and three more
+_MOST_LABELS_DRAWN, _LABELS_A_QUESTION = 600, 7  # and one a crowd; text is what takes the time
 _INTRODUCTION = (
     "Each strip is the distribution of one crowd's answers, scaled to its tallest bar. The axis is logarithmic, "
     "unless it is marked linear. Answers of zero or below, and stray ones far from the rest, are counted in slots at "
@@ -56,8 +56,8 @@ def section(sources: Sources, *, most: int | None = None) -> Section:
             labels = [sources.label_of(row) if sources.n_groups > 1 else "" for row in rows]
             yield card_of(rows, [crowd.answers for crowd in crowds], labels, quoted, scale)
 
-    drawn = [card for card, _ in zip(cards(), _first(shown, _MOST_ROWS_DRAWN, extra=3), strict=False)]
-    parts += [Cards(cards(), len(questions)), *_figures(drawn), _estimates_table(sources)]
+    drawn = [card for card, _ in zip(cards(), _first(shown, _MOST_LABELS_DRAWN, _LABELS_A_QUESTION), strict=False)]
+    parts += [Cards(cards(), len(questions)), *sheets(drawn), _estimates_table(sources)]
     parts.append(_replies_table([reply for quoted in replies for reply in quoted]))
     if len(drawn) < len(questions):
         parts.append(f"The PDF and SVG files of these distributions hold the first {len(drawn):,} questions.")
@@ -146,15 +146,6 @@ def _fitted(text: str, size: int) -> str:
     """About so many bytes of the page. The end, where the answer stands, is kept."""
     text = plain(text)
     return shortened(text, max(20, size * len(text) // (len(escape(text).encode()) or 1)), " […] ")
-
-
-def _figures(cards: Sequence[Card]) -> Iterator[Figure]:
-    n_strips = max(len(card.strips) for card in cards)
-    per_sheet = 3 * max(1, _ROWS_PER_SHEET // (n_strips + 3) // 3) - 1
-    for sheet, start in enumerate(range(0, len(cards), per_sheet), 1):
-        panels = [partial(draw_card, card, n_strips) for card in cards[start : start + per_sheet]]
-        name = "distributions" if len(cards) <= per_sheet else f"distributions-{sheet}"
-        yield Figure(name, "", [*panels, draw_key], 3, panel_inches(n_strips), (0, 0, 0, 0), on_page=False)
 
 
 def _estimates_table(sources: Sources) -> Table:
