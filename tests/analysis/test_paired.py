@@ -3,7 +3,7 @@ import pytest
 from scipy import optimize, stats
 
 from benchmarks.coverage import median_coverage, paired_coverage
-from woc_ray.analysis.paired import _hall_interval, _sign_flip_interval, paired_interval
+from woc_ray.analysis.paired import _sign_flip_interval, paired_interval
 
 SKEWED = np.random.default_rng(3).lognormal(0, 1, 10) - 0.7
 
@@ -16,17 +16,17 @@ def test_the_sign_flip_interval_holds_just_the_shifts_that_scipys_test_accepts()
     assert max(p(low - 1e-7), p(high + 1e-7)) <= 0.05 < min(p(low + 1e-7), p(high - 1e-7))
 
 
-def test_halls_interval_solves_his_cubic():
+def test_the_end_in_the_long_tail_solves_halls_cubic():
     n, skew = len(SKEWED), stats.skew(SKEWED)
 
     def statistic(mean):
         w = (SKEWED.mean() - mean) / SKEWED.std(ddof=1)
         return np.sqrt(n) * (w + skew * w**2 / 3 + skew**2 * w**3 / 27 + skew / (6 * n))
 
-    ends = [optimize.brentq(lambda m, q=q: statistic(m) - stats.t.ppf(q, n - 1), -1e3, 1e3) for q in (0.975, 0.025)]
-    assert _hall_interval(SKEWED) == pytest.approx(ends)
-    flip = _sign_flip_interval(SKEWED, 0)
-    assert paired_interval(SKEWED.tolist(), 0) == pytest.approx((min(ends[0], flip[0]), max(ends[1], flip[1])))
+    high = optimize.brentq(lambda mean: statistic(mean) - stats.t.ppf(0.025, n - 1), -1e3, 1e3)
+    low = _sign_flip_interval(SKEWED, 0)[0]
+    assert paired_interval(SKEWED.tolist(), 0) == pytest.approx((low, high))
+    assert paired_interval((-SKEWED).tolist(), 0) == pytest.approx((-high, -low))
 
 
 def test_with_many_normal_differences_it_is_students():
@@ -40,7 +40,7 @@ def test_few_equal_and_wild_differences():
     assert paired_interval([0] * 8, 0) == (0, 0)
     assert paired_interval([2.5] * 8, 0) == (2.5, 2.5)
     low, high = paired_interval([1e300, *range(14)], 0)
-    assert low < 1e300 / 15 < high < float("inf")
+    assert 0 < low < 1e300 / 15 < high < float("inf")
 
 
 def test_coverage_on_skewed_errors():

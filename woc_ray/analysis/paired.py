@@ -15,12 +15,12 @@ Floats = NDArray[np.float64]
 
 
 def paired_interval(differences: Sequence[float], seed: int) -> tuple[float | None, float | None]:
-    """Spans the sign-flip interval, exact if neither side is better, and Hall's, which follows a long tail."""
+    """The sign-flip interval, which is exact if neither side is better, stretched to follow a long tail."""
     if len(differences) < FEWEST_PAIRS:
         return None, None
     scale = max(map(abs, differences)) or 1.0  # so that no power of a wild error overflows
     scaled = np.array(differences) / scale
-    ends = [*_sign_flip_interval(scaled, seed), *_hall_interval(scaled)]
+    ends = [*_sign_flip_interval(scaled, seed), _end_in_the_tail(scaled)]
     low, high = min(ends) * scale, max(ends) * scale
     return (low, high) if math.isfinite(low) and math.isfinite(high) else (None, None)
 
@@ -41,19 +41,17 @@ def _sign_flip_interval(differences: Floats, seed: int) -> tuple[float, float]:
     return float(means[rank - 1]), float(means[-rank])
 
 
-def _hall_interval(differences: Floats) -> tuple[float, float]:
-    """Student's interval with its skewness removed by a cubic (Hall, 1992)."""
+def _end_in_the_tail(differences: Floats) -> float:
+    """One end of Student's interval with its skewness removed by a cubic (Hall, 1992).
+
+    Its other end is of no use: one wild error takes it past zero, though the same side won every question.
+    """
     from scipy.special import stdtrit
 
     n, mean, spread = len(differences), float(differences.mean()), float(differences.std())
     if not spread:
-        return mean, mean
+        return mean
     skew = float((((differences - mean) / spread) ** 3).mean()) / math.sqrt(n)
-
-    def end(quantile: float) -> float:
-        shifted = quantile - skew / 6
-        root = math.cbrt(1 + skew * shifted)
-        return mean - spread / math.sqrt(n - 1) * 3 * shifted / (root**2 + root + 1)
-
-    quantile = float(stdtrit(n - 1, 0.975))
-    return end(quantile), end(-quantile)
+    shifted = -math.copysign(stdtrit(n - 1, 0.975), skew) - skew / 6
+    root = math.cbrt(1 + skew * shifted)
+    return mean - spread / math.sqrt(n - 1) * 3 * shifted / (root**2 + root + 1)

@@ -6,7 +6,7 @@ from woc_ray.analysis.curves import is_scored
 from woc_ray.experiments import marbles, marbles_published
 from woc_ray.records import Row
 from woc_ray.report.breakdowns import accuracy_tables, by_method
-from woc_ray.report.parts import Cell, Heading, Note, Numeric, Part, Section, Table
+from woc_ray.report.parts import Cell, Heading, Numeric, Part, Section, Table
 from woc_ray.report.sources import Sources, by_group
 from woc_ray.report.text import counted, error
 
@@ -58,7 +58,7 @@ def _left_out(sources: Sources) -> Iterator[Part]:
         )
     counts = {row["n_questions"] for row in sources.rows("errors") if row["n_questions"]}
     if len(counts) > 1:
-        yield Note(
+        yield (
             "These errors are not all over the same questions, since some have no estimate. "
             "The claims below compare like with like."
         )

@@ -90,7 +90,7 @@ def _draw(title: str, points: list[Row], greedy: float | None, limits: Limits, a
     if greedy is not None:
         axes.axhline(height(greedy), color=COLOURS["greedy"], linestyle="--", lw=1.4, label="greedy", clip_on=False)
     _draw_scales(points[-1]["n_samples"], limits, greedy == 0 or any(point["error"] == 0 for point in points), axes)
-    axes.text(-0.22, 1.13, title, transform=axes.transAxes, fontsize=9)
+    axes.text(-0.22, 1.16, title, transform=axes.transAxes, fontsize=9)
     if has_key:
         axes.legend(loc="lower right", bbox_to_anchor=(1.03, 0.97), ncols=3, columnspacing=1, handlelength=1.6)
 

@@ -14,6 +14,7 @@ from woc_ray.report.parts import Cards, Cell, Section, Verdict
 from woc_ray.report.sources import Sources
 from woc_ray.report.tables import headings
 from woc_ray.report.text import MISSING, counted, plain, shortened, shown
+from woc_ray.study import Study
 
 _MOST_BYTES = 4_800_000
 _CARDS = Markup("<!-- cards -->")  # which no escaped text can imitate
@@ -21,7 +22,8 @@ _CARDS = Markup("<!-- cards -->")  # which no escaped text can imitate
 
 def render(sources: Sources, sections: Sequence[Section], files: str) -> str:
     """The cards go in last, and take the room that the rest has left."""
-    names = list(dict.fromkeys(source.run._manifest.study.name for source in sources.runs if source.run))
+    studies = [(source.run._manifest.study.name, source.name) for source in sources.runs if source.run]
+    names = dict.fromkeys(folder if study == Study.model_fields["name"].default else study for study, folder in studies)
     page = (
         _templates()
         .get_template("page.html")

@@ -30,6 +30,7 @@ def telling_replies(run: Run, estimates: Mapping[str, Row]) -> dict[str, list[Ro
 
 
 def read_texts(run: Run, wanted: Collection[Key]) -> dict[Key, Row]:
+    """Of replies that `telling_replies` chose."""
     keys = pa.array([f"{crowd_id} {index}" for crowd_id, index in wanted], pa.string())
     rows = despite_sealing(run._folder, lambda: list(_rows_with(run._folder, keys)))
     return {(row["crowd_id"], row["sample_index"]): row for row in rows}
@@ -63,6 +64,8 @@ def _chosen(rows: list[Row], estimate: Row) -> list[Row]:
 
 def _rows_with(folder: Folder, keys: pa.Array) -> Iterator[Row]:
     def are_wanted(rows: pa.Table | pa.RecordBatch) -> pa.Array:
+        if not rows.num_rows or pc.min(rows["sample_index"]).as_py() >= AMONG_FIRST:
+            return pa.array([], pa.bool_())
         return pc.is_in(
             pc.binary_join_element_wise(rows["crowd_id"], rows["sample_index"].cast(pa.string()), " "), keys
         )

@@ -13,11 +13,11 @@ from woc_ray.report.text import error, span
 
 _METHOD = (
     "Each comparison pairs two normalised errors question by question. The gain is the mean amount by which the "
-    "first-named is lower, and it wins the questions on which it is lower. The 95% interval spans both the sign-flip "
-    "interval and Student's interval with Hall's correction for skew. A claim is supported where every interval lies "
-    "on its side of zero, contradicted where one lies on the other side, and otherwise inconclusive. The intervals "
-    "treat the questions as independent, are not corrected for the number of comparisons, and cover the true gain "
-    "less often than 95% where errors are very skewed."
+    "first-named is lower, and it wins the questions on which it is lower. The 95% interval is that of a sign-flip "
+    "test, stretched towards the longer tail by Hall's correction for skew. A claim is supported where every interval "
+    "lies on its side of zero, contradicted where one lies on the other side, and otherwise inconclusive. The "
+    "intervals treat the questions as independent, are not corrected for the number of comparisons, and cover the true "
+    "gain less often than 95% where errors are very skewed."
 )
 _RULES = {
     2: "One sample's error is the mean over all of a question's answers. That the mode does not improve is "
