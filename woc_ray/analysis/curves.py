@@ -14,6 +14,7 @@ from woc_ray.records import Row, digest
 
 RESAMPLINGS = 30
 _SIZES = (1, 3, 5, 10, 15, 25, 50, 100, 250, 500, 1_000, 2_500, 10_000)
+_FEW_ENOUGH_TO_SHUFFLE = 4  # times the answers to be drawn
 _METHODS = ("median", "mode")
 
 Indexes = NDArray[np.intp]
@@ -75,11 +76,11 @@ def _resampled_errors(estimate: Row, counts: stats.Counts, sizes: list[int], ran
 def _draw(cumulative: Indexes, size: int, random: np.random.Generator) -> Indexes:
     """A row per resampling: which distinct values were drawn, without replacement and in random order."""
     n = int(cumulative[-1])
+    if n <= _FEW_ENOUGH_TO_SHUFFLE * size:
+        answers = np.repeat(np.arange(len(cumulative)), np.diff(cumulative, prepend=0))
+        return random.permuted(np.tile(answers, (RESAMPLINGS, 1)), axis=1)[:, :size]
     ranks = np.array([random.choice(n, size, replace=False) for _ in range(RESAMPLINGS)])
-    if n > ranks.size:
-        return np.searchsorted(cumulative, ranks, side="right")
-    drawn: Indexes = np.repeat(np.arange(len(cumulative)), np.diff(cumulative, prepend=0))[ranks]  # quicker, if small
-    return drawn
+    return np.searchsorted(cumulative, ranks, side="right")
 
 
 def _modes(ordered: Indexes, random: np.random.Generator) -> Indexes:

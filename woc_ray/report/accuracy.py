@@ -58,10 +58,7 @@ def _left_out(sources: Sources) -> Iterator[Part]:
         )
     counts = {row["n_questions"] for row in sources.rows("errors") if row["n_questions"]}
     if len(counts) > 1:
-        yield (
-            "These errors are not all over the same questions, since some have no estimate. "
-            "The claims below compare like with like."
-        )
+        yield ("Not all these errors are over the same questions. The claims below compare like with like.")
 
 
 def _has_marbles(sources: Sources) -> bool:

@@ -14,7 +14,7 @@ from woc_ray.report.sources import Answers
 from woc_ray.report.text import line, number
 
 WIDTH = 64  # in bins
-_SLOT = 6
+_SLOT, _CHARACTER = 6, 1.3  # their widths
 _MOST_LABELS = 8
 _MOST_TICKS = 6
 _REACH = 1000  # how many times beyond the medians and the truth a scale goes for stray answers
@@ -54,9 +54,12 @@ class NumberAxis:
 
     def ticks(self) -> list[Tick]:
         values = log_ticks(self.low, self.high) if self.is_log else _even_ticks(self.low, self.high)
-        on_scale = [(self.position(value), tick_label(value)) for value in values]
-        clear = [tick for tick in on_scale if all(abs(tick[0] - middle) >= _SLOT - 1 for middle in self.slots.values())]
-        return [*((middle, slot) for slot, middle in self.slots.items()), *clear]
+        ticks: list[Tick] = [(middle, slot) for slot, middle in self.slots.items()]
+        for value in values:
+            at, label = self.position(value), tick_label(value)
+            if all(abs(at - taken) >= _CHARACTER * (len(label) + len(other) + 1) / 2 for taken, other in ticks):
+                ticks.append((at, label))
+        return ticks
 
     def remark(self, crowds: Sequence[Answers]) -> str:
         """What lies off the scale."""
@@ -138,7 +141,8 @@ def log_ticks(low: float, high: float) -> list[float]:
 
 
 def tick_label(value: float) -> str:
-    return number(value) if abs(value) < 1e6 else f"{value:.3g}".replace("e+0", "e").replace("e+", "e")
+    digits, _, power = f"{value:.5e}".partition("e")
+    return f"{float(digits):g}e{int(power)}" if abs(value) >= 1e6 or value in (1e4, 1e5) else number(value)
 
 
 def _even_ticks(low: float, high: float) -> list[float]:

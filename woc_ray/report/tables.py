@@ -11,6 +11,8 @@ from woc_ray.report.text import plain, shown
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\n]")
 _LONG = 40  # rows that no longer fit a page
 _WIDE = 45  # characters that no longer fit a column
+_FITTED = (r"\providecommand{\resizebox}[3]{#3}", r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%")
+_PREAMBLE = "% Needs booktabs and longtable; graphicx to shrink a wide table; XeLaTeX for other scripts than Latin."
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {character: f"{{{character}}}" for character in "[]*"}  # which would be read as options of the \\ before them
@@ -68,11 +70,9 @@ def as_latex(table: Table) -> str:
         lines = [r"{\footnotesize", rf"\begin{{longtable}}{{{layout}}}", caption + r"\\", *head, r"\endfirsthead"]
         lines += [*head, r"\endhead", *body, r"\end{longtable}}"]
     else:
-        lines = [r"\begin{table}", r"\centering\footnotesize", caption, rf"\begin{{tabular}}{{{layout}}}"]
-        lines += [*head, *body, r"\end{tabular}", r"\end{table}"]
-    return "\n".join(
-        ["% Needs the packages booktabs and longtable; for other scripts than Latin, XeLaTeX.", *lines, ""]
-    )
+        lines = [r"\begin{table}", r"\centering\footnotesize", caption, *_FITTED, rf"\begin{{tabular}}{{{layout}}}"]
+        lines += [*head, *body, r"\end{tabular}}", r"\end{table}"]
+    return "\n".join([_PREAMBLE, *lines, ""])
 
 
 def _column_types(are_numbers: list[bool], cells: list[list[str]]) -> Iterator[str]:
