@@ -28,7 +28,7 @@ Limits = tuple[float, float]
 
 
 def section(sources: Sources) -> Section | None:
-    points = [
+    points: list[Row] = [
         {"source": source.name} | point
         for source in sources.all
         for point in curves(source.rows("estimates"), source.distributions, source.seed)
@@ -85,7 +85,7 @@ def _draw(title: str, points: list[Row], greedy: float | None, limits: Limits, a
         across = [math.log10(point["n_samples"]) for point in curve]
         lower, middle, upper = ([height(point["error"] + side * point["se"]) for point in curve] for side in (-1, 0, 1))
         axes.fill_between(across, lower, upper, color=COLOURS[method], alpha=0.2, linewidth=0)
-        style = {"color": COLOURS[method], "clip_on": False, "zorder": 4 if method == "median" else 3}
+        style: Row = {"color": COLOURS[method], "clip_on": False, "zorder": 4 if method == "median" else 3}
         axes.plot(across, middle, marker=shape, markersize=3, linewidth=1.4, label=method, **style)
     if greedy is not None:
         axes.axhline(height(greedy), color=COLOURS["greedy"], linestyle="--", lw=1.4, label="greedy", clip_on=False)

@@ -5,6 +5,8 @@ from pathlib import PureWindowsPath
 from typing import Any
 from urllib.parse import urlsplit
 
+from woc_ray.study import public_url
+
 WITHHELD = "(withheld)"
 _PUBLIC_HOSTS = ("api.openai.com", "api.anthropic.com")
 _URL = r"\b[a-z][a-z0-9+]*://[^\s'\"]+"
@@ -29,7 +31,7 @@ def public_model(name: str) -> str:
 
 
 def public_message(message: str) -> str:
-    message = re.sub(_URL, lambda found: _public_url(found[0]), message)
+    message = re.sub(_URL, lambda found: _if_public(found[0]), message)
     return re.sub(_PATH, lambda found: f"…/{last_name(found[0])}", message)
 
 
@@ -46,9 +48,9 @@ def public_setting(value: Any, key: str = "") -> Any:
     return value
 
 
-def _public_url(url: str) -> str:
+def _if_public(url: str) -> str:
     try:
         host = urlsplit(url).hostname
     except ValueError:
         return WITHHELD
-    return f"https://{host}" if host in _PUBLIC_HOSTS else WITHHELD
+    return public_url(url) if host in _PUBLIC_HOSTS else WITHHELD
