@@ -10,7 +10,7 @@ from tests.shared_data import shared
 from woc_ray.cli import main
 from woc_ray.cli.commands import cognition
 from woc_ray.cli.sampling import sample
-from woc_ray.experiments.cognition import stimuli
+from woc_ray.experiments.cognition import stimuli, towers
 
 
 @pytest.fixture
@@ -55,14 +55,15 @@ def test_a_run_records_its_wording_and_never_mixes_two(api, run):
 
 @pytest.mark.slow
 def test_the_default_model_answers_about_real_images(run):
-    whole = 'mm_processor_kwargs={"do_image_splitting": false}'
-    status, out, _ = run(
-        "towers", "--images", 2, "-n", 3, "--max-tokens", 12, "--seed", 1, "--engine-arg", whole, "--json"
-    )
+    """One question of each image, since every pair of the two costs a pass through the image encoder."""
+    asked = {"id": "block_colours", "text": towers.BLOCK_COLOURS}
+    Path("one.json").write_text(json.dumps({"experiments": {"towers": {"questions": [asked]}}}))
+    engine = ["--engine-arg", 'mm_processor_kwargs={"do_image_splitting": false}', "--engine-arg", "threads=1"]
+    sampling = ["--images", 3, "-n", 3, "--max-tokens", 12, "--seed", 1]
+    status, out, _ = run("towers", "--prompts", "one.json", *sampling, *engine, "--json")
     assert status == 0
-    greedy = scores(out, model="local:HuggingFaceTB/SmolVLM-256M-Instruct", method="greedy", statistic="accuracy")
-    assert greedy.keys() == {"background", "block_colours", "stability"}
-    stored = woc_ray.load("runs/cognition")
-    assert len(stored.samples) == 2 * 3 * 4
-    assert stored.requests.input_tokens.min() > 64  # the image alone is 64 tokens
-    assert stored.samples[stored.samples.decoding == "greedy"].label.notna().sum() >= 3
+    assert "block_colours" in scores(out, model="local:HuggingFaceTB/SmolVLM-256M-Instruct", method="crowd")
+    samples = woc_ray.load("runs/cognition").samples
+    assert len(samples) == 3 * 4
+    seen = {colour for label in samples.label.dropna() for colour in label.split(", ")}
+    assert {"red", "green", "yellow"} <= seen  # the colours of these towers, which the prompt does not name
