@@ -116,6 +116,15 @@ def test_odd_answers_and_an_unfinished_run():
     assert table("accuracy").accuracy.tolist() == pytest.approx([1, 2 / 3, 0])
 
 
+@pytest.mark.usefixtures("no_figure_files")
+def test_early_stopping_is_shown_and_later_samples_do_not_count():
+    answers = {"q0": [20.0] * 60 + [9e9] * 40, "q1": [3.0**power for power in range(100)]}
+    store_run("run", counting_questions(2), lambda _, question: answers[question.id], n=99, until="10%")
+    text = report("run").text
+    assert all(part in text for part in ("settled early", "not settled at the ceiling", "10%"))
+    assert "up to 9e9" not in text
+
+
 @pytest.mark.parametrize("answers", [[], [None] * 3])
 def test_one_question_with_nothing_to_show(answers):
     store_run("run", ["How many?"], lambda *_: answers)

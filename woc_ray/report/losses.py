@@ -17,7 +17,7 @@ _RARE_COUNTS = {
     "n_unfamiliar": "Unfamiliar",
     "n_repeated": "Repeated",
     "n_given_up": "Given up",
-    "n_ahead": "Not yet counted",
+    "n_ahead": "Stored, not counted",
     "n_missing": "Still to draw",
     "greedy_without_answer": "No greedy answer",
     "crowds_settled": "Crowds settled",
