@@ -30,7 +30,7 @@ def test_a_request_that_keeps_expiring_is_given_up_until_the_next_run(api):
     (reason,) = batched("openai:x", questions=["slow", "quick"], n=4).reasons
     assert "'slow" in reason
     assert "expired" in reason
-    assert len(api.batches) == MOST_FAULTS
+    assert len(api.batches) == 1 + MOST_FAULTS  # the first brought the other question's replies
     assert [(row["n"], row["n_given_up"]) for row in summary()["estimates"]] == [(0, 4), (4, 0)]
     api.fault = lambda call: None
     assert batched("openai:x", questions=["slow", "quick"], n=4).reasons == []

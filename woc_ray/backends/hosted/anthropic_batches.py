@@ -41,9 +41,9 @@ class AnthropicBatches(BatchApi):
             async with self._calling():
                 return next((identifier(batch["id"]) for batch in (await self._get(_PATH, limit=1))["data"]), None)
         except CallFailed as failure:
-            if failure.status in (404, 405):  # a gateway may pass batches on, and yet not list them
-                return None
-            raise
+            if not failure.arrived or failure.status in (401, 429):
+                raise
+            return None  # a gateway may pass batches on, and yet not list them
 
     async def create(self, token: str, lines: Sequence[bytes], trail: str | None) -> str:
         async with self._calling():
@@ -57,7 +57,8 @@ class AnthropicBatches(BatchApi):
 
     async def find(self, token: str, size: int, trail: str | None, sent_at: float) -> Search:
         undecided = False
-        for status in await self._listed_since(trail, size):
+        for listed in await self._listed_since(trail, size):
+            status = listed if listed.ended else await self.status(listed.id)  # a list may lag
             if not status.ended:
                 undecided = True
             elif await self._token_of(status) == token:
@@ -99,7 +100,8 @@ class AnthropicBatches(BatchApi):
     def _status(self, batch: Body) -> Status:
         batch_id, state, counts = identifier(batch["id"]), batch["processing_status"], batch["request_counts"]
         results = batch.get("results_url") or ""
-        if urlsplit(results)[:2] != urlsplit(str(self._client.base_url))[:2]:  # the key goes to no other server
+        ours = urlsplit(str(self._client.base_url))[:2], ("", "")
+        if not results or urlsplit(results)[:2] not in ours:  # the key goes to no other server
             results = f"{_PATH}/{quote(batch_id, safe='')}/results"
         failed = sum(count(counts.get(name)) for name in ("errored", *_UNRUN))
         return Status(batch_id, str(state), state == "ended", count(counts.get("succeeded")), failed, [results])

@@ -21,7 +21,7 @@ class CallFailed(Exception):
 
     def __init__(self, message: str, fault: Fault | None = None, *, arrived: bool = True) -> None:
         super().__init__(message)
-        self.fault, self.status = fault, fault.status if fault else None
+        self.fault, self.status, self.arrived = fault, fault.status if fault else None, arrived
         self.maybe_done = arrived and (self.status is None or self.status >= 500 or self.status in (408, 409, 499))
 
     def may_pass(self, *, ever_answered: bool) -> bool:

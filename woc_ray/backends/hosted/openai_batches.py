@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from urllib.parse import quote
 
 from woc_ray.backends.hosted import batches
-from woc_ray.backends.hosted.batches import BatchApi, Outcome, Refusal, Search, Status, fault_of, identifier
+from woc_ray.backends.hosted.batches import BatchApi, CallFailed, Outcome, Refusal, Search, Status, fault_of, identifier
 from woc_ray.backends.hosted.client import Body, count
 
 _ENDPOINT = "/v1/chat/completions"
@@ -29,13 +29,21 @@ class OpenAIBatches(BatchApi):
             return identifier(uploaded.id)
 
     async def create(self, token: str, lines: Sequence[bytes], trail: str | None) -> str:
+        try:
+            return await self._create(trail, metadata={_LABEL: token})
+        except CallFailed as failure:
+            if failure.status in (400, 422) and "metadata" in str(failure):  # its file identifies the batch too
+                return await self._create(trail)
+            raise
+
+    async def _create(self, file_id: str | None, **optional: object) -> str:
         async with self._calling():
             batch = await self._client.batches.create(
-                input_file_id=trail,
+                input_file_id=file_id,
                 endpoint=_ENDPOINT,
                 completion_window="24h",
-                metadata={_LABEL: token},
                 timeout=batches.CALL_TIMEOUT,
+                **optional,
             )
             return identifier(batch.id)
 

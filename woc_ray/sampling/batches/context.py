@@ -36,7 +36,7 @@ class Context:
         self.crowds = {crowd.id: crowd for crowd in session.crowds_of(self.model)}
         self.failed = False  # nothing more is sent, but what is paid for is still collected
         self._note = note
-        self._ever_answered = False
+        self.ever_answered = False
 
     def note(self, message: str) -> None:
         self._note(f"{self.model}: {message}")
@@ -67,13 +67,13 @@ class Context:
                 async with self.stop.scope():
                     result = await call()
             except CallFailed as failure:
-                patience = PATIENCE if self._ever_answered or failure.status == 429 else PATIENCE_AT_FIRST
-                if not failure.may_pass(ever_answered=self._ever_answered) or time.monotonic() - started > patience:
+                patience = PATIENCE if self.ever_answered or failure.status == 429 else PATIENCE_AT_FIRST
+                if not failure.may_pass(ever_answered=self.ever_answered) or time.monotonic() - started > patience:
                     raise
                 if faults == 3:
                     self.note(f"still trying after {failure}")
                 await self.pause(faults, failure.fault.retry_after if failure.fault else None)
                 faults += 1
             else:
-                self._ever_answered = True
+                self.ever_answered |= result is not None  # `prepare` gives None also if it got no answer
                 return result

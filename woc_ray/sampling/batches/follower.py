@@ -73,7 +73,7 @@ class Follower:
                     raise Gone(str(failure), other_key=True) from None
                 # A 400 may be about the account, which says nothing of the batch.
                 is_refused = failure.fault and failure.fault.kind(ever_answered=False) == "rejected"
-                if not (is_refused or failure.status in (404, 405, 410)):
+                if not (is_refused or failure.status in (404, 405, 410, 501)):
                     raise
                 if (tries := tries + 1) >= _NOT_FOUND_TRIES:
                     raise Gone(str(failure)) from None

@@ -71,7 +71,8 @@ class BatchLane:
                 await self._lose(ticket, gone)
 
     async def _collect(self, ticket: Ticket, status: Status) -> None:
-        context, reader = self._context, Reader(self._context, self._books, self._backlog, ticket)
+        context = self._context
+        reader = Reader(context, self._books, self._backlog, ticket, any_succeeded=status.succeeded > 0)
         lacking = await self._download(ticket, status, reader)
         if lacking:
             context.note(f"the results of {context.name_of(ticket)} leave out {lacking:,} of its requests.")
@@ -112,7 +113,9 @@ class BatchLane:
         context, name = self._context, self._context.name_of(ticket)
         await self._books.flush()
         if ticket.missed and not gone.other_key:
-            context.note(f"giving up {name}, which is gone ({gone}). What it lacks is drawn, and paid for, again.")
+            context.note(
+                f"giving up {name}, which cannot be found ({gone}). What it lacks is drawn, and paid for, again."
+            )
             return await self._out.withdraw(ticket, maybe_billed=True)
         if gone.other_key:
             folder = context.session.folder.location
@@ -123,8 +126,9 @@ class BatchLane:
         else:
             ticket.missed = True
             await context.save(ticket)
+            what = f"no longer has {name} or its results" if ticket.batch_id else f"does not list {name}"
             context.fail(
-                f"the provider no longer has {name} or its results ({gone}). It may have been billed. "
+                f"the provider {what} ({gone}). It may have been billed. "
                 "Running again looks once more, and then draws its replies anew, at a cost."
             )
         self._out.leave(ticket)

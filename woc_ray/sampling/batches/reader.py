@@ -15,15 +15,18 @@ from woc_ray.sampling.batches.context import Context
 from woc_ray.sampling.rows import final_row, first_row
 from woc_ray.store.tickets import Item, Ticket
 
-MOST_FAULTS = 5  # of one request; each try can take a day
-MOST_ATTEMPTS = 20  # those after which the request was changed, or that another request spoilt, included
+MOST_FAULTS = 5  # of one request, in batches that brought nothing; each try can take a day
+MOST_ATTEMPTS = 20  # of one request, whatever came of them
 _NO_FAULT = ("adapted", "dropped", "unavailable")
 
 
 class Reader:
     """Reads one batch. Its requests for crowds that the command does not name are left for a command that does."""
 
-    def __init__(self, context: Context, books: Books, backlog: Backlog, ticket: Ticket) -> None:
+    def __init__(
+        self, context: Context, books: Books, backlog: Backlog, ticket: Ticket, *, any_succeeded: bool = False
+    ) -> None:
+        self._any_succeeded = any_succeeded
         self._context, self._books, self._backlog, self._ticket = context, books, backlog, ticket
         self._backend, self._as_it_was = context.backend, copy.copy(context.backend)
         self._as_it_was.adopt(ticket.ways)
@@ -146,7 +149,7 @@ class Reader:
         item = self._ticket.items[position]
         risk = item.worst if maybe_billed else None
         self._enter(position, event="failed", error_kind=kind, error=message, cost_at_risk=risk or None)
-        faults = item.faults + (kind not in _NO_FAULT)
+        faults = item.faults + (kind not in _NO_FAULT and (maybe_billed or not self._any_succeeded))
         if kind == "fatal":
             self._fatal = self._fatal or message
         elif kind == "rejected" and item.purpose == "extraction":

@@ -5,13 +5,13 @@ import secrets
 import time
 from collections.abc import Sequence
 
-from woc_ray.backends.hosted.batches import CallFailed, Refusal
+from woc_ray.backends.hosted.batches import CallFailed, Refusal, Search
 from woc_ray.backends.hosted.faults import Fault
 from woc_ray.records import GREEDY_INDEX
 from woc_ray.sampling.batches.backlog import Backlog
 from woc_ray.sampling.batches.books import Books
 from woc_ray.sampling.batches.context import Context
-from woc_ray.sampling.batches.follower import Follower
+from woc_ray.sampling.batches.follower import Follower, Gone
 from woc_ray.sampling.batches.outstanding import Outstanding
 from woc_ray.sampling.batches.packer import MOST_AWAITED, NoMoney, Packer
 from woc_ray.sampling.batches.reader import Reader
@@ -30,6 +30,7 @@ class Sender:
         self._packer = Packer(context, books, backlog)
         self._waits = self._setbacks = self._shut_out = 0
         self._asked_to_wait: float | None = None
+        self._turned_away: set[str] = set()  # tickets whose batch the server said it was too busy for
 
     @property
     def may_send(self) -> bool:
@@ -96,6 +97,7 @@ class Sender:
         return True
 
     async def _accepted(self, ticket: Ticket) -> None:
+        self._context.ever_answered = True
         await self._context.save(ticket)
         self._books.enter(ticket, "accepted", event="batch_accepted")
         await self._books.flush()
@@ -109,6 +111,8 @@ class Sender:
         elif ticket.sent_at and failure.maybe_done:
             context.note(f"no answer to a new batch ({failure}). Looking for it before anything is sent again.")
             self._follower.expect(ticket)
+            if fault and fault.is_json and fault.status in (503, 529):
+                self._turned_away.add(ticket.token)
             self._out.has_news = False
             return
         elif fault and not failure.maybe_done:
@@ -159,7 +163,12 @@ class Sender:
             self._context.fail(f"the provider takes no batch at present: {reason}")
 
     async def look_for(self, ticket: Ticket) -> None:
-        search = await self._follower.find(ticket)
+        try:
+            search = await self._follower.find(ticket)
+        except Gone:
+            if ticket.token not in self._turned_away:
+                raise
+            search = Search()  # with no list to check it against, the server's word stands
         if search.found:
             ticket.batch_id, self._out.has_news = search.found, True
             await self._accepted(ticket)
