@@ -242,3 +242,38 @@ def test_a_rating_of_nothing_known_is_pointed_out():
     crowd = people("q1,q2,familiarity with tea\n1,2,1")
     assert values(crowd) == {"q1": [1], "q2": [2]}
     assert "'familiarity with tea' fits no question" in warned(crowd)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "q1,Familiarity 1,q2,Familiarity 2\n1,5,1,2\n2,2,2,5",
+        "q1,q2,fam_1,fam_2\n1,1,5,2\n2,2,2,5",
+        "How familiar is this?,q1,How familiar is this?,q2\n5,1,2,1\n2,2,5,2",
+        "fam_1,fam_2,q1,fam_3,fam_4,q2\n5,5,1,5,2,1\n2,5,2,5,5,2",
+    ],
+)
+def test_ratings_that_are_worded_alike_each_bear_on_their_own_question(content):
+    assert values(people(content)) == {"q1": [1], "q2": [2]}
+
+
+@pytest.mark.parametrize("nobody", ["anonymous", "N/A", "-"])
+def test_people_with_no_name_are_not_one_person(nobody):
+    assert values(people(f"ID,Email,q1\n1,{nobody},80\n2,{nobody},120")) == {"q1": [80, 120]}
+
+
+@pytest.mark.parametrize("column", ["item", "id"])
+def test_a_single_question_does_not_get_the_estimates_of_others(column):
+    crowd = people(f"{column},estimate\nq1,80\nq2,900", QUESTIONS[:1])
+    assert (values(crowd), "file: 'q2'" in warned(crowd)) == ({"q1": [80]}, True)
+
+
+def test_a_question_is_not_taken_for_one_that_reads_nearly_alike():
+    rows = [["question", "estimate"], [BEANS, 80], ["How many beans fit in a jar lid?", 5]]
+    assert values(people(rows)) == {"q1": [80]}
+    sums = [Question(id=name, question=f"What is 3 {sign} 4?") for name, sign in [("a", "+"), ("b", "*")]]
+    assert values(people("What is 3 + 4?,What is 3 * 4?\n7,12", sums)) == {"a": [7], "b": [12]}
+
+
+def test_a_range_that_a_spreadsheet_made_a_date_is_unreadable():
+    assert values(typed("80", "2024-05-10 00:00:00", "10-May", "10/05/2024")) == {"q1": [80]}

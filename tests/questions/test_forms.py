@@ -270,3 +270,31 @@ def test_any_text_gives_questions_or_a_message(content):
     except InputError as error:
         outcome = str(error).startswith("q")
     assert outcome
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("id,question,answer\na,How many?,5\ntotal,3 + 4 = ?,7", ["How many?", "3 + 4 = ?"]),
+        ("id,question\na,How many?\nmean,¿Cuántos hay?", ["How many?", "¿Cuántos hay?"]),
+        ("id,question,answer\na,How many?,5\n2,Median,7", ["How many?", "Median"]),
+        ("question,answer\nRange,9\nMean,5\nMedian,4", ["Range", "Mean", "Median"]),
+        ("question\nHow many?\nAverage", ["How many?", "Average"]),
+        ('"question"\n"What is 2 \\times 3?"', ["What is 2 \\times 3?"]),
+        ('"id"\t"question"\n"a"\t"What is \\frac12 of 8?"', ["What is \\frac12 of 8?"]),
+        ("question\nHow many?,\nHow far?,,", ["How many?", "How far?"]),
+        ('Mine, 2024\nquestion\n"How many,\nroughly?"', ["How many,\nroughly?"]),
+    ],
+)
+def test_a_question_is_kept_as_it_is_whatever_it_resembles(content, expected):
+    assert texts(content) == expected
+
+
+@pytest.mark.parametrize("total", ["Total,,11", ",Total,11", "Sum,,11\nMean:,,5.5"])
+def test_a_closing_summary_is_left_out(total):
+    with pytest.warns(UserWarning, match="marks a summary"):
+        assert texts(f"id,question,answer\na,How many?,5\nb,How far?,6\n{total}") == ["How many?", "How far?"]
+
+
+def test_keys_that_do_not_count_from_zero_are_ids():
+    assert read('{"101": {"question": "a"}, "102": {"question": "b"}}') == [("101", "a", None), ("102", "b", None)]

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from woc_ray.errors import InputError
@@ -40,14 +40,13 @@ def rating_columns(
     names: Mapping[int, Cells], asked: Mapping[int, Question], questions: Sequence[Question], source: str
 ) -> dict[str, list[int]]:
     """In a table with a column per question, the ratings that bear on each. A column may have a name and a label."""
-    repeats = Counter(re.sub(r"\.\d+$", "", both[-1]) for both in names.values())
-    columns = defaultdict(list)
+    alike, columns = defaultdict(list), defaultdict(list)
+    for column, both in names.items():
+        alike[_unnumbered(both[-1])].append(column)
     for column, both in names.items():
         about = next(filter(None, (_about(name, questions) for name in both if is_rating(name))), [])
         if not about and not _subject(both[-1]):
-            # The same words after every question rate that question; said once, they rate them all.
-            before = [asked[position] for position in asked if position < column]
-            about = before[-1:] if repeats[re.sub(r"\.\d+$", "", both[-1])] > 1 else list(questions)
+            about = _by_place(column, alike[_unnumbered(both[-1])], asked, questions)
         if not about:
             warnings.warn(
                 f"{source}: the column {quoted(both[-1])} fits no question, so the familiarity filter does not use it. "
@@ -57,6 +56,23 @@ def rating_columns(
         for question in about:
             columns[question.id].append(column)
     return columns
+
+
+def _unnumbered(name: str) -> str:
+    return words(re.sub(r"\d", "", name))
+
+
+def _by_place(
+    column: int, alike: list[int], asked: Mapping[int, Question], questions: Sequence[Question]
+) -> list[Question]:
+    """The same words beside every question rate that question; said once, or apart from them, they rate them all."""
+    if len(alike) == len(asked):
+        return [list(asked.values())[alike.index(column)]]
+    if len(alike) == 1 or alike[0] > max(asked) or alike[-1] < min(asked):
+        return list(questions)
+    if alike[0] < min(asked):
+        return [asked[position] for position in asked if position > column][:1]
+    return [asked[position] for position in asked if position < column][-1:]
 
 
 def _about(name: str, questions: Sequence[Question]) -> list[Question]:

@@ -17,6 +17,7 @@ from woc_ray.study import Study
 _GAP = re.compile(r"(?:[\s,]|//.*)*+")
 # A question may open with a bracket or a quote too: "[Hard] How many...".
 _SURELY_JSON = re.compile(r"""\[\s*(?:[\[{"'\]]|//|\Z)|\{\s*(?:["'}]|//|\w+\s*:|\Z)""")
+_LINE_END = re.compile(r"[ \t]*(?:\n|//|\Z)")
 _ROW_NUMBER = re.compile(r"0|[1-9]\d*")
 
 
@@ -61,7 +62,7 @@ def _values(text: str, position: int, path: Path) -> list[tuple[int, Any]]:
     while position < len(text):
         line, counted = line + text.count("\n", counted, position), position
         value, end = decoder.raw_decode(text, position)
-        if isinstance(value, str) and text[end : end + 1] == ",":
+        if isinstance(value, str) and (value.strip().lower() == "question" or not _LINE_END.match(text, end)):
             raise json.JSONDecodeError("Extra data", text, end)  # a CSV file with every cell in quotes
         values.append((line, value))
         position = _past_gap(text, end)
@@ -139,8 +140,8 @@ def _holds_records(part: Any) -> bool:
 
 
 def _of_index(records: dict[str, dict[str, Any]], path: Path) -> Sheet:
-    """The keys are ids, unless they are row numbers."""
+    """The keys are ids, unless they are row numbers, which count from 0."""
     has_ids = any(key.strip().lower() == "id" for record in records.values() for key in record)
-    if has_ids or all(map(_ROW_NUMBER.fullmatch, records)):
+    if has_ids or ("0" in records and all(map(_ROW_NUMBER.fullmatch, records))):
         return _of_list(list(records.values()), path)
     return _of_list([{"id": key} | record for key, record in records.items()], path)

@@ -18,7 +18,7 @@ _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _ASKS = re.compile(r"[?？؟]")
 # In prose a space follows a comma or a semicolon, unless it stands inside a number or brackets.
 _BARE_SEPARATOR = re.compile(r"[,;](?![\s\"”’)])(?<!\d,)|(?<=\d),(?!\d+[^\d,]|\d{3}\b|\s)|\t|\|")
-_THEN_A_NUMBER = re.compile(r'(?:[?？"] *[,;|]|\t)\s*[-+$]?[\d.,]+\s*(?:[,;|\t]|$)|[^\d\s][,;|][\d.]+$')
+_THEN_A_NUMBER = re.compile(r'(?:[?？"] *[,;|]|\t)\s*[-+$]?[.,]?\d[\d.,]*\s*(?:[,;|\t]|$)|[^\d\s][,;|][\d.]+$')
 _BRACKETED = re.compile(r"\([^()]{0,80}\)|\[[^\[\]]{0,80}\]|\{[^{}]{0,80}\}|(?<= )\|[^|]{1,20}\|(?=[ ?])")
 
 
@@ -67,6 +67,10 @@ def _one_column(text: str, path: Path) -> Sheet | None:
     """As a spreadsheet saves it: a cell in quotes may span lines."""
     with suppress(InputError):
         table = split(text, ",", path)
+        top = [[cell.lower() for cell in cells] for _, cells in table.rows[:HEADER_WITHIN]]
+        if ["question"] in top:  # so it is a table, which may have a title and empty cells
+            rows = table.rows[top.index(["question"]) :]
+            table = replace(table, rows=[(number, cells if any(cells[1:]) else cells[:1]) for number, cells in rows])
         if all(len(cells) == 1 for _, cells in table.rows):
             return replace(table, unit="line")
     return None

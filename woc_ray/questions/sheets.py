@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -49,8 +49,8 @@ def find_table(sheets: list[Sheet], score: HeaderScore) -> Sheet | None:
     return table
 
 
-def body(table: Sheet, names: Container[str] = ()) -> list[tuple[int, Cells]]:
-    """The rows under the header, each as wide as it. `names` are ids, which may look like the label of a total."""
+def body(table: Sheet, is_data: Callable[[Cells], bool] = lambda _: False) -> list[tuple[int, Cells]]:
+    """The rows under the header, each as wide as it. `is_data` keeps a row that only looks like a closing total."""
     (_, header), rows = table.rows[0], []
     for number, cells in table.rows[1:]:
         if table.separator and any(cells[len(header) :]):
@@ -60,7 +60,7 @@ def body(table: Sheet, names: Container[str] = ()) -> list[tuple[int, Cells]]:
         cells = cells if len(cells) == len(header) else (cells + [""] * len(header))[: len(header)]
         if any(cells) and (cells != header or table.keyed):  # files that were joined repeat their header
             rows.append((number, cells))
-    while len(rows) > 1 and (label := _total_label(rows[-1][1])) and label not in names:
+    while len(rows) > 1 and (label := total_label(rows[-1][1])) and not is_data(rows[-1][1]):
         warnings.warn(f"{table.place(rows.pop()[0])} is left out, as {quoted(label)} marks a summary.", stacklevel=1)
     return rows
 
@@ -72,7 +72,7 @@ def first_row(sheets: list[Sheet]) -> str:
     return quoted(", ".join(filter(None, likeliest)))
 
 
-def _total_label(cells: Cells) -> str | None:
+def total_label(cells: Cells) -> str | None:
     label, *others = filter(None, cells)
     only_figures = not any(re.match(r"[^\W\d]", other) for other in others)
     return label if only_figures and _TOTAL.fullmatch(label) else None

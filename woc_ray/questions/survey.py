@@ -29,6 +29,7 @@ _QUESTION = ("questionid", "qid", "question", "itemid", "item", "id")
 _ESTIMATE = ("estimate", "estimates", "guess", "response", "value", "answer")
 _PERSON = ["participant", "participantid", "subject", "subjectid", "respondent", "person", "workerid", "prolificpid"]
 _PERSON += ["respondentid", "responseid", "emailaddress", "email"]
+_NOBODY = {"", "anonymous", "anon", "unknown", "n a", "nan", "null", "none"}
 
 
 class Response(NamedTuple):
@@ -109,19 +110,19 @@ def _long(table: Sheet, names: Names) -> Iterator[Response]:
     asked, estimate = _long_columns(header, names) or (None, 0)
     if [words(name) for name in header].count(words(header[estimate])) > 1:
         raise InputError(f"{table.source} has the column {quoted(header[estimate])} twice. Remove or rename one.")
+    asked = _naming_column(table, names) if asked is None else asked
     person, condition = _column(header, _PERSON), _column(header, ["condition"])
     ratings = [column for column, name in enumerate(header) if is_rating(name)]
     unknown: dict[str, list[int]] = {}
     blank, used = [], 0
-    for number, row in body(table, {question.id for question in names.questions}):
+    for number, row in body(table, lambda row: bool(names.match(_at(row, asked)))):
         name = names.questions[0].id if asked is None else row[asked]
         if not row[estimate]:
             blank.append(number)
         elif match := names.match(name):
             used, rated = used + 1, tuple(row[column] for column in ratings)
-            yield Response(
-                number, match.question, _at(row, person), _at(row, condition) or match.condition, row[estimate], rated
-            )
+            named = _at(row, condition) or match.condition
+            yield Response(number, match.question, _person(row, person), named, row[estimate], rated)
         else:
             unknown.setdefault(name, []).append(number)
     if blank:
@@ -130,6 +131,15 @@ def _long(table: Sheet, names: Names) -> Iterator[Response]:
         raise InputError(_about_unknown(unknown, table, names))
     if unknown:
         warnings.warn(_about_unknown(unknown, table, names), stacklevel=1)
+
+
+def _naming_column(table: Sheet, names: Names) -> int | None:
+    """With a single question, `item` or `id` may name it among others, or may just number the rows."""
+    column = _column(table.rows[0][1], _QUESTION)
+    if column is None:
+        return None
+    found = [row[column] for _, row in table.rows[1:] if column < len(row) and names.match(row[column])]
+    return column if len(found) > 1 or (found and not found[0].isdigit()) else None
 
 
 def _about_unknown(unknown: dict[str, list[int]], table: Sheet, names: Names) -> str:
@@ -158,11 +168,17 @@ def _wide(table: Sheet, names: Names) -> Iterator[Response]:
             if row[column]:
                 given = tuple(row[position] for position in ratings.get(match.question.id, ()))
                 named = match.condition or _at(row, condition)
-                yield Response(number, match.question, _at(row, person), named, row[column], given)
+                yield Response(number, match.question, _person(row, person), named, row[column], given)
 
 
 def _at(row: Cells, column: int | None) -> str:
     return "" if column is None else row[column]
+
+
+def _person(row: Cells, column: int | None) -> str:
+    """Everyone may be called "anonymous", as in Microsoft Forms."""
+    name = _at(row, column)
+    return "" if name == "NA" or words(name) in _NOBODY else name
 
 
 def _with_conditions(responses: list[Response], table: Sheet) -> list[Response]:

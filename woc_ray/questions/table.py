@@ -13,7 +13,7 @@ from woc_ray.questions.cells import LONGEST_CELL, Cells, Exact, Faulty, Listed, 
 from woc_ray.questions.delimited import find_header, split
 from woc_ray.questions.lines import as_column, text_as_column
 from woc_ray.questions.numerals import decimal_marks, readings
-from woc_ray.questions.sheets import body, find_table, first_row, read_content
+from woc_ray.questions.sheets import body, find_table, first_row, read_content, total_label
 from woc_ray.records import NUMERIC_TYPES, digest
 from woc_ray.study import Question, validated
 
@@ -32,7 +32,7 @@ def read_questions(path: Path) -> list[Question]:
         raise InputError(f"{path} has the column '{twice[0]}' twice. Remove or rename one.")
     if len(table.rows) > MOST_QUESTIONS + 1:
         raise InputError(f"{path} has more than {MOST_QUESTIONS:,} questions. Split it.")
-    rows = [(number, dict.fromkeys(_COLUMNS, "") | dict(zip(columns, row, strict=True))) for number, row in body(table)]
+    rows = _named_rows(table, columns)
     if not rows:
         raise InputError(f"{path} needs at least one question, and has none.")
     typed = has_types([cells for _, cells in rows], path)
@@ -64,6 +64,21 @@ def _table(path: Path) -> Sheet:
     if len(filled) == len(used) == 1 and not filled[0].keyed:
         return as_column(filled[0])
     raise InputError(f"{path} has no column named 'question', only {first_row(filled)}. Give one that name.")
+
+
+def _named_rows(table: Sheet, columns: Cells) -> list[tuple[int, dict[str, str]]]:
+    def named(row: Cells) -> dict[str, str]:
+        return dict.fromkeys(_COLUMNS, "") | dict(zip(columns, row, strict=False))
+
+    def is_a_question(row: Cells) -> bool:
+        """Even "Mean" is one, unless it has just a figure and closes a list of sentences."""
+        cells = named(row)
+        if cells["question"] != total_label(row):
+            return bool(cells["question"])
+        among_sentences = " " in named(table.rows[1][1])["question"]
+        return bool(cells["id"] or cells["images"]) or not (cells["answer"] and among_sentences)
+
+    return [(number, named(row)) for number, row in body(table, is_a_question)]
 
 
 def _header_score(cells: Cells) -> int:
