@@ -22,6 +22,12 @@ from pathlib import Path
 import psutil
 
 RAY = [sys.executable, "-m", "ray.scripts.scripts"]
+# `ray start` lets no worker join a cluster that binds to loopback, although one on the same machine can.
+RAY_ON_LOOPBACK = """
+import ray._private.ray_constants as constants, ray._private.services as services, ray.scripts.scripts as scripts
+constants.ENABLE_RAY_CLUSTER, services.node_ip_address_from_perspective = True, lambda *_: "127.0.0.1"
+scripts.main()
+"""
 HEAD_ID = "f" * 51 + "0" * 5  # what Ray's provider for one machine expects
 STORE_BYTES = 200 << 20
 START_SECONDS = 240
@@ -56,8 +62,10 @@ def main() -> None:
     with suppress(KeyboardInterrupt), tempfile.TemporaryDirectory(prefix="woc") as scratch, ending_children():
         address = f"127.0.0.1:{free_port()}"
         head = start_head(options, address, Path(scratch))
-        for number in range(0 if options.autoscale else options.workers):
-            start_node(Path(scratch, f"worker-{number}.log"), {}, f"--address={address}", f"--num-gpus={options.gpus}")
+        logs = [Path(scratch, f"worker-{number}.log") for number in range(0 if options.autoscale else options.workers)]
+        workers = [start_node(log, {}, f"--address={address}", f"--num-gpus={options.gpus}") for log in logs]
+        for worker, log in zip(workers, logs, strict=True):
+            wait_until_started(worker, log)
         print(f"Ray is at {address}, with its logs in {scratch}. Ctrl-C ends it. In another terminal:")
         print(f"export RAY_API_SERVER_ADDRESS=http://127.0.0.1:{options.port}", flush=True)
         head.wait()
@@ -71,12 +79,16 @@ def start_head(options: argparse.Namespace, address: str, scratch: Path) -> "sub
         (config := scratch / "autoscaler.json").write_text(json.dumps(autoscaler_config(options, address)))
         flags.append(f"--autoscaling-config={config}")
     head = start_node(log := scratch / "head.log", AUTOSCALING if options.autoscale else {}, *flags)
+    wait_until_started(head, log)
+    return head
+
+
+def wait_until_started(node: "subprocess.Popen[bytes]", log: Path) -> None:
     deadline = time.monotonic() + START_SECONDS
     while "Ray runtime started" not in log.read_text(errors="replace"):
-        if head.poll() is not None or time.monotonic() > deadline:
-            sys.exit(f"Ray did not start. Its log ends:\n{log.read_text(errors='replace')[-2000:]}")
+        if node.poll() is not None or time.monotonic() > deadline:
+            sys.exit(f"A node did not start. Its log ends:\n{log.read_text(errors='replace')[-2000:]}")
         time.sleep(0.2)
-    return head
 
 
 def start_node(log: Path, settings: dict[str, str], *flags: str) -> "subprocess.Popen[bytes]":
@@ -89,7 +101,7 @@ def start_node(log: Path, settings: dict[str, str], *flags: str) -> "subprocess.
     environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), environment["PATH"]])  # a job's `python`
     environment.pop("RAY_ADDRESS", None)
     with log.open("wb") as output:
-        command = [*RAY, "start", *common, *flags]
+        command = [*(RAY if "--head" in flags else [sys.executable, "-c", RAY_ON_LOOPBACK]), "start", *common, *flags]
         return subprocess.Popen(command, env=environment, stdout=output, stderr=output, start_new_session=True)
 
 
