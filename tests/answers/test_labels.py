@@ -134,7 +134,9 @@ CASES = {
             None: [
                 "red, chartreuse, blue", "red, blue, chartreuse", "chartreuse, red, blue", "red, green or blue",
                 "From bottom to top: red, green, blue", "The top block is red.", "Two red, one blue", "No colours",
-                "The bottom block is red, then green.", "Red\nChartreuse\nBlue", "The background is white.",
+                "The bottom block is red, then green.", "Red\nChartreuse\nBlue",
+                "The first two blocks are yellow, and the third cube is red.",
+                "The background is white.",
             ],
         },
     ),
@@ -160,6 +162,7 @@ CASES = {
                 "Final answer: [A number from 0 to 10]", "0 means easy and 10 means hard.",
                 "There are 2 packages on the map.", "1. The path is long.", "[7]. Wait, actually 3.",
                 "It is rated from 0 (easy) to 10 (hard)", "0 (easy) 10 (hard)", "The astronaut took 6 steps.",
+                "Two points, and a line between them.",
                 "I estimate that it took 6 steps.", "As in [3], it is hard. I would rate it 7.",
             ],
         },

@@ -34,7 +34,7 @@ _RATES = re.compile(
 _ALONE = re.compile(rf"^ ?({_N}) ?%?(?:\.? ?$|\. (?=[A-Z]))", re.M)
 _NONE = re.compile(r"None\W{0,2}|(?:None of the|No) (?:\w+ ){1,3}(?:would|will|are|is) [\w ]{1,40}\.?", re.I)
 _OF_THE_SCALE = re.compile(r"\b(?:midpoint|middle of|scale|means|represents|maximum|minimum)\b", re.I)
-_COUNTS = re.compile(r" (?!(?:percent|because|since|as|for|on|in|points?|stars?)\b)[a-z]", re.I)  # "2 packages"
+_COUNTS = re.compile(r" (?!(?:percent|because|since|as|for|on|in)\b|(?:point|star)s?\W*$)[a-z]", re.I)  # "2 packages"
 _PLURAL = re.compile(r" (?!points|stars)[a-z]{2,}[^\Ws]s\b", re.I)  # "I estimate that it took 6 steps"
 _UNSETTLED = re.compile(
     r"\b(?:if|unless|not|or|than|least|most(?! likely)|above|below|over|under|example|instance)\b|n't\b", re.I
