@@ -37,7 +37,6 @@ QUIET = {
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # or Ray would report that it reports nothing
     "RAY_enable_worker_prestart": "0",
     "RAY_worker_niceness": "0",
-    "RAY_raylet_start_wait_time_s": "120",
 }
 AUTOSCALING = {
     "RAY_FAKE_CLUSTER": "1",
@@ -62,10 +61,9 @@ def main() -> None:
     with suppress(KeyboardInterrupt), tempfile.TemporaryDirectory(prefix="woc") as scratch, ending_children():
         address = f"127.0.0.1:{free_port()}"
         head = start_head(options, address, Path(scratch))
-        logs = [Path(scratch, f"worker-{number}.log") for number in range(0 if options.autoscale else options.workers)]
-        workers = [start_node(log, {}, f"--address={address}", f"--num-gpus={options.gpus}") for log in logs]
-        for worker, log in zip(workers, logs, strict=True):
-            wait_until_started(worker, log)
+        # One at a time: a node gives its agent only fifteen seconds to start.
+        for number in range(0 if options.autoscale else options.workers):
+            start_node(Path(scratch, f"worker-{number}.log"), {}, f"--address={address}", f"--num-gpus={options.gpus}")
         print(f"Ray is at {address}, with its logs in {scratch}. Ctrl-C ends it. In another terminal:")
         print(f"export RAY_API_SERVER_ADDRESS=http://127.0.0.1:{options.port}", flush=True)
         head.wait()
@@ -78,9 +76,7 @@ def start_head(options: argparse.Namespace, address: str, scratch: Path) -> "sub
     if options.autoscale:
         (config := scratch / "autoscaler.json").write_text(json.dumps(autoscaler_config(options, address)))
         flags.append(f"--autoscaling-config={config}")
-    head = start_node(log := scratch / "head.log", AUTOSCALING if options.autoscale else {}, *flags)
-    wait_until_started(head, log)
-    return head
+    return start_node(scratch / "head.log", AUTOSCALING if options.autoscale else {}, *flags)
 
 
 def wait_until_started(node: "subprocess.Popen[bytes]", log: Path) -> None:
@@ -92,17 +88,16 @@ def wait_until_started(node: "subprocess.Popen[bytes]", log: Path) -> None:
 
 
 def start_node(log: Path, settings: dict[str, str], *flags: str) -> "subprocess.Popen[bytes]":
-    common = ["--block", "--num-cpus=1", f"--object-store-memory={STORE_BYTES}"]
-    # Left to choose these itself, a node waits only fifteen seconds for its agents, which a busy machine overruns.
-    agents = ["dashboard-agent-listen", "dashboard-agent-grpc", "runtime-env-agent", "metrics-export"]
-    common += [f"--{agent}-port={free_port()}" for agent in agents]
+    common = ["--block", "--num-cpus=1", f"--object-store-memory={STORE_BYTES}", "--dashboard-agent-listen-port=0"]
     common += ["--min-worker-port=0", "--max-worker-port=0"]  # any free ones, since the nodes share a machine
     environment = QUIET | settings | dict(os.environ) | {"PYTHONUNBUFFERED": "1"}
     environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), environment["PATH"]])  # a job's `python`
     environment.pop("RAY_ADDRESS", None)
     with log.open("wb") as output:
         command = [*(RAY if "--head" in flags else [sys.executable, "-c", RAY_ON_LOOPBACK]), "start", *common, *flags]
-        return subprocess.Popen(command, env=environment, stdout=output, stderr=output, start_new_session=True)
+        node = subprocess.Popen(command, env=environment, stdout=output, stderr=output, start_new_session=True)
+    wait_until_started(node, log)
+    return node
 
 
 def autoscaler_config(options: argparse.Namespace, address: str) -> dict[str, object]:
