@@ -30,7 +30,7 @@ _IN_A_LIST = re.compile(
 )
 _AFTER_A_LIST = re.compile(r"\b(?:from|to|that|order|respectively|left|right)\b", re.I)
 _ONE_A_LINE = re.compile(rf"({_COLOUR.pattern}),? ?\n ?(?={_COLOUR.pattern}\W{{0,2}}$)", re.I | re.A | re.M)
-_HOW_MANY = {"both": 2, "two": 2, "three": 3, "four": 4, "five": 5}
+_SEVERAL = re.compile(r"\b(?:first|top|upper|lower|bottom|last|other) (?:two|three|four)\b", re.I)
 _PLACE = re.compile(r"\b(?:top|bottom|left|right)\b")
 
 
@@ -102,7 +102,7 @@ def _is_a_list(sentence: str, found: list[re.Match[str]]) -> bool:
     """Nothing else may stand among the colours: one that is not known would drop out of the sequence unseen."""
     before, after = sentence[: found[0].start()], sentence[found[-1].end() :]
     gaps = [sentence[first.end() : second.start()] for first, second in pairwise(found)]
-    if any(_HOW_MANY.get(word, len(found)) != len(found) for word in before.lower().split()):
+    if _SEVERAL.search(before):
         return False  # in "the first two are red, and the third is blue", one word stands for two items
     opens = _IN_A_LIST.fullmatch(before) or _LEADS_TO_A_COLOUR.search(before)
     return bool(opens) and all(_IN_A_LIST.fullmatch(gap) for gap in [*gaps, _AFTER_A_LIST.sub("", after)])
