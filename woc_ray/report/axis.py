@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from woc_ray import stats
 from woc_ray.report.sources import Answers
 from woc_ray.report.text import line, number
 
@@ -174,8 +173,11 @@ def _extent(
     """Between floor and ceiling: the marks, the middle 99% of each crowd, and its extremes too if they lie close by."""
     held = central + [value for value in marked if floor <= value <= ceiling]
     for counts in crowds:
-        near = {value: count for value, count in counts.items() if floor <= value <= ceiling}
-        if n := sum(near.values()):
-            least, low, high, most = stats.order_statistics(near, [1, 1 + n // 200, n - n // 200, n])
+        values, weights = np.fromiter(counts, float), np.fromiter(counts.values(), int)
+        order = np.argsort(values)
+        near = order[(values[order] >= floor) & (values[order] <= ceiling)]
+        if n := weights[near].sum():
+            ranks = np.searchsorted(weights[near].cumsum(), [1, 1 + n // 200, n - n // 200, n])
+            least, low, high, most = values[near[ranks]].tolist()
             held += [low, high, *(value for value in (least, most) if low / 5 <= value <= high * 5)]
     return min(held), max(held)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import accumulate, zip_longest
+from itertools import accumulate, chain, islice, zip_longest
 
 from markupsafe import escape
 
@@ -56,8 +56,9 @@ def section(sources: Sources, *, most: int | None = None) -> Section:
             labels = [sources.label_of(row) if sources.n_groups > 1 else "" for row in rows]
             yield card_of(rows, [crowd.answers for crowd in crowds], labels, quoted, scale)
 
-    drawn = [card for card, _ in zip(cards(), _first(shown, _MOST_LABELS_DRAWN, _LABELS_A_QUESTION), strict=False)]
-    parts += [Cards(cards(), len(questions)), *sheets(drawn), _estimates_table(sources)]
+    later = cards()
+    drawn = list(islice(later, len(_first(shown, _MOST_LABELS_DRAWN, _LABELS_A_QUESTION))))
+    parts += [Cards(chain(drawn, later), len(questions)), *sheets(drawn), _estimates_table(sources)]
     parts.append(_replies_table([reply for quoted in replies for reply in quoted]))
     if len(drawn) < len(questions):
         parts.append(f"The PDF and SVG files of these distributions hold the first {len(drawn):,} questions.")
