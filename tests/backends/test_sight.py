@@ -93,12 +93,33 @@ def test_every_image_reaches_both_providers_in_order_and_no_block_carries_one(qu
         ("anthropic:x", 400, "'x' does not support image input."),
         ("openai:x", 404, "No endpoints found that support image input"),
         ("openai:x", 500, "image input is not supported - hint: you may need to provide the mmproj"),
+        ("openai:x", 400, "some/model is not a multimodal model"),
+        ("openai:x", 400, "Model does not support images. Please use a model that does."),
+        ("openai:x", 422, "unknown variant `image_url`, expected `text`"),
+        ("anthropic:x", 500, "Image inputs are not supported for this model"),
     ],
 )
 def test_a_providers_refusal_ends_the_run_and_the_images_are_never_dropped(
     model, status, message, question, api, impatient
 ):
     api.fault = lambda call: error(status, message) if isinstance(call.body["messages"][-1]["content"], list) else None
-    ending = draw(questions=[question], models=[model], n=50)
-    assert message in " ".join(ending.reasons)
-    assert (api.answered, stored()) == ([], 0)
+    (reason,) = draw(questions=[question, question | {"question": "And now?"}], models=[model], n=50).reasons
+    assert message in reason
+    assert "Choose a model that sees, or leave the images out" in reason
+    assert (len(api.calls), api.answered, stored()) == (1, [], 0)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "You uploaded an unsupported image. Please make sure your image is valid.",
+        "This model does not support images larger than 8000 pixels",
+        "This model does not support image/png",
+        "The format of the provided image is not supported",
+        "At most 1 image(s) may be provided in one prompt.",
+    ],
+)
+def test_a_refusal_of_one_questions_images_leaves_the_others_running(message, question, api):
+    api.fault = lambda call: error(400, message) if isinstance(call.body["messages"][-1]["content"], list) else None
+    (reason,) = draw(questions=[question, "Why?"], models=["openai:x"], n=5).reasons
+    assert (message in reason, "Choose a model that sees" in reason, stored()) == (True, False, 6)

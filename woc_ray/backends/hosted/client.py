@@ -1,6 +1,7 @@
 """Posting a request through an official SDK, and turning whatever goes wrong into a RequestFailed."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from types import ModuleType
@@ -21,6 +22,21 @@ if TYPE_CHECKING:
 Body = dict[str, Any]
 MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError)  # what reading a body of another shape raises
 
+# About images as such. "Unsupported image" or "does not support images over 5 MB" is about one question's.
+_IMAGES = (
+    r"(?:images?(?:_url)?|vision|multi-?modal(?:ity)?)['\"`]?(?: (?:inputs?|content|data|messages?|parts?|modality))*"
+)
+_AS_SUCH = r"(?=\s*(?:$|[^\w\s/]|(?:for|by|on|with|in) (?:this|the|that|model|your)\b|yet\b|at this time))"
+_CANNOT_SEE = re.compile(
+    rf"(?<!this )(?<!the )(?<!of )(?<!ed )\b{_IMAGES} (?:is |are )?(?:currently )?"
+    r"(?:not (?:currently |yet )?(?:supported|enabled)|unsupported)|"
+    rf"(?:not|n't|cannot|no endpoints found that) (?:currently )?(?:support|accept)s? ['\"`]?{_IMAGES}{_AS_SUCH}|"
+    r"not an? (?:multi-?modal|vision|VLM)\b|text-only model|model only supports text|"
+    r"image_url is only supported by certain models|unknown variant .image_url|at most 0 image|"
+    r"missing data required for image input",
+    re.I,
+)
+
 
 class ApiBackend(ABC):
     path: str
@@ -37,6 +53,7 @@ class ApiBackend(ABC):
         self._model, self.sdk, self._secrets = spec.model, sdk, secrets_of(spec)
         self.response_class = httpx2.Response
         self._ever_answered = False
+        self._shows_images = bool(spec.images)  # a batch's requests are judged without theirs
         url = urlsplit(spec.model.base_url or "")
         pool = httpx2.Limits(max_connections=self.concurrency, max_keepalive_connections=self.concurrency)
         # The requester retries and times out, so that every try draws on the budget and is in the ledger.
@@ -99,7 +116,9 @@ class ApiBackend(ABC):
 
     def failure(self, fault: Fault, request: Request, sent: Body) -> RequestFailed:
         kind, said = fault.kind(ever_answered=self._ever_answered), self.said(fault)
-        if kind != "fatal" and (adapted := self.adapt(fault, request, sent)):
+        if self._shows_images and _refuses_images(fault, request):
+            kind, said = "fatal", f"{said}. Choose a model that sees, or leave the images out."
+        elif kind != "fatal" and (adapted := self.adapt(fault, request, sent)):
             kind, said = adapted[0], f"{adapted[1]} ({said})"
         elif kind == "fatal" or fault.is_too_large_for_the_limit:
             said = f"{said}. {fault.advice()}"
@@ -136,6 +155,12 @@ class ApiBackend(ABC):
         for secret in self._secrets:
             text = text.replace(secret, "[hidden]")
         return one_line(text).encode(errors="replace").decode()
+
+
+def _refuses_images(fault: Fault, request: Request) -> bool:
+    """Servers say so under many statuses, 500 among them. The question's own words, if echoed, are no complaint."""
+    complaint = fault.message.replace(request.prompt, " ")
+    return fault.status not in (401, 429) and bool(_CANNOT_SEE.search(complaint[:4000]))
 
 
 def _fault(response: Any) -> Fault:
