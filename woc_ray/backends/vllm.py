@@ -50,6 +50,8 @@ def prepare(model: Model, *, here: bool) -> ModelSpec:
         raise InputError(f"{missing_extra('vLLM', 'vllm')}\nWithout a GPU, use local:{model.path} instead.")
     if here and not (gpus or runs_without_gpu() or machine.has_other_accelerator()):
         raise InputError(f"{model.name} needs a GPU, and this machine has none. Use local:{model.path} instead.")
+    if not util.find_spec("huggingface_hub"):  # on a cluster, the driver needs no more of the extra than this
+        raise missing_extra("huggingface_hub, which comes with vLLM,", "vllm")
     used = gpus_needed(model)
     token = weights.hub_token(model)
     found = weights.locate(model, token)
@@ -60,6 +62,8 @@ def prepare(model: Model, *, here: bool) -> ModelSpec:
             machine.require_room(model.name, at_least, sum(gpus[:used]), f"memory on {used} GPU(s)")
         elif not machine.has_other_accelerator():
             machine.require_room(model.name, weights.size_in_memory(found, "bfloat16"), machine.memory(), "memory")
+    if not here:
+        weights.require_access(model, found, token)
     folder = weights.download(model, found, token) if here else None
     return ModelSpec(model, weights.served_before_start(model, found), folder, secret=token)
 

@@ -87,14 +87,26 @@ def config(model: Model, folder: str | None = None) -> Any:
         raise InputError(f"{model.name}: cannot read its config.json ({one_line(error, 160)}).") from None
 
 
+def require_access(model: Model, weights: Weights, token: str | None) -> None:
+    """For a download that another machine will make. The Hub describes a gated model to anyone, but not its files."""
+    if weights.folder or _in_cache(model, weights):
+        return
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    try:
+        get_hf_file_metadata(hf_hub_url(model.path, "config.json", revision=weights.revision), token=token, timeout=15)
+    except Exception as error:
+        if _status(error) in (401, 403):  # any other fault may have passed by then
+            raise _hub_error(model, error) from None
+
+
 def download(model: Model, weights: Weights, token: str | None) -> str:
     if weights.folder:
         return weights.folder
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    from huggingface_hub import snapshot_download
 
-    cached = [try_to_load_from_cache(model.path, name, revision=weights.revision) for name in weights.files]
-    if all(isinstance(path, str) for path in cached):
-        return os.path.dirname(str(cached[0]))
+    if cached := _in_cache(model, weights):
+        return cached
     # By name where possible: only then does the cache note which revision to use with no network.
     for revision in (model.engine_args.get("revision"), weights.revision):
         try:
@@ -113,6 +125,13 @@ def fetch(spec: ModelSpec) -> str:
     return spec.weights or download(
         spec.model, locate(spec.model, spec.secret, spec.served["model revision"]), spec.secret
     )
+
+
+def _in_cache(model: Model, weights: Weights) -> str | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    cached = [try_to_load_from_cache(model.path, name, revision=weights.revision) for name in weights.files]
+    return os.path.dirname(str(cached[0])) if all(isinstance(path, str) for path in cached) else None
 
 
 def _needed(names: list[str]) -> tuple[str, ...]:
@@ -155,9 +174,12 @@ def _hash_of(files: list[Path]) -> str:
     return found.hexdigest()[:40]
 
 
+def _status(error: Exception) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
 def _hub_error(model: Model, error: Exception) -> InputError:
-    status = getattr(getattr(error, "response", None), "status_code", None)
-    if status in (401, 403, 404):
+    if (status := _status(error)) in (401, 403, 404):
         return InputError(
             f"{model.name}: the Hugging Face Hub has no such model or revision, or none that you may download "
             f"(HTTP {status}). Check the name. For a gated or private model, accept its terms and set HF_TOKEN."

@@ -29,6 +29,8 @@ def prepare(model: Model, *, here: bool) -> ModelSpec:
         apple = device in ("auto", "mps") and (platform.system(), platform.machine()) == ("Darwin", "arm64")
         needed = weights.size_in_memory(found, weights.precision(model) or ("float16" if gpus or apple else "float32"))
         machine.require_room(model.name, needed, max(gpus or [machine.memory()]), "GPU memory" if gpus else "memory")
+    else:
+        weights.require_access(model, found, token)
     folder = weights.download(model, found, token) if here else None
     return ModelSpec(model, weights.served_before_start(model, found), folder, secret=token)
 
