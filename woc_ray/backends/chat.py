@@ -28,26 +28,32 @@ def chat_text(template: Any, system: str, prompt: str, images: int = 0, *, in_pa
     """`template` is a tokenizer or a processor. The images come first, as they do for API models."""
     from jinja2 import TemplateError
 
-    def render(**messages: str) -> str:
-        chat = [{"role": role, "content": content(role, text)} for role, text in messages.items()]
+    def render(**messages: Any) -> str:
+        chat = [{"role": role, "content": content} for role, content in messages.items()]
         return str(template.apply_chat_template(chat, tokenize=False, add_generation_prompt=True))
 
-    def content(role: str, text: str) -> Any:
-        shown = [{"type": "image"}] * images if role == "user" else []
-        return [*shown, {"type": "text", "text": text}] if in_parts else text
+    def holding(text: str, **messages: Any) -> str | None:
+        """A template that cannot take the messages raises, drops the text, or prints a list of parts as Python."""
+        try:
+            rendered = render(**messages)
+        except (TemplateError, TypeError):
+            return None
+        return rendered if text.strip() in rendered and repr(_parts(text)) not in rendered else None
 
-    # The templates of some models that see take only a list of parts, and drop plain text or raise.
-    try:
-        in_parts = in_parts or "probe" not in render(user="probe")
-    except (TemplateError, TypeError):
-        in_parts = True
-    # A template without a system role does the same; there its text opens the user's message.
-    try:
-        if system and system.strip() in (text := render(system=system, user=prompt)):
-            return text
-    except (TemplateError, TypeError):
-        pass
-    return render(user=as_one_text(system, prompt))
+    # The templates of some models that see take only a list of parts.
+    in_parts = in_parts or (not holding("probe", user="probe") and bool(holding("probe", user=_parts("probe"))))
+
+    def user(text: str) -> Any:
+        return _parts(text, images) if in_parts else text
+
+    for content in ([_parts(system), system] if in_parts else [system]) if system else ():
+        if rendered := holding(system, system=content, user=user(prompt)):
+            return rendered
+    return render(user=user(as_one_text(system, prompt)))  # for want of a system role
+
+
+def _parts(text: str, images: int = 0) -> list[dict[str, str]]:
+    return [*[{"type": "image"}] * images, {"type": "text", "text": text}]
 
 
 def as_one_text(system: str, prompt: str) -> str:
