@@ -2,17 +2,20 @@ from collections import Counter
 
 import pytest
 
+from tests.cli.test_commands import call  # noqa: F401
 from tests.helpers import draw, sampled
+from woc_ray.analysis.tally import Outcome, Tally
 from woc_ray.cli.results import print_run
-from woc_ray.stopping import sequence_interval
+from woc_ray.cli.stopping_notes import stopping_notes
+from woc_ray.stopping import Margin, sequence_interval
 
 PRICED = {"name": "openai:x", "prices": {"input": 1, "output": 10}}
 
 
 def test_results_say_what_settled_and_what_was_saved(api, capsys):
-    def reply(call, seed):
+    def reply(request, seed):
         answers = {"same": 7, "wide": seed % 100 * 10, "zero": seed % 3 - 1, "mute": "no idea"}
-        return f"Final answer: {answers[call.prompt.split()[0]]}"
+        return f"Final answer: {answers[request.prompt.split()[0]]}"
 
     api.reply = reply
     run = draw(
@@ -41,3 +44,20 @@ def test_without_a_margin_nothing_is_said_of_stopping(api, capsys):
     assert found["usage"][0]["cost_saved"] is None
     print_run(run, as_json=False)
     assert "sequence" not in capsys.readouterr().out
+
+
+def test_the_saving_is_out_of_the_ceiling_whatever_is_missing():
+    tally = Tally(Margin.parse("10%"))
+    tally.give_up(3)
+    for index in {*range(14)} - {3}:
+        tally.add(index, Outcome(7.0, None, "ok", "stop", "reply"))
+    row = {"until": "10%", "stopping": "settled", "n": tally.n, "n_ahead": 0, "n_given_up": 1, "greedy_status": None}
+    row |= {"n_missing": tally.n_missing(100), "n_saved": 100 - tally.stopping_index}
+    assert "saved 86 of 100 samples" in next(stopping_notes([row]))
+
+
+def test_a_dry_run_says_that_it_prices_the_ceiling(api, call):  # noqa: F811
+    ask = ("ask", "How many?", "-m", "openai:x", "-n", 9000, "--price", "1,10", "--max-cost", 1, "--dry-run")
+    fixed, early = call(*ask)[1], call(*ask, "--until", "10%")[1]
+    assert ("ceiling" in fixed, "expect the run to stop" in fixed) == (False, True)
+    assert ("ceiling" in early, "expect the run to stop" in early) == (True, False)

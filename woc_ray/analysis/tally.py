@@ -21,7 +21,7 @@ class Tally:
 
     def __init__(self, until: Margin | None = None, until_from: int = 0) -> None:
         """With a margin, the prefix ends where it is first that well settled, but not before `until_from`."""
-        self._stopper, self._until_from = until and Stopper(until), until_from
+        self._stopper, self._until_from = Stopper(until) if until else None, until_from
         self.stopping_index: int | None = None
         self.frontier = 0  # every index below is counted or given up
         self.ahead: dict[int, Outcome] = {}

@@ -20,7 +20,7 @@ def usage_line(usage: Row) -> str:
     return f"{usage['model']}: {usage['requests']:,} requests{failed}, {tokens}{thinking}{cost}{at_risk}.{saved}"
 
 
-def print_forecast(forecast: Summary) -> None:
+def print_forecast(forecast: Summary, *, stops_early: bool = False) -> None:
     out = console()
     for model in forecast["models"]:
         if not model["replies"]:
@@ -52,9 +52,9 @@ def print_forecast(forecast: Summary) -> None:
             say(out, f"  {name:<9}{line}")
     if (cap := forecast["max_cost"]) is not None:
         too_low = sum(model["cost"] or 0 for model in forecast["models"]) > cap
-        say(out, f"The cost cap is {dollars(cap)}" + (", so expect the run to stop unfinished." if too_low else "."))
+        outlook = ", so the run may stop unfinished" if stops_early else ", so expect the run to stop unfinished"
+        say(out, f"The cost cap is {dollars(cap)}{outlook * too_low}.")
+    if stops_early:
+        say(out, "These figures are for the ceiling, -n. Each crowd that settles under --until takes less.")
     say(out, "Retries, and extractions for unreadable replies, come on top.")
-    say(
-        out,
-        f"Nothing was sent, or written to {forecast['folder']}.",
-    )
+    say(out, f"Nothing was sent, or written to {forecast['folder']}.")

@@ -17,11 +17,16 @@ def stopping_notes(rows: list[Row]) -> Iterator[str]:
     for margin in dict.fromkeys(row["until"] for row in rows if row["until"]):
         crowds = [row for row in rows if row["until"] == margin]
         stops, saved = Counter(map(stop_of, crowds)), sum(row["n_saved"] or 0 for row in crowds)
-        ceiling = saved + sum(row["n"] + row["n_ahead"] + row["n_given_up"] + row["n_missing"] for row in crowds)
+        ceiling = saved + sum(map(_not_saved, crowds))
         outcome = ", ".join(f"{stops[stop]:,} {what}" for stop, what in _STOPS.items() if stops[stop])
         saving = f"That saved {saved:,} of {ceiling:,} samples ({saved / ceiling:.0%})" if saved else "Nothing saved"
         yield f"Until within {margin}: {outcome}. {saving}."
         yield from dict.fromkeys(_advice(row) for row in crowds if row["stopping"] == "ceiling")
+
+
+def _not_saved(row: Row) -> int:
+    """The samples that are stored or still to draw. The greedy reply is not one."""
+    return int(row["n"] + row["n_ahead"] + row["n_missing"] - (row["greedy_status"] is None))
 
 
 def _advice(row: Row) -> str:
