@@ -7,7 +7,7 @@ import pytest
 
 import woc_ray
 from tests.cli.test_commands import call  # noqa: F401
-from tests.helpers import draw
+from tests.helpers import draw, study_of
 from woc_ray.study import Variant
 
 pytestmark = pytest.mark.usefixtures("halving")
@@ -116,3 +116,39 @@ def test_calibrate_refuses_bad_input_and_overwrites_only_a_calibration(woc):
         assert (status, reason in err) == (2, True), err
     assert Path("known/run.json").read_text() == Path("before").read_text()
     assert [woc("calibrate", "known", "--out", "deep/c.json")[0] for _ in range(2)] == [0, 0]
+
+
+def test_python_callers_get_the_same_calibration_and_the_same_refusal(woc, api):
+    known()
+    woc("calibrate", "known", "--out", "c.json")
+    sent = len(api.calls)
+    for draws, source in [(woc_ray.ask, "About 5?"), (woc_ray.run, study_of(["About 5?"]))]:
+        with pytest.raises(woc_ray.InputError, match="not for openai:y"):
+            draws(source, "openai:y", out="new", calibration=Path("c.json"))
+    assert (len(api.calls), Path("new").exists()) == (sent, False)
+    asked = woc_ray.ask("About 304?", "openai:x", n=2, out="new", calibration="c.json", progress=False)
+    assert asked.estimates.calibrated.item() == pytest.approx(304, rel=0.02)
+    again = woc_ray.run(study_of(["About 304?"]), n=2, out="new", calibration="c.json", progress=False)
+    assert again.to_dict() == asked.to_dict() == woc_ray.load("new", calibration="c.json").to_dict()
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        [(5, 7)],
+        [(100, truth) for truth in range(190, 202)],
+        [(f"1e{power}", 10.0**-power) for power in range(-300, 301, 50)],
+        [(-size, -2 * size) for size in range(1, 12)] + [(0, 3), (3, 0), (4, -4), ("no idea", 1)],
+    ],
+    ids=["one", "tied", "huge", "signs"],
+)
+def test_awkward_numbers_give_plain_json_and_tables(woc, api, pairs):
+    api.reply = lambda request, seed: f"Final answer: {pairs[int(re.search('[0-9]+', request.prompt)[0])][0]}"
+    questions = [{"question": f"Item {index}?", "answer": truth} for index, (_, truth) in enumerate(pairs)]
+    draw("known", questions=questions, models=["openai:x", "openai:y"], n=5, extract="never")
+    for command in (["calibrate", "known"], ["show", "known", "--calibration", "known/calibration.json"]):
+        assert woc(*command)[0] == 0
+        found = json.loads(woc(*command, "--json")[1], parse_constant=pytest.fail)
+    bounded = [row for row in found["estimates"] if row["truth_low"] is not None]
+    assert all(row["truth_low"] <= row["calibrated"] <= row["truth_high"] for row in bounded)
+    assert len(found["pooled"]) == len(pairs)

@@ -5,12 +5,12 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from woc_ray._api.calibrating import calibrator_for
 from woc_ray._api.compose import Models, Source, compose, one_question
-from woc_ray._api.execute import Ending, execute, needs_ray_to_ask
+from woc_ray._api.execute import execute, needs_ray_to_ask
 from woc_ray._api.progress import watching
 from woc_ray.analysis.run import IncompleteRun, Run
 from woc_ray.records import Extract
-from woc_ray.study import Study
 
 
 def run(
@@ -30,6 +30,7 @@ def run(
     tpm: float | None = None,
     max_cost: float | None = None,
     batch: bool | None = None,
+    calibration: str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> Run:
     """Draw what the folder `out` lacks of a study: a `Study`, "marbles", a questions file or a study file.
@@ -37,23 +38,7 @@ def run(
     The options are those of `woc run`. Raises InputError before anything is paid for, and IncompleteRun if the run
     stops short.
     """
-    composed = compose(
-        study,
-        models,
-        n=n,
-        until=until,
-        photos=photos,
-        seed=seed,
-        max_tokens=max_tokens,
-        extract=extract,
-        engine_args=engine_args,
-        replicas=replicas,
-        rpm=rpm,
-        tpm=tpm,
-        max_cost=max_cost,
-        batch=batch,
-    )
-    return _carry_out(composed, out, progress, use_ray=True)
+    return _carry_out(**locals(), always_on_ray=True)
 
 
 def ask(
@@ -73,31 +58,30 @@ def ask(
     tpm: float | None = None,
     max_cost: float | None = None,
     batch: bool | None = None,
+    calibration: str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> Run:
     """`run` for one question, in this process where it can be."""
-    study = one_question(question, images)
-    composed = compose(
-        study,
-        models,
-        n=n,
-        until=until,
-        seed=seed,
-        max_tokens=max_tokens,
-        extract=extract,
-        engine_args=engine_args,
-        replicas=replicas,
-        rpm=rpm,
-        tpm=tpm,
-        max_cost=max_cost,
-        batch=batch,
-    )
-    return _carry_out(composed, out, progress, use_ray=needs_ray_to_ask(composed))
+    options = locals().copy()
+    study = one_question(options.pop("question"), options.pop("images"))
+    return _carry_out(study, **options, always_on_ray=False)
 
 
-def _carry_out(study: Study, out: str | os.PathLike[str] | None, progress: bool, *, use_ray: bool) -> Run:
+def _carry_out(
+    study: Source,
+    *,
+    out: str | os.PathLike[str] | None,
+    calibration: str | os.PathLike[str] | None,
+    progress: bool,
+    always_on_ray: bool,
+    **options: Any,
+) -> Run:
+    composed = compose(study, **options)
+    calibrator, use_ray = calibrator_for(composed, calibration), always_on_ray or needs_ray_to_ask(composed)
     with watching(quiet=not progress) as observer:
-        ending: Ending = execute(study, os.fspath(out) if out else None, observer, use_ray=use_ray)
+        ending = execute(composed, os.fspath(out) if out else None, observer, use_ray=use_ray)
+    if calibrator:
+        ending.run._calibrate(calibrator)
     if ending.interrupted:
         raise KeyboardInterrupt(f"The samples so far are in {ending.run.folder}. The same call goes on from there.")
     if ending.reasons:

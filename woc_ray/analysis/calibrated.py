@@ -5,9 +5,11 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
+
 from woc_ray import stats
 from woc_ray.analysis.calibration import Calibration, Member, question_of, read_calibration
-from woc_ray.analysis.conformal import Known
+from woc_ray.analysis.conformal import Known, logs_of
 from woc_ray.analysis.learning import pairs_of, shortfalls
 from woc_ray.analysis.summary import GROUP, Summary, grouped, member_name
 from woc_ray.errors import InputError
@@ -61,12 +63,14 @@ class Calibrator:
         }
 
     def _fill_in(self, member: Member, crowds: list[tuple[CrowdEntry, Row]]) -> None:
-        whole, seen = Known.of(pairs_of(member.examples)), {example.question for example in member.examples}
+        logs, places = logs_of(pairs_of(member.examples)), defaultdict(list)
+        for index, example in enumerate(member.examples):
+            places[example.question].append(index)
+        whole = Known.of_logs(logs)
         for entry, row in crowds:
             if median := row["median"]:
-                known, question = whole, question_of(entry)
-                if question in seen:  # it must not be told its own answer
-                    known = Known.of(pairs_of([each for each in member.examples if each.question != question]))
+                own = places.get(question_of(entry))  # it must not be told its own answer
+                known = Known.of_logs(np.delete(logs, own, axis=0)) if own else whole
                 low, high = known.interval(median, self._calibration.level) or (None, None)
                 row |= {"calibrated": known.estimate(median), "truth_low": low, "truth_high": high}
 

@@ -32,6 +32,12 @@ def questions_needed(level: float, n_beyond: int = 0) -> int:
     return math.ceil((1 + n_beyond) / (1 - Fraction(str(level)))) - 1
 
 
+def logs_of(pairs: Sequence[tuple[float, float]]) -> Array:
+    """A size and a gap for each median and true answer. The gap is NaN where no factor reaches the truth."""
+    logs = [(math.log(abs(median)), log_ratio(truth, median)) for median, truth in pairs]
+    return np.array(logs, dtype=float).reshape(-1, 2)
+
+
 @dataclass(frozen=True)
 class Known:
     """Questions with a true answer. Sizes are logs of medians, and gaps are logs of truth / median."""
@@ -43,9 +49,12 @@ class Known:
     @classmethod
     def of(cls, pairs: Sequence[tuple[float, float]]) -> Self:
         """From medians, none of them zero, and their true answers."""
-        logs = [(math.log(abs(median)), log_ratio(truth, median)) for median, truth in pairs]
-        sizes, gaps = np.array([pair for pair in logs if pair[1] is not None], dtype=float).reshape(-1, 2).T
-        return cls(sizes, gaps, len(pairs) - len(gaps))
+        return cls.of_logs(logs_of(pairs))
+
+    @classmethod
+    def of_logs(cls, logs: Array) -> Self:
+        sizes, gaps = logs[~np.isnan(logs[:, 1])].T
+        return cls(sizes, gaps, len(logs) - len(gaps))
 
     @cached_property
     def correction_helps(self) -> bool:

@@ -6,9 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from woc_ray import stats
 from woc_ray.analysis.calibration import Calibration, Example, Member, question_of, settings_of
-from woc_ray.analysis.conformal import FEWEST_TO_CORRECT, Known, questions_needed
+from woc_ray.analysis.conformal import FEWEST_TO_CORRECT, Known, logs_of, questions_needed
 from woc_ray.analysis.summary import GROUP, Summary, member_name
 from woc_ray.errors import InputError
 from woc_ray.records import Row
@@ -86,8 +88,9 @@ def _report(member: Member, level: float) -> Row:
 
 def held_out(pairs: Sequence[Pair], level: float) -> Iterator[Trial]:
     """The whole procedure, its choice included, is learnt again without the question that it is tried on."""
+    logs = logs_of(pairs)
     for index in range(0, len(pairs), math.ceil(len(pairs) / _MOST_HELD_OUT)):
-        yield trial(Known.of([*pairs[:index], *pairs[index + 1 :]]), *pairs[index], level)
+        yield trial(Known.of_logs(np.delete(logs, index, axis=0)), *pairs[index], level)
 
 
 def trial(known: Known, median: float, truth: float, level: float) -> Trial:

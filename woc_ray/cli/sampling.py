@@ -7,11 +7,11 @@ import warnings
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
+from woc_ray._api.calibrating import calibrator_for
 from woc_ray.cli import COMPLETE, INTERRUPTED, STOPPED_SHORT
 from woc_ray.cli.results import print_run, tell
 
 if TYPE_CHECKING:
-    from woc_ray.analysis.calibrated import Calibrator
     from woc_ray.study import Study
 
 _STUDY_OPTIONS = (
@@ -32,7 +32,7 @@ def composed(source: "Study | str", arguments: Namespace) -> "Study":
 
 
 def sample(study: "Study", arguments: Namespace, *, use_ray: bool) -> int:
-    calibrator = None if arguments.calibration is None else _calibrator(study, arguments.calibration)
+    calibrator = calibrator_for(study, arguments.calibration)
     if arguments.dry_run:
         return _dry_run(study, arguments)
     from woc_ray._api.execute import execute
@@ -56,17 +56,6 @@ def sample(study: "Study", arguments: Namespace, *, use_ray: bool) -> int:
     return status
 
 
-def _calibrator(study: "Study", file: str) -> "Calibrator":
-    """Checked against the study before anything is paid for."""
-    from woc_ray.analysis.calibrated import Calibrator
-    from woc_ray.sampling.crowds import crowds_of
-    from woc_ray.sampling.session import images_of
-
-    calibrator = Calibrator(file)
-    calibrator.require_fit((entry for _, entry in crowds_of(study, 0, images_of(study))), of_all=True)
-    return calibrator
-
-
 def _dry_run(study: "Study", arguments: Namespace) -> int:
     from woc_ray.cli.costs import print_forecast
     from woc_ray.sampling.forecast import forecast
@@ -75,5 +64,5 @@ def _dry_run(study: "Study", arguments: Namespace) -> int:
     if arguments.json:
         print(json.dumps(expected, indent=2))
     else:
-        print_forecast(expected)
+        print_forecast(expected, stops_early=bool(study.until))
     return COMPLETE
