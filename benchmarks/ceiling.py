@@ -75,7 +75,8 @@ class Fed:
         from woc_ray.runtime.actors import RayRuntime
 
         self.replicas, self._rows_a_call, self.cpu = replicas, rows_a_call, {}
-        self.reducer = RayRuntime(joined=False, verbose=False, note=print).reducer
+        runtime = RayRuntime(joined=False, verbose=False, note=print)
+        self.reducer, self._run = runtime.reducer, runtime._run
 
     @asynccontextmanager
     async def worker(self, spec, reducer, backlog):
@@ -84,7 +85,7 @@ class Fed:
         from woc_ray.runtime.dispatcher import DispatcherActor
         from woc_ray.runtime.metrics import Metered
 
-        self._dispatcher = ray.remote(DispatcherActor).options(max_concurrency=100_000).remote("run", reducer)
+        self._dispatcher = ray.remote(DispatcherActor).options(max_concurrency=100_000).remote(self._run)
         stand_ins = ray.remote(StandIns).remote()
         await self._dispatcher.open.remote("application", spec, [None], None)
         stand_ins.work.remote(self._dispatcher, reducer, self.replicas, self._rows_a_call)

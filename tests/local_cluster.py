@@ -74,11 +74,14 @@ class Cluster:
         return subprocess.run(command, env=self._environment, cwd=ROOT, capture_output=True, text=True, timeout=500)
 
     def get(self, path, body=None):
+        return json.loads(self.fetch(self._url + path, body))
+
+    def fetch(self, address, body=None):
         token = (self.home / ".ray" / "auth_token").read_text().strip()
         headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
-        request = urllib.request.Request(f"http://{self._url}{path}", body and json.dumps(body).encode(), headers)
+        request = urllib.request.Request(f"http://{address}", body and json.dumps(body).encode(), headers)
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60) as response:
-            return json.load(response)
+            return response.read().decode()
 
     def submit(self, *arguments):
         """By the server's HTTP interface, which spares starting Ray's command."""

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import urllib.request
 from pathlib import Path
 
 import pytest
@@ -122,8 +121,7 @@ def test_a_run_outlives_each_of_its_parts_and_a_whole_node(cluster, tmp_path):
 
 def scraped(cluster):
     ports = json.loads((cluster.logs / "prom_metrics_service_discovery.json").read_text())[0]["targets"]
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    return "".join(opener.open(f"http://{target}", timeout=30).read().decode() for target in ports)
+    return "".join(cluster.fetch(target) for target in ports)
 
 
 def assert_nothing_leaked(cluster):

@@ -64,7 +64,7 @@ def test_a_run_on_serve_survives_a_dead_replica_a_kill_and_ctrl_c(api, tiny_mode
         out, err = second.communicate()
     assert second.returncode == 130
     assert "same command again" in err
-    assert not any(noise in err for noise in ("Traceback", "INFO", "WARNING", "pid="))
+    assert not any(noise in err for noise in ("Traceback", "INFO", "WARNING", "pid=", "Actor"))
 
     n = int(sampled().sample_index.max()) + 1
     done = woc(*command, "-n", n)
@@ -126,13 +126,14 @@ def test_a_kill_loses_only_the_last_two_seconds(api):
     assert old <= set(woc_ray.load("run").samples.text)
 
 
-def test_ctrl_c_keeps_what_is_in_flight_and_sends_nothing_new(api):
-    api.delay = lambda call: 4 if call.number else 0
+def test_sigterm_keeps_what_is_in_flight_and_sends_nothing_new(api):
+    api.delay = lambda call: 5 if call.number else 0
     with started("run", "marbles", "-m", "anthropic:x", "-n", 5000, "--out", "run") as process:
         wait_for(lambda: api.count == 17)
-        ctrl_c(process)
-        out, _ = process.communicate()
+        process.terminate()
+        out, err = process.communicate()
     assert (process.returncode, api.count, stored()) == (130, 17, 17)
+    assert "SIGTERM received" not in err
     assert "marbles-cup" in out
     assert os.listdir("run/journal") == []
 

@@ -40,6 +40,9 @@ def test_a_tighter_margin_carries_on_and_a_looser_one_takes_nothing_back(api):
     draw(n=100_000, until="30%", seed=1)
     assert (recorded_stops(), summary()["estimates"][0]["n"], api.count) == ([tight], tight, sent)
 
+    draw(n=5, seed=1)  # adds nothing, so the interval must still allow for the early stop
+    assert summary()["estimates"][0]["until"] == "30%"
+
     draw(n=2 * tight, seed=1)
     assert (recorded_stops(), summary()["estimates"][0]["n"]) == ([None], 2 * tight)
 

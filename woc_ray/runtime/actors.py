@@ -1,16 +1,14 @@
-"""The sampling classes, held in Ray actors."""
+"""Ray's runtime: which actors a run has, and the API actor."""
 
 import asyncio
 import itertools
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import replace
 from typing import Any, cast
 
-import pyarrow as pa
 import ray
-from ray.exceptions import RayActorError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from woc_ray.backends.base import ModelSpec
@@ -18,7 +16,8 @@ from woc_ray.errors import WocError
 from woc_ray.records import Block, Failure, Image
 from woc_ray.runtime import metrics
 from woc_ray.runtime.dispatcher import DispatcherActor
-from woc_ray.runtime.failures import last_words, plain_errors
+from woc_ray.runtime.failures import plain_errors
+from woc_ray.runtime.reducing import ReducerActor, RemoteReducer, reducer_name
 from woc_ray.sampling.reducer import Reducer
 from woc_ray.sampling.runtime import Backlog, Worker
 from woc_ray.sampling.sampler import Readiness, Sampler, WorkerLost
@@ -27,53 +26,6 @@ from woc_ray.study import APIS
 
 _RESTARTS = 20
 _RESTART_WAIT = 60  # seconds
-
-
-class _MeteredReducer(Reducer):
-    def _count(self, samples: pa.RecordBatch, requests: pa.RecordBatch) -> None:
-        super()._count(samples, requests)
-        metrics.count_rows(samples, requests)
-
-
-class ReducerActor:
-    def __init__(self) -> None:
-        self._reducer = asyncio.Future[Reducer]()
-
-    async def hold(self, folder: Folder) -> None:
-        """Never returns, so Ray sends it again after a restart. A constructor's arguments would be kept in Ray's
-        control store, a bucket's keys among them."""
-        try:
-            restarted = ray.get_runtime_context().was_current_actor_reconstructed
-            self._reducer.set_result(_MeteredReducer(folder, restarted=restarted))
-        except Exception as error:
-            self._reducer.set_exception(error)
-        await asyncio.Event().wait()
-
-    async def call(self, method: str, *arguments: object) -> Any:
-        return await getattr(await self._reducer, method)(*arguments)
-
-
-class RemoteReducer:
-    """Has the reducer's async methods. Ray repeats a call whose actor died, and each of them bears repeating."""
-
-    def __init__(self, actor: Any) -> None:
-        self._actor = actor
-
-    def __getattr__(self, method: str) -> Callable[..., Awaitable[Any]]:
-        if method.startswith("_"):
-            raise AttributeError(method)
-
-        async def call(*arguments: object) -> Any:
-            try:
-                return await self._actor.call.remote(method, *arguments)
-            except RayTaskError as error:
-                if not isinstance(error.cause, WocError):
-                    raise
-                raise WocError(*error.cause.args) from None
-            except RayActorError as error:
-                raise WocError(f"The process that stores the samples died: {last_words(error)}") from None
-
-        return call
 
 
 class ApiActor:
@@ -145,7 +97,7 @@ class RayRuntime:
 
     @asynccontextmanager
     async def reducer(self, folder: Folder) -> AsyncIterator[Reducer]:
-        actor = _beside_the_driver(ReducerActor, max_task_retries=-1)
+        actor = _beside_the_driver(ReducerActor, name=reducer_name(self._run), max_task_retries=-1)
         self._holding = actor.hold.remote(folder).future()  # as a future, or Ray would print its end as an error
         try:
             yield cast(Reducer, RemoteReducer(actor))
@@ -155,12 +107,12 @@ class RayRuntime:
     @asynccontextmanager
     async def worker(self, spec: ModelSpec, reducer: Reducer, backlog: Backlog) -> AsyncIterator[Worker]:
         is_api = spec.model.provider in APIS
-        async with _api_worker(spec, reducer) if is_api else self._fleet(spec, reducer, backlog) as worker:
+        async with _api_worker(spec, reducer) if is_api else self._fleet(spec, backlog) as worker:
             yield metrics.Metered(worker, spec.model.name)
 
-    def _fleet(self, spec: ModelSpec, reducer: Reducer, backlog: Backlog) -> AbstractAsyncContextManager[Worker]:
+    def _fleet(self, spec: ModelSpec, backlog: Backlog) -> AbstractAsyncContextManager[Worker]:
         if self._dispatcher is None:  # before Serve is imported, so that the two overlap
-            self._dispatcher = _beside_the_driver(DispatcherActor, self._run, reducer, lifetime="detached")
+            self._dispatcher = _beside_the_driver(DispatcherActor, self._run, lifetime="detached")
         from woc_ray.runtime.fleet import Site, fleet
 
         site = Site(self._run, self._joined, self._verbose, self._note)

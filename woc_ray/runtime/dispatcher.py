@@ -13,6 +13,7 @@ from woc_ray.backends.base import ModelSpec
 from woc_ray.errors import WocError
 from woc_ray.records import Block, Failure
 from woc_ray.runtime.failures import last_words
+from woc_ray.runtime.reducing import find_reducer
 from woc_ray.sampling.dispatch import Dispatch, Handout, Roll
 from woc_ray.sampling.reducer import Reducer
 from woc_ray.sampling.sampler import Readiness, WorkerLost
@@ -21,9 +22,9 @@ _LOOK_INTERVAL = 0.5
 
 
 class DispatcherActor:
-    def __init__(self, run: str, reducer: Reducer) -> None:
+    def __init__(self, run: str) -> None:
         """`run` ends the name of each of the run's Serve applications."""
-        self._run, self._reducer = run, reducer
+        self._run = run
         self._dispatches: dict[str, Dispatch] = {}
         self._settings: dict[str, tuple[ModelSpec, Any]] = {}
         self._opened: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
@@ -51,7 +52,7 @@ class DispatcherActor:
         self._of(application).arrive(replica)
         self._watchers.add(watcher := asyncio.create_task(self._watch_replica(application, replica, actor)))
         watcher.add_done_callback(self._watchers.discard)
-        return *self._settings[application], self._reducer
+        return *self._settings[application], await asyncio.to_thread(find_reducer, self._run)
 
     async def begin(self, application: str, replica: str, readiness: Readiness) -> None:
         self._of(application).begin(replica, readiness)
@@ -80,8 +81,9 @@ class DispatcherActor:
 
     async def _watch_run(self) -> None:
         with suppress(WocError):  # the reducer dies for good only with the driver
+            reducer = await asyncio.to_thread(find_reducer, self._run)
             while True:
-                for dispatch in self._dispatches.values() if await self._reducer.is_stopping() else ():
+                for dispatch in self._dispatches.values() if await reducer.is_stopping() else ():
                     dispatch.stop()
                 await asyncio.sleep(_LOOK_INTERVAL)
         try:

@@ -60,7 +60,7 @@ def _keep(command: int, hear_stop: int, say_status: int) -> NoReturn:
                 listening, deadline = [], time.monotonic() + _LAST_WAIT
             if asked or not stops:
                 stops += 1
-                os.kill(command, signal.SIGTERM)
+                os.kill(command, signal.SIGINT)
         if time.monotonic() > deadline:
             os.kill(command, signal.SIGKILL)
     status = os.waitstatus_to_exitcode(ended[1])

@@ -16,6 +16,7 @@ from woc_ray.errors import WocError, one_line
 _ALWAYS = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` would upload the working directory, .env included
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # which takes SIGTERM for a crash, and aborts three seconds later
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }
 _EMBEDDED = {
@@ -47,6 +48,7 @@ def ray_started(*, join: bool, verbose: bool) -> Iterator[None]:
         if not ray.is_initialized():
             # For a program that imported Ray before the environment was set.
             stack.enter_context(_replaced(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
+            stack.enter_context(_replaced(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True))
             level = logging.INFO if verbose else logging.CRITICAL
             try:
                 if join:

@@ -110,6 +110,9 @@ def inspect(study: Study, folder: Folder, images: Mapping[Path, Image]) -> Sessi
         manifest.seed = study.seed or 0
     crowds = list(crowds_of(study, manifest.seed, images))
     manifest.take_in(study, {crowd.id: entry for crowd, entry in crowds}, state.sampled)
+    for crowd_id, entry in manifest.crowds.items():
+        if not entry.until and entry.n < state.tallies[crowd_id].frontier:  # the margin chose their number, not n
+            entry.until = margins.get(crowd_id)
     if changed := [key for key, entry in manifest.crowds.items() if entry.until != margins.get(key)]:
         for crowd_id in changed:
             manifest.crowds[crowd_id].until_from = state.tallies[crowd_id].frontier
