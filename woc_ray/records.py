@@ -162,10 +162,6 @@ class Block:
     pending: tuple[Row, ...] = ()
     losses: int = 0  # how often its worker has died with it
 
-    def __post_init__(self) -> None:
-        # As `first_row` does for a fresh reply: a stored row does not say how it is to be read.
-        object.__setattr__(self, "pending", tuple(row | {"form": self.crowd.form} for row in self.pending))
-
     @property
     def size(self) -> int:
         return len(self.indexes) + len(self.pending)

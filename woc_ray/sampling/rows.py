@@ -26,22 +26,20 @@ def first_row(crowd: Crowd, index: int, reply: Reply, *, seeded: bool, attempt: 
         "attempt": attempt,
         "request_id": request_id,
         "created_at": now(),
-        "form": crowd.form,  # no column: it goes with the row as far as `final_row`
     }
     if crowd.extract == "always":
         return row | {"status": "pending"}
-    row = final_row(row, None)
+    row = final_row(row, None, crowd.form)
     # A blank reply holds nothing to extract: the step would simply answer the question afresh.
     unread = row["status"] == "unreadable" and reply.ending == "stop" and visible(reply.text).strip()
     extracts = unread and crowd.extract == "missing" and not answers_off_scale(reply.text, crowd.form)
     return row | {"status": "pending"} if extracts else row
 
 
-def final_row(row: Row, extraction: Reply | None, form: Form | None = None) -> Row:
-    """A row from `first_row` or a `Block` carries its form. One straight from the folder needs it given."""
+def final_row(row: Row, extraction: Reply | None, form: Form) -> Row:
     if extraction:
         row = row | {"extraction_text": _storable(extraction.text), "extraction_ending": extraction.ending}
-    return read_again(row, form or row["form"])
+    return read_again(row, form)
 
 
 def read_again(row: Row, form: Form) -> Row:

@@ -161,12 +161,12 @@ class Sampler:
             if spent_on_thinking and job.request.max_tokens < crowd.max_tokens:
                 self._thinks = True
                 return await self._extract(crowd, row)
-            self._keep(final_row(row, reply))
+            self._keep(final_row(row, reply, crowd.form))
         except Halted:
             pass
         except RequestFailed as failure:
             if failure.kind == "rejected":
-                self._keep(final_row(row, None))
+                self._keep(final_row(row, None, crowd.form))
             else:
                 self._give_up(job, failure)
 
