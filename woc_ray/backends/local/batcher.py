@@ -8,6 +8,7 @@ from collections.abc import Collection
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
+from time import monotonic
 
 import torch
 from torch import Tensor
@@ -16,6 +17,10 @@ from woc_ray.backends.base import EngineDied
 from woc_ray.backends.local.decoders import Decoder
 from woc_ray.backends.local.prompts import Prompt
 from woc_ray.errors import one_line
+
+# A pass over an image can take seconds, in which no reply moves on. Each earns the running replies this share of its
+# time, and once they are owed more than a moment, the next image waits for them.
+_DECODING_SHARE, _MOST_SECONDS_OWED = 0.25, 0.25
 
 
 @dataclass
@@ -36,6 +41,7 @@ class Batcher:
         self._inbox: queue.SimpleQueue[Sequence | None] = queue.SimpleQueue()
         self._waiting: deque[Sequence] = deque()
         self._running: list[Sequence] = []
+        self._seconds_owed = 0.0
         self.failure: EngineDied | None = None
         self._thread = threading.Thread(target=self._serve, args=[threads], name="woc-batcher", daemon=True)
         self._thread.start()
@@ -71,14 +77,16 @@ class Batcher:
         return True
 
     def _step(self) -> None:
+        start = monotonic()
         logits = [self._decoder.step([sequence.tokens[-1] for sequence in self._running])] if self._running else []
+        self._seconds_owed = max(0.0, self._seconds_owed - (monotonic() - start)) if self._running else 0.0
         while self._waiting and self._inbox.empty() and self._has_room_for(self._waiting[0]):
+            if self._waiting[0].prompt.images and self._seconds_owed > _MOST_SECONDS_OWED:
+                break
             if (sequence := self._waiting.popleft()).done.cancelled():
                 continue
             self._running.append(sequence)
-            # A greedy prompt may be the extraction step's, which never comes again and has no images.
-            shared = sequence.temperature > 0 or bool(sequence.prompt.images)
-            logits.append(self._decoder.add(sequence.prompt, shared=shared)[None])
+            logits.append(self._prefill(sequence)[None])
         if not self._running:
             return
         for sequence, token in zip(self._running, draw(torch.cat(logits), self._running), strict=True):
@@ -91,6 +99,15 @@ class Batcher:
                 self._running.pop()
                 with suppress(InvalidStateError):
                     sequence.done.set_result(None)
+
+    def _prefill(self, sequence: Sequence) -> Tensor:
+        if not sequence.prompt.images:
+            # A greedy prompt may be the extraction step's, which never comes again.
+            return self._decoder.add(sequence.prompt, shared=sequence.temperature > 0)
+        start = monotonic()
+        logits = self._decoder.add(sequence.prompt, shared=True)
+        self._seconds_owed += _DECODING_SHARE * (monotonic() - start)
+        return logits
 
     def _has_room_for(self, newcomer: Sequence) -> bool:
         batch = [*self._running, newcomer]
