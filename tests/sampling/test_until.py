@@ -60,6 +60,23 @@ def test_each_crowd_stops_by_itself_and_the_ceiling_ends_the_rest(api):
     )
 
 
+def test_counts_and_ratings_stop_early_beside_labels_that_are_drawn_to_the_ceiling(api):
+    api.reply = lambda call, seed: "Yes" if call.prompt.startswith("Will") else "Final answer: 7"
+    questions = [
+        {"question": "How many?"},
+        {"question": "Will it fall?", "type": "yes_no"},
+        {"question": "How good?", "type": "rating", "scale": [0, 10]},
+    ]
+    ending, sent = draw(questions=questions, n=40, until="10%"), api.count
+    assert (ending.reasons, ending.run.complete) == ([], True)
+    assert [(row["estimate"], row["n"], row["stopping"], row["n_saved"]) for row in summary()["estimates"]] == [
+        (7, 13, "settled", 27),
+        ("yes", 40, None, None),
+        (7, 13, "settled", 27),
+    ]
+    assert (draw(questions=questions, n=40, until="10%").run.complete, api.count) == (True, sent)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [({"until": "0%"}, "margin above zero"), ({"until": 5, "batch": True}, "Leave one of them out")],
