@@ -1,5 +1,7 @@
 import json
 import logging
+import runpy
+import shutil
 import signal
 from pathlib import Path
 
@@ -7,7 +9,8 @@ import pytest
 
 import woc_ray
 from tests.shared_data import shared
-from woc_ray.cli import main
+from woc_ray.cli import jobs, main
+from woc_ray.cli.arguments import parser
 from woc_ray.cli.commands import cognition
 from woc_ray.cli.sampling import sample
 from woc_ray.experiments.cognition import stimuli, towers
@@ -17,7 +20,7 @@ from woc_ray.experiments.cognition import stimuli, towers
 def run(capsys, monkeypatch, tmp_path):
     """`woc cognition run` in this process, without Ray."""
     data = shared("visual-cognition")
-    monkeypatch.setattr(cognition, "sample", lambda study, arguments, use_ray: sample(study, arguments, use_ray=False))
+    monkeypatch.setattr(cognition, "sample", lambda *given, use_ray, show: sample(*given, use_ray=False, show=show))
     monkeypatch.setattr(stimuli, "cache_folder", lambda: tmp_path / "cache")
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     yield lambda *flags: (main(["cognition", "run", "--data", str(data), *map(str, flags)]), *capsys.readouterr())
@@ -51,6 +54,41 @@ def test_a_run_records_its_wording_and_never_mixes_two(api, run):
     assert {crowd["fingerprint"]["prompt"] for crowd in crowds} == {call.prompt for call in api.calls}
     status, _, error = run(*flags)
     assert (status, "drawn differently" in error) == (2, True)
+
+
+@pytest.mark.parametrize("as_json", [[], ["--json"]])
+def test_a_run_goes_under_woc_runs_and_warns_once_without_advising_a_blind_guess(api, run, monkeypatch, as_json):
+    monkeypatch.setenv("WOC_RUNS", "elsewhere")
+    api.reply = lambda call, seed: "Who knows?"
+    status, _, error = run("michotte", "-m", "openai:x", "-n", 2, "--images", 1, *as_json)
+    assert (status, woc_ray.load("elsewhere/cognition").complete) == (0, True)
+    assert (error.count("no readable answer"), error.count("only some of the images")) == (1, 1)
+    assert "--extract" not in error
+
+
+def test_a_run_that_cannot_be_scored_says_that_its_replies_are_kept(api, run):
+    shutil.copytree(shared("visual-cognition/eval/images/michotte_edit"), "mine/eval/images/michotte_edit")
+    status, _, error = run("michotte", "-m", "openai:x", "-n", 1, "--images", 1, "--data", "mine")
+    assert (status, woc_ray.load("runs/cognition").complete) == (2, True)
+    assert "The replies are kept" in error
+    assert "HUMAN_outcome.csv" in error
+
+
+@pytest.mark.parametrize(
+    ("has_gpus", "given", "expected"),
+    [
+        (True, [], ("vllm:Qwen/Qwen2.5-VL-7B-Instruct", 1000, None)),
+        (False, ["-n", "5"], ("local:HuggingFaceTB/SmolVLM-256M-Instruct", 5, 2)),
+        (True, ["-m", "openai:x"], ("openai:x", None, None)),
+    ],
+)
+def test_the_job_has_defaults_that_suit_the_machine(monkeypatch, has_gpus, given, expected):
+    commands = []
+    monkeypatch.setattr(jobs, "_has_gpus", lambda: has_gpus)
+    monkeypatch.setattr(jobs, "become_woc", lambda *command: commands.append(parser().parse_args(command)))
+    monkeypatch.setattr("sys.argv", ["cognition.py", "towers", *given])
+    runpy.run_path(str(Path(__file__).parents[2] / "jobs/cognition.py"), run_name="__main__")
+    assert [(*each.models, each.n, each.images, each.experiments) for each in commands] == [(*expected, ["towers"])]
 
 
 @pytest.mark.slow

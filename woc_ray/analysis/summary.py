@@ -173,7 +173,9 @@ def _warnings(estimates: list[Row], usage: dict[str, Row]) -> Iterator[str]:
         estimate = "median" if all(row["type"] in NUMERIC_TYPES for row in rows) else "estimate"
         thinks = used["reasoning_tokens"] > used["output_tokens"] / 2
         larger = f"{max(25_000, 4 * cap)}, since thinking counts against it" if thinks else 4 * cap
-        or_extraction = ", or --extract missing" if any(row["extract"] == "never" for row in rows) else ""
+        # The extraction step shows no image, so it would turn a non-answer about one into a blind guess.
+        is_verbal = all(row["condition"] == "verbal" for row in rows)
+        or_extraction = ", or --extract missing" if is_verbal and any(row["extract"] == "never" for row in rows) else ""
         for count, what, remedy in [
             ("n_cut_off", f"were cut off at {cap:,} tokens", f"a larger --max-tokens, such as {larger}"),
             ("n_unreadable", "gave no readable answer", "a stronger model or a clearer prompt" + or_extraction),

@@ -5,6 +5,7 @@ import os
 import sys
 import warnings
 from argparse import Namespace
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from woc_ray._api.calibrating import calibrator_for
@@ -12,6 +13,7 @@ from woc_ray.cli import COMPLETE, INTERRUPTED, STOPPED_SHORT
 from woc_ray.cli.results import print_run, tell
 
 if TYPE_CHECKING:
+    from woc_ray.analysis.run import Run
     from woc_ray.study import Study
 
 _STUDY_OPTIONS = (
@@ -31,7 +33,8 @@ def composed(source: "Study | str", arguments: Namespace) -> "Study":
     return study
 
 
-def sample(study: "Study", arguments: Namespace, *, use_ray: bool) -> int:
+def sample(study: "Study", arguments: Namespace, *, use_ray: bool, show: "Callable[[Run], None] | None" = None) -> int:
+    """`show` takes the place of printing the run's results and warnings."""
     calibrator = calibrator_for(study, arguments.calibration)
     if arguments.dry_run:
         return _dry_run(study, arguments)
@@ -43,7 +46,10 @@ def sample(study: "Study", arguments: Namespace, *, use_ray: bool) -> int:
         ending = execute(study, arguments.out, observer, use_ray=use_ray, verbose=arguments.verbose)
     if calibrator:
         ending.run._calibrate(calibrator)
-    print_run(ending.run, as_json=arguments.json)
+    if show:
+        show(ending.run)
+    else:
+        print_run(ending.run, as_json=arguments.json)
     status = INTERRUPTED if ending.interrupted else STOPPED_SHORT if ending.reasons else COMPLETE
     if status != COMPLETE:
         more = len(ending.reasons) - _REASONS_SHOWN

@@ -1,13 +1,16 @@
-import io
 import warnings
 from argparse import ArgumentParser, Namespace
-from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from woc_ray.cli import INTERRUPTED, cognition_score
 from woc_ray.cli.flags import add_sampling_flags, count
 from woc_ray.cli.results import tell
 from woc_ray.cli.sampling import composed, sample
+from woc_ray.errors import InputError
+
+if TYPE_CHECKING:
+    from woc_ray.analysis.run import Run
 
 PURPOSE = "run and score the visual cognition experiments"
 _RUN_PURPOSE = "ask a model that sees the experiments' questions, or whatever the folder still lacks, and score it"
@@ -40,7 +43,7 @@ def _add_run_flags(command: ArgumentParser) -> None:
     add_sampling_flags(command, default_n=100)
     # These three replace the usual ones, whose defaults differ.
     add("-m", "--model", action="append", dest="models", metavar="MODEL", help=_MODEL_HELP)
-    add("--out", default="runs/cognition", metavar="DIR", help="the run folder (default: runs/cognition)")
+    add("--out", metavar="DIR", help="the run folder (default: cognition, under $WOC_RUNS or runs/)")
     add(
         "--extract",
         choices=["missing", "always", "never"],
@@ -63,6 +66,7 @@ def _add_run_flags(command: ArgumentParser) -> None:
 def main(arguments: Namespace) -> int:
     from woc_ray.analysis.run import load
     from woc_ray.experiments.cognition.study import cognition_study
+    from woc_ray.store.locations import default_location
 
     with warnings.catch_warnings(record=True) as caught:
         study = cognition_study(
@@ -75,9 +79,23 @@ def main(arguments: Namespace) -> int:
     for warning in caught:
         tell(f"Warning: {warning.message}")
     study = composed(study, arguments)
+    arguments.out = arguments.out or default_location("cognition")
     # The JSON is the scores', and there is room for one object. `woc show --json` has the estimates.
-    with redirect_stdout(io.StringIO()) if arguments.json and not arguments.dry_run else nullcontext():
-        status = sample(study, arguments, use_ray=True)
+    status = sample(study, arguments, use_ray=True, show=(lambda _: None) if arguments.json else _print_estimates)
     if not arguments.dry_run and status != INTERRUPTED:
-        cognition_score.print_scores(load(arguments.out), arguments.data, as_json=arguments.json)
+        stored = load(arguments.out)
+        try:
+            cognition_score.print_scores(stored, arguments.data, as_json=arguments.json)
+        except InputError as error:
+            raise InputError(
+                f"The replies are kept in {stored.folder}, but could not be scored. {error} "
+                "Then run `woc cognition score` on that folder."
+            ) from None
     return status
+
+
+def _print_estimates(stored: "Run") -> None:
+    """Without their warnings, which follow the scores."""
+    from woc_ray.cli.tables import print_results
+
+    print_results(stored.to_dict(), stored._distributions())
