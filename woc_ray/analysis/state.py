@@ -7,6 +7,7 @@ from typing import TypeVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from woc_ray.analysis.stretches import joined, stretches
 from woc_ray.analysis.tally import Outcome, Tally
 from woc_ray.errors import InputError
 from woc_ray.records import Row
@@ -23,6 +24,8 @@ TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tok
 MONEY = ("cost", "cost_at_risk", "reserved")
 _SAMPLE_COLUMNS = ("crowd_id", "sample_index", *Outcome._fields)
 _REQUEST_COLUMNS = ("model", "event", "crowd_id", "first_index", "n", "error_kind", "error", "served_model")
+_WORTH_SORTING = 200  # rows
+_READ_AT_ONCE = 1 << 17
 
 
 class RunState:
@@ -43,6 +46,20 @@ class RunState:
         return stored | {crowd for crowd, _ in self.pending} | self.in_batches.keys()
 
     def add_samples(self, rows: pa.RecordBatch) -> None:
+        if rows.num_rows < _WORTH_SORTING:
+            self._add_one_by_one(rows)
+            return
+        # Only a given-up index makes order matter: its row counts in another place once the prefix has passed it.
+        unsorted = {crowd_id for crowd_id in rows["crowd_id"].unique().to_pylist() if self.tallies[crowd_id].given_up}
+        rows = rows.select(_SAMPLE_COLUMNS)
+        is_pending = pc.equal(rows["status"], "pending")
+        for crowd_id, stretch in stretches(rows.filter(pc.invert(is_pending)), unsorted):
+            self.tallies[crowd_id].add_stretch(stretch)
+            if self.pending:
+                self.pending.difference_update((crowd_id, index) for index in stretch.indexes)
+        self._add_one_by_one(rows.filter(is_pending))
+
+    def _add_one_by_one(self, rows: pa.RecordBatch) -> None:
         for crowd_id, index, *outcome in zip(*(rows[name].to_pylist() for name in _SAMPLE_COLUMNS), strict=True):
             tally = self.tallies[crowd_id]
             if outcome[2] != "pending":
@@ -87,7 +104,7 @@ def read_state(folder: Folder, manifest: Manifest | None = None) -> RunState:
         # The ledger comes first, so that no tally holds rows back behind an index that was given up.
         for rows in REQUEST_LOG.scan(folder, _REQUEST_COLUMNS + TOKENS + MONEY):
             state.add_requests(rows)
-        for rows in SAMPLE_LOG.scan(folder, _SAMPLE_COLUMNS):
+        for rows in joined(SAMPLE_LOG.scan(folder, _SAMPLE_COLUMNS), _READ_AT_ONCE):
             state.add_samples(rows)
         for ticket in read_tickets(folder):
             for item in ticket.awaited():

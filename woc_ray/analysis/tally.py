@@ -16,6 +16,19 @@ class Outcome(NamedTuple):
     source: str | None
 
 
+class Stretch(NamedTuple):
+    """The outcomes at consecutive indexes, by column."""
+
+    first_index: int
+    values: list[float | None]
+    labels: list[str | None]
+    kinds: list[tuple[str, str, str | None]]
+
+    @property
+    def indexes(self) -> range:
+        return range(self.first_index, self.first_index + len(self.kinds))
+
+
 class Tally:
     """Counts the contiguous prefix of indexes. Short replies arrive first, so later indexes wait in `ahead`."""
 
@@ -65,6 +78,23 @@ class Tally:
         else:
             self.ahead[index] = outcome
             self._advance()
+
+    def add_stretch(self, stretch: Stretch) -> None:
+        """The same as adding each outcome in turn, but far quicker where they simply extend the prefix."""
+        indexes, (first_index, values, labels, kinds) = stretch.indexes, stretch
+        is_next = first_index == self.frontier and not self._stopper
+        if not (is_next and self.ahead.keys().isdisjoint(indexes) and self.given_up.isdisjoint(indexes)):
+            for index, value, label, kind in zip(indexes, values, labels, kinds, strict=True):
+                self.add(index, Outcome(value, label, *kind))
+            return
+        self.kinds.update(kinds)
+        numbers = [value for value in values if value is not None]
+        self.values.update(numbers)
+        if len(numbers) < len(values):
+            pairs = zip(values, labels, strict=True)
+            self.labels.update([label for value, label in pairs if value is None and label is not None])
+        self.frontier = indexes.stop
+        self._advance()
 
     def give_up(self, index: int) -> None:
         if index != GREEDY_INDEX and not self.has(index):
