@@ -42,8 +42,8 @@ def one_sample_error(counts: stats.Counts, truth: float) -> float | None:
     """The exact expected error of one answer drawn from the crowd."""
     if not counts:
         return None
-    weights = np.array(list(counts.values()))
-    return float(_errors(np.array(list(counts)), truth) @ (weights / weights.sum()))
+    weights = np.fromiter(counts.values(), float, len(counts))
+    return float(_errors(np.fromiter(counts, float, len(counts)), truth) @ (weights / weights.sum()))
 
 
 def _curve(crowds: list[tuple[Row, stats.Counts]], seed: int) -> Iterator[Row]:
@@ -61,15 +61,15 @@ def _curve(crowds: list[tuple[Row, stats.Counts]], seed: int) -> Iterator[Row]:
 
 def _resampled_errors(estimate: Row, counts: stats.Counts, sizes: list[int], random: np.random.Generator) -> Floats:
     """By method, size and resampling. A crowd with too few answers for a size gives its own estimate."""
-    values = sorted(counts)
-    cumulative = np.cumsum([counts[value] for value in values])
+    values = np.fromiter(counts, float, len(counts))
+    order = np.argsort(values)
+    cumulative = np.fromiter(counts.values(), np.intp, len(counts))[order].cumsum()
     chosen = np.empty((len(_METHODS), len(sizes), RESAMPLINGS))
     chosen[:] = np.array([estimate[method] for method in _METHODS])[:, None, None]
     if smaller := [size for size in sizes if size < cumulative[-1] and size <= _SIZES[-1]]:
-        drawn, answers = _draw(cumulative, smaller[-1], random), np.array(values)
-        for position, size in enumerate(smaller):
-            ordered = np.sort(drawn[:, :size], axis=1)
-            chosen[:, position] = answers[ordered[:, (size - 1) // 2]], answers[_modes(ordered, random)]
+        drawn = _draw(cumulative, smaller[-1], random)
+        medians = [np.sort(drawn[:, :size], axis=1)[:, (size - 1) // 2] for size in smaller]
+        chosen[:, : len(smaller)] = values[order][np.array([medians, _modes(drawn, smaller)])]
     return _errors(chosen, estimate["answer"])
 
 
@@ -78,18 +78,23 @@ def _draw(cumulative: Indexes, size: int, random: np.random.Generator) -> Indexe
     n = int(cumulative[-1])
     if n <= _FEW_ENOUGH_TO_SHUFFLE * size:
         answers = np.repeat(np.arange(len(cumulative)), np.diff(cumulative, prepend=0))
-        return random.permuted(np.tile(answers, (RESAMPLINGS, 1)), axis=1)[:, :size]
+        bits = len(cumulative).bit_length()  # sorting under random high bits is quicker than shuffling
+        keys = random.integers(1 << 62, size=(RESAMPLINGS, n)) & -1 << bits | answers
+        return np.sort(keys, axis=1)[:, :size] & (1 << bits) - 1
     ranks = np.array([random.choice(n, size, replace=False) for _ in range(RESAMPLINGS)])
     return np.searchsorted(cumulative, ranks, side="right")
 
 
-def _modes(ordered: Indexes, random: np.random.Generator) -> Indexes:
-    """The end of each sorted row's longest run. Noise below one breaks ties evenly."""
-    positions = np.arange(ordered.shape[1])
-    starts = np.zeros_like(ordered)
+def _modes(drawn: Indexes, sizes: list[int]) -> Indexes:
+    """By size and row. The value that is first to reach the top count wins: in a random order, that is a fair lot."""
+    rows, positions = np.arange(len(drawn)), np.arange(drawn.shape[1])
+    bits = len(positions).bit_length()
+    keys = np.sort(drawn << bits | positions, axis=1)  # several times quicker than a stable argsort
+    ordered, starts = keys >> bits, np.zeros_like(drawn)
     starts[:, 1:] = (ordered[:, 1:] != ordered[:, :-1]) * positions[1:]
-    lengths = positions - np.maximum.accumulate(starts, axis=1)
-    return ordered[np.arange(len(ordered)), (lengths + random.random(ordered.shape)).argmax(axis=1)]
+    times_before = np.empty_like(drawn)
+    times_before[rows[:, None], keys & (1 << bits) - 1] = positions - np.maximum.accumulate(starts, axis=1)
+    return drawn[rows, np.array([times_before[:, :size].argmax(axis=1) for size in sizes])]
 
 
 def _errors(values: Floats, truth: float) -> Floats:

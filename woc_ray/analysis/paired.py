@@ -33,12 +33,20 @@ def _sign_flip_interval(differences: Floats, seed: int) -> tuple[float, float]:
         for difference in differences:
             sums, sizes = np.append(sums, sums + difference), np.append(sizes, sizes + 1)
     else:
-        random, terms = np.random.default_rng(seed), np.column_stack([differences, np.ones(n)])
-        subsets = (random.integers(2, size=(_CHUNK, n), dtype=bool) for _ in range(_RANDOM_SUBSETS // _CHUNK))
-        sums, sizes = np.concatenate([chunk @ terms for chunk in subsets]).T
+        sums, sizes = _random_subsets(differences, np.random.default_rng(seed))
     means = np.sort(sums[sizes > 0] / sizes[sizes > 0])
     rank = (len(means) + 1) // 40
     return float(means[rank - 1]), float(means[-rank])
+
+
+def _random_subsets(differences: Floats, random: np.random.Generator) -> tuple[Floats, Floats]:
+    """Their sums and sizes. A random byte picks among the 256 subsets of eight differences, which are summed once."""
+    eights = np.pad(differences + 1j, (0, -len(differences) % 8)).reshape(-1, 8)  # the imaginary part counts
+    table = eights @ np.unpackbits(np.arange(256, dtype=np.uint8)[None], axis=0)
+    offsets = 256 * np.arange(len(eights))
+    picks = (random.integers(256, size=(_CHUNK, len(eights)), dtype=np.uint8) for _ in range(_RANDOM_SUBSETS // _CHUNK))
+    totals = np.concatenate([table.take(offsets + chunk).sum(axis=1) for chunk in picks])
+    return totals.real, totals.imag
 
 
 def _end_in_the_tail(differences: Floats) -> float:

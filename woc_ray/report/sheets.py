@@ -56,7 +56,9 @@ def _draw(cards: Sequence[Card], card_height: float, size: Point, axes: Axes) ->
 
 
 def _label(card: Card, left: float, top: float, floors: list[float], axes: Axes) -> None:
-    axes.text(left, top + 0.2, line(card.id, 34) + " (linear axis)" * card.is_linear, fontweight="bold", fontsize=8)
+    axes.text(
+        left, top + 0.2, line(card.id, 34) + " (linear axis)" * card.is_linear, fontsize=9
+    )  # bold would embed a second font
     for strip, floor in zip(card.strips, floors, strict=True):
         if label := ": ".join(filter(None, [line(strip.label, 48), "no answers" * (not any(strip.heights))])):
             axes.text(left, floor - _BAR - 0.06, label, fontsize=6.5)

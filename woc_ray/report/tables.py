@@ -9,6 +9,7 @@ from woc_ray.report.parts import Cell, Numeric, Table
 from woc_ray.report.text import plain, shown
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\n]")
+_NUMBER = Numeric | int | float | None
 _LONG = 40  # rows that no longer fit a page
 _WIDE = 45  # characters that no longer fit a column
 _FITTED = (r"\providecommand{\resizebox}[3]{#3}", r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%")
@@ -43,7 +44,7 @@ def table_files(table: Table) -> dict[str, bytes]:
 def headings(rows: Sequence[Mapping[str, Cell]]) -> dict[str, bool]:
     """Each column, and whether it holds numbers alone."""
     columns = dict.fromkeys(name for row in rows for name in row)
-    return {name: all(isinstance(row.get(name), Numeric | int | float | None) for row in rows) for name in columns}
+    return {name: all(isinstance(row.get(name), _NUMBER) for row in rows) for name in columns}
 
 
 def as_csv(rows: Sequence[Mapping[str, Cell]]) -> bytes:

@@ -13,6 +13,8 @@ _UNSHOWABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\
 
 def plain(text: str) -> str:
     """With its control characters spelt out. Tabs and line breaks stay."""
+    if text.isprintable():
+        return str(text)
     return _UNSHOWABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
 
 
