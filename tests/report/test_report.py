@@ -186,9 +186,23 @@ def test_a_full_page_says_so_and_an_earlier_reports_files_go(monkeypatch):
 @pytest.mark.usefixtures("no_figure_files")
 def test_an_experiments_own_sections_replace_those_of_marbles(monkeypatch):
     monkeypatch.setattr(cognition, "sections", lambda runs, data: [Section("Towers", [f"Data in {data}"])])
-    store_run("run", counting_questions(60), n=2)
+    towers = [each | {"id": f"towers/stability/{i}"} for i, each in enumerate(counting_questions(60), 1)]
+    store_run("run", towers, n=2)
     shown = report("run", "--data", "here")
     assert ("Data in here" in shown.text, "claims" in shown.text, shown.tags.count("article")) == (True, False, 24)
+    store_run("jars", counting_questions(6), n=2)
+    both = report("run", "jars", "--data", "here")
+    assert ("Data in here" in both.text, "claims" in both.text) == (True, True)
+    assert set(table("errors").source) == {"jars"}
+
+
+@pytest.mark.usefixtures("no_figure_files")
+def test_a_verdict_on_images_names_those_it_leaves_out():
+    store_run("seeing", counting_questions(6, images=["a.jpg"]), n=2, both_conditions=True)
+    store_run("blind", counting_questions(6), n=2, models=["openai:blind"])
+    shown = report("seeing", "blind", at="seeing/report.html").text
+    assert "not testable here in 1 of 2" in shown
+    assert "both conditions: openai:blind." in shown
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from woc_ray.analysis.cognition.layout import METHODS_EXPLAINED, convergence, score_tables
+from woc_ray.analysis.cognition.layout import METHODS_EXPLAINED, ScoreTable, convergence, score_tables
 from woc_ray.analysis.cognition.published import score_published
 from woc_ray.analysis.cognition.regression import Fitter
 from woc_ray.analysis.cognition.runs import experiments_of, score_run
@@ -19,6 +19,7 @@ from woc_ray.report.cognition_plots import figure
 from woc_ray.report.parts import Cell, Note, Numeric, Part, Section, Table
 from woc_ray.report.privacy import public_message
 from woc_ray.report.sources import Sources
+from woc_ray.report.text import MISSING
 
 _TITLE = "Visual cognition"
 _STUDY = (
@@ -40,7 +41,7 @@ _PROMPTS = "Pearson r is with the human mean. A change is measured from the answ
 
 
 def sections(runs: Sequence[Run], data: Path | None) -> list[Section]:
-    """Sections for the runs that are of these experiments. If there are any, the MARBLES analysis is left out."""
+    """Sections for the runs that are of these experiments."""
     experiments = [name for name in EXPERIMENTS if any(name in experiments_of(run) for run in runs)]
     if not experiments:
         return []
@@ -94,9 +95,17 @@ def _parts(experiment: str, results: list[Row]) -> Iterator[Part]:
         yield figure(f"cognition-{experiment}-prompts", f"The prompting analysis. {_PROMPTS} {_BARS}", of_prompts)
     for table in score_tables(results):
         if len(table.headings) > 2:  # one statistic and its count: the plot says it all
-            rows: list[dict[str, Cell]] = [
-                {"Who": who, **{heading: Numeric(text) for heading, text in zip(table.headings, cells, strict=True)}}
-                for who, cells in table.rows.items()
-            ]
-            name = "-".join(["cognition", *re.findall(r"\w+", table.title)])
-            yield Table(name, " ".join([f"{table.title}. Brackets hold 95% intervals.", *table.notes]), rows)
+            yield _table(table)
+
+
+def _table(table: ScoreTable) -> Table:
+    """Each note stands in the row that it is about."""
+    rows: list[dict[str, Cell]] = []
+    for who, cells in table.rows.items():
+        figures = (Numeric(MISSING if text in ("", "-") else text) for text in cells)
+        notes = [note.removeprefix(f"{who}: ") for note in table.notes if note.startswith(f"{who}: ")]
+        noted = {"note": " ".join(notes) or None} if table.notes else {}
+        rows.append({"Who": who, **dict(zip(table.headings, figures, strict=True)), **noted})
+    name = "-".join(["cognition", *re.findall(r"\w+", table.title)])
+    experiment, _, question = table.title.partition(": ")
+    return Table(name, f"{_ABOUT[experiment][0]}: {question.replace('_', ' ')}. Brackets hold 95% intervals.", rows)

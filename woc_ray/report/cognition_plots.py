@@ -41,9 +41,10 @@ def _labels(rows: Sequence[Row]) -> list[str]:
     """Without a model's owner, unless that is what tells two apart."""
     ours = {row["model"] for row in rows if row["method"] in METHODS}
     short = {model: model.rpartition("/")[2] for model in ours}
-    names = short if len(set(short.values())) == len(ours) else {}
+    names = {row["model"]: str(row["model"]) for row in rows}
+    names |= short if len(set(short.values())) == len(ours) else {}
     return [
-        "people" if _is_people(row) else respondent(row | {"model": line(names.get(row["model"], row["model"]), 24)})
+        "people" if _is_people(row) else respondent(row | {"model": line(names[row["model"]], 24)})
         for row in rows
         if row["model"] != RANDOM
     ]

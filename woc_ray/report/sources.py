@@ -1,11 +1,12 @@
 """The runs and surveys of a report, under names that are fit to publish and tell them apart."""
 
+import copy
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from woc_ray.analysis.people import read_people
 from woc_ray.analysis.run import Run
@@ -51,6 +52,14 @@ class Sources:
         self._varying = [key for position, key in enumerate(GROUP, 1) if len({each[position] for each in groups}) > 1]
         self._runs_per_model = Counter(model for _, model in {group[:2] for group in groups})
         self.n_groups = len(groups)
+
+    def without(self, names: Collection[str]) -> Self:
+        """The other sources, under the same labels."""
+        rest = copy.copy(self)
+        rest.runs, rest.all = ([each for each in some if each.name not in names] for some in (self.runs, self.all))
+        rest.estimates = [row for row in self.estimates if row["source"] not in names]
+        rest.distributions = [counts for source in rest.all for counts in source.distributions]
+        return rest
 
     def rows(self, table: str) -> list[Row]:
         return [row for source in self.all for row in source.rows(table)]

@@ -45,14 +45,23 @@ def section(sources: Sources) -> Section:
         table = Table(
             f"claim-{number}", f"{claim}. {_RULES.get(number, '')}".strip(), list(_shown(sources, mine)), mine
         )
-        parts += [Heading(title, _verdicts(number, mine)), table]
+        untested = _in_one_condition(sources, mine) if number == 3 else []
+        parts += [Heading(title, _verdicts(number, mine, len(untested))), table]
+        if untested:
+            parts.append(f"Not testable here, for want of answers in both conditions: {'; '.join(untested)}.")
     return Section("The MARBLES paper's claims", parts)
 
 
-def _verdicts(number: int, rows: list[Row]) -> list[tuple[str, str]]:
+def _in_one_condition(sources: Sources, rows: list[Row]) -> list[str]:
+    """Lest a verdict on one model or survey pass for a verdict on all."""
+    tested = {row["model"] for row in rows}
+    return list(dict.fromkeys(row["model"] for row in sources.estimates if row["model"] not in tested))
+
+
+def _verdicts(number: int, rows: list[Row], n_untested: int) -> list[tuple[str, str]]:
     groups = [rows] if number == 4 else by_group(rows)  # the fourth is about every model at once
-    verdicts = Counter(joint_verdict([row["verdict"] for row in group]) for group in groups)
-    return [(verdict, f"{count} of {len(groups)}" * (count < len(groups))) for verdict, count in verdicts.most_common()]
+    each = [joint_verdict([row["verdict"] for row in group]) for group in groups] + [NOT_TESTABLE] * n_untested
+    return [(verdict, f"{n} of {len(each)}" * (n < len(each))) for verdict, n in Counter(each).most_common()]
 
 
 def _shown(sources: Sources, rows: list[Row]) -> Iterator[dict[str, Cell]]:

@@ -1,15 +1,17 @@
 """From runs to a report's files."""
 
+import gc
 import json
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from woc_ray.analysis.run import load
 from woc_ray.errors import InputError
-from woc_ray.report import accuracy, breakdowns, cognition, curves, losses, questions, settings, verdicts
+from woc_ray.experiments.cognition import parse_id
+from woc_ray.report import accuracy, breakdowns, curves, losses, questions, settings, verdicts
 from woc_ray.report.figures import figure_files
 from woc_ray.report.page import render
 from woc_ray.report.parts import Figure, File, Section, Table
@@ -22,6 +24,18 @@ _INDEX = "index.json"
 _QUESTIONS_BESIDE_COGNITION = 24
 
 
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """A large run's counts all stay alive, so frequent passes over them cost seconds and free nothing."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+@_collecting_seldom()
 def write_report(
     folders: Sequence[str],
     *,
@@ -62,11 +76,18 @@ def _refuse_repeats(folders: Sequence[str]) -> None:
 
 
 def _sections(sources: Sources, files: str, data: Path | None) -> list[Section]:
-    if of_cognition := cognition.sections([source.run for source in sources.runs if source.run], data):
-        results = [*of_cognition, questions.section(sources, most=_QUESTIONS_BESIDE_COGNITION)]
+    of_cognition = {row["source"] for row in sources.estimates if parse_id(row["question_id"])}
+    others = sources.without(of_cognition)
+    results: list[Section] = []
+    if runs := [source.run for source in sources.runs if source.run and source.name in of_cognition]:
+        from woc_ray.report import cognition  # whose statistics take seconds to import
+
+        results += cognition.sections(runs, data)
+    if others.runs:
+        results += [section for maker in (accuracy, curves, verdicts) if (section := maker.section(others))]
+        results += filter(None, [questions.section(sources), breakdowns.section(others)])
     else:
-        makers = (accuracy, curves, verdicts, questions, breakdowns)
-        results = [section for maker in makers if (section := maker.section(sources))]
+        results.append(questions.section(sources, most=_QUESTIONS_BESIDE_COGNITION))
     return [*results, losses.section(sources), settings.section(sources, files)]
 
 
