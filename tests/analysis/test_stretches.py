@@ -48,6 +48,7 @@ def contents(run):
 
 def test_a_batch_counts_exactly_as_its_rows_do_one_at_a_time(monkeypatch):
     monkeypatch.setattr(state, "_WORTH_SORTING", 0)
+    monkeypatch.setattr(state, "_WORTH_SORTING_A_CROWD", 1)
     stopped = 0
     for seed in range(300):
         luck, together, singly = random.Random(seed), state.RunState(), state.RunState()

@@ -24,7 +24,7 @@ TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tok
 MONEY = ("cost", "cost_at_risk", "reserved")
 _SAMPLE_COLUMNS = ("crowd_id", "sample_index", *Outcome._fields)
 _REQUEST_COLUMNS = ("model", "event", "crowd_id", "first_index", "n", "error_kind", "error", "served_model")
-_WORTH_SORTING = 200  # rows
+_WORTH_SORTING, _WORTH_SORTING_A_CROWD = 1_000, 5  # rows; fewer are quicker one by one
 _READ_AT_ONCE = 1 << 17
 
 
@@ -46,11 +46,12 @@ class RunState:
         return stored | {crowd for crowd, _ in self.pending} | self.in_batches.keys()
 
     def add_samples(self, rows: pa.RecordBatch) -> None:
-        if rows.num_rows < _WORTH_SORTING:
+        crowd_ids = rows["crowd_id"].unique().to_pylist() if rows.num_rows >= _WORTH_SORTING else []
+        if not 0 < _WORTH_SORTING_A_CROWD * len(crowd_ids) <= rows.num_rows:
             self._add_one_by_one(rows)
             return
         # Only a given-up index makes order matter: its row counts in another place once the prefix has passed it.
-        unsorted = {crowd_id for crowd_id in rows["crowd_id"].unique().to_pylist() if self.tallies[crowd_id].given_up}
+        unsorted = {crowd_id for crowd_id in crowd_ids if self.tallies[crowd_id].given_up}
         rows = rows.select(_SAMPLE_COLUMNS)
         is_pending = pc.equal(rows["status"], "pending")
         for crowd_id, stretch in stretches(rows.filter(pc.invert(is_pending)), unsorted):
