@@ -19,7 +19,7 @@ BLOCKS = Form("colours", question="Name each block, top first. Which colors do y
 TEN = Form("rating", scale=(0, 10))
 HUNDRED = Form("rating", scale=(0, 100))
 SIGNED = Form("rating", scale=(-3, 3))
-BRICKS = Form("number", scale=(0, 12))
+BRICKS = Form("number", scale=(0, 12), question="How many bricks would fall?")
 
 CASES = {
     "falls": (
@@ -33,6 +33,7 @@ CASES = {
                 "Yes. No block supports the top one.", "The top block overhangs. Therefore, it will fall.",
                 "Yes, the tower will fall because there is no support.", "Final answer: no\nWait.\nFinal answer: yes",
                 "Yes\n\nThe top block is actually far to the left.", "The top block overhangs.\n\nTrue",
+                "Is the block tower going to fall?\nYes", "Yes, it is upright and will fall.",
             ],
             "no": [
                 "No", "no.", "False", "0", "No, the tower will not fall.", "It won’t fall.", "The tower is stable.",
@@ -48,7 +49,9 @@ CASES = {
                 "Final answer: [Yes or no. No other text or explanation]", "<think>Yes",
                 "If it is pushed, it will fall.", "No, I can't determine that from a picture.", "The table is stable.",
                 "Yes.\nNo.", "2", "10", "1. The blocks are red.\n2. They are cubes.", "Yes. Actually, I think not.",
-                "It is not true that it will fall, or is it",
+                "It is not true that it will fall, or is it", "Yes, it looks stable and will not fall.",
+                "The tower is standing. But gravity will bring it down.", "Yes, I can see the tower. It is balanced.",
+                "**Is the tower stable?**\nYes", "No, there is no image attached.",
             ],
         },
     ),
@@ -77,7 +80,8 @@ CASES = {
                 "left to right or right to left", "Not left to right.", "Left", "Left to right is wrong.",
                 "A moves left to right and B right to left.", "Do they move left to right?",
                 "Left to right, right to left", "The balls don't move left to right.",
-                "I can't tell. Left to right is common.",
+                "I can't tell. Left to right is common.", "It is the opposite of left to right.",
+                "Ball A moves left to right, while ball B moves right to left.",
             ],
         },
     ),
@@ -110,12 +114,13 @@ CASES = {
                 "WHITE", "Off-white", "The background is white, and the balls are red.", "It has a white background.",
                 "The background is white with a pink gate.", "The background is not gray, it is white.",
                 "The balls are red. The background is white.", "Red balls on a white background.",
-                "Background color: white", "White background.",
+                "Background color: white", "White background.", "The ball is red, while the background is white.",
             ],
             None: [
                 "White or gray", "White and gray", "Blue-green", "The background is not white.", "The ball is red.",
                 "The background is black and white.", "A red ball.", "Red, blue", "Transparent", "Is it white?",
                 "The background could be white.", "White. No, wait, gray.",
+                "The block in front of the background is red.",
             ],
         },
     ),
@@ -128,7 +133,9 @@ CASES = {
                 "Top: red, middle: gray, bottom: red", '{"answer": ["red", "gray", "red"]}', "red -> gray -> red",
                 "Blue? No.\nFinal answer: red, gray, red", "Final answer:\nred\ngray\nred", "Red. Gray. Red.",
                 "The top block is red. The middle block is gray. The bottom block is red.",
-                "The colors are:\nRed\nGray\nRed",
+                "The colors are:\nRed\nGray\nRed", "red-gray-red", "Red (top)\nGray\nRed (bottom)",
+                "From top to bottom:\n\nRed, gray, red", "Red, gray, red\n\nThat is all.",
+                "From the bottom up, I see three.\nFinal answer: red, gray, red",
             ],
             "blue": ["Blue."],
             None: [
@@ -136,7 +143,10 @@ CASES = {
                 "From bottom to top: red, green, blue", "The top block is red.", "Two red, one blue", "No colours",
                 "The bottom block is red, then green.", "Red\nChartreuse\nBlue",
                 "The first two blocks are yellow, and the third cube is red.",
-                "The background is white.",
+                "The background is white.", "From bottom to top:\n\nblue, green, red", "Red, yellow-green, blue",
+                "Here they are from the bottom up.\nblue, green, red", "Blue, then green, then red on top",
+                "The top block is red. The one below has a green face. Under it is blue.",
+                "Red\nGreen\nMauve", "Red\nGreen\nBlue (at the base)",
             ],
         },
     ),
@@ -164,6 +174,7 @@ CASES = {
                 "It is rated from 0 (easy) to 10 (hard)", "0 (easy) 10 (hard)", "The astronaut took 6 steps.",
                 "Two points, and a line between them.",
                 "I estimate that it took 6 steps.", "As in [3], it is hard. I would rate it 7.",
+                "It is not [10].", "I can't tell. Reply with a number such as [5].",
             ],
         },
     ),
@@ -173,11 +184,12 @@ CASES = {
             80: [
                 "80%", "80/100", "80 percent", "The brick is 80% responsible.", "Between 0 and 100, I would say 80.",
                 "I am unsure, but I would give a score of 80, as I cannot tell.", "The best response should be: 80.",
-                "80. RED had 10 steps.",
+                "80. RED had 10 steps.", "80\n\nA rating of 100 would mean a complete miss.",
             ],
             None: [
                 "8/10", "8 out of 10", "150", "between 0 and 100", "0% to 100%",
-                '"never" (0) to "always" (100)', "The midpoint of the scale is 50.", "RED has 10 timesteps.",
+                '"never" (0) to "always" (100)', "Its midpoint is 50.", "RED has 10 timesteps.",
+                "Confidence: 95", "The angle is about 45°.", "A rating of 100 would mean a complete miss.",
             ],
         },
     ),
@@ -189,12 +201,18 @@ CASES = {
         BRICKS,
         {
             3: [
-                "3", "Three bricks would fall.", "3 of the 12 red bricks", "3 out of 12", "I see three bricks.", "3/12",
+                "3", "Three bricks would fall.", "3 of the 12 red bricks", "3 out of 12", "3/12",
+                "There are 3 bricks that would fall.", "There are 12 bricks. Final answer: 3",
             ],
             0: ["0", "None.", "None of the bricks would fall."],
-            None: ["13", "between 0 and 12", "Some would fall."],
+            None: [
+                "13", "between 0 and 12", "Some would fall.", "There are 12 red bricks. None would fall.",
+                "I count 12 red bricks, and none of them would fall.", "There is one gray brick.",
+                "None of the bricks would remain.",
+            ],
         },
     ),
+    "count": (Form("number", scale=(0, 12), question="How many bricks are there?"), {3: ["I see three bricks."]}),
 }  # fmt: skip
 
 

@@ -7,7 +7,7 @@ from woc_ray.answers.passages import NEGATION, REJECTS, before_the_reason, is_op
 from woc_ray.answers.text import plain
 from woc_ray.records import Form
 
-_CLAUSE = re.compile(r"[,;(—]|\bbut\b", re.I)
+_CLAUSE = re.compile(r"[,;(—]|\b(?:but|while|whereas)\b", re.I)
 
 
 def read_choice(text: str, form: Form) -> str | None:

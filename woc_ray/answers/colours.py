@@ -3,7 +3,17 @@
 import re
 from itertools import pairwise
 
-from woc_ray.answers.passages import NEGATION, REJECTS, before_the_reason, is_open, question_in, read_label, unwrapped
+from woc_ray.answers.passages import (
+    NEGATION,
+    REJECTS,
+    before_the_reason,
+    is_marked,
+    is_open,
+    question_in,
+    read_label,
+    unwrapped,
+)
+from woc_ray.answers.statement import LONGEST
 from woc_ray.records import COLOURS, Form
 
 _SHADE = (
@@ -32,6 +42,9 @@ _AFTER_A_LIST = re.compile(r"\b(?:from|to|that|order|respectively|left|right)\b"
 _ONE_A_LINE = re.compile(rf"({_COLOUR.pattern}),? ?\n ?(?={_COLOUR.pattern}\W{{0,2}}$)", re.I | re.A | re.M)
 _SEVERAL = re.compile(r"\b(?:first|top|upper|lower|bottom|last|other) (?:two|three|four)\b", re.I)
 _PLACE = re.compile(r"\b(?:top|bottom|left|right)\b")
+_STARTS_AT = re.compile(r"\bfrom (?:the )?(top|bottom|base|left|right)\b|\b(top|bottom|left|right)[ -](?:to|up|down)\b")
+_BESIDE = re.compile(r"\b(?:in front of|against|near|next to) (?:the )?\w+", re.I)
+_BROKEN_OFF = re.compile(rf"(?:^|, ){_COLOUR.pattern},? ?\n ?\w\S{{0,20}}(?: \S{{1,20}}){{0,3}} ?$", re.I | re.A | re.M)
 
 
 def read_colour(text: str, form: Form) -> str | None:
@@ -61,12 +74,12 @@ def _things(text: str) -> set[str]:
 def _is_said_of(topic: set[str], sentence: str, found: re.Match[str]) -> bool:
     """Asked for the background, "the ball is red" and "a red ball" say nothing."""
     before, after = sentence[: found.start()], sentence[found.end() :]
-    clause = re.split(r"[,;]|\b(?:but|and)\b", before)[-1]
+    clause = re.split(r"[,;]|\b(?:but|and|while)\b", before)[-1]
     if NEGATION.search(clause) or REJECTS.match(after):
         return False
     if thing := _NAMES_A_THING.match(after.lower()):
         return thing[1] in topic
-    subject = _things(clause)
+    subject = _things(_BESIDE.sub("", clause))
     is_asserted = _LEADS_TO_A_COLOUR.search(clause) and (clause.strip() or not before.strip())
     return bool(is_asserted and (not topic or not subject or subject & topic))
 
@@ -91,11 +104,22 @@ def read_colours(text: str, form: Form) -> str | None:
         found, places = list(_COLOUR.finditer(sentence)), _PLACE.findall(sentence.lower())
         if not found or NEGATION.search(sentence) or not _is_a_list(sentence, found):
             return None
-        from_the_other_end = start and places and places[0] != start
+        ends_at_the_start = len(found) > 1 and re.search(rf"\b(?:on|at)(?: the)? {start}\b", sentence[found[1].end() :])
+        from_the_other_end = start and places and (places[0] != start or ends_at_the_start)
         one_of_several = len(found) == 1 and (places or "background" in sentence.lower())
         return None if from_the_other_end or one_of_several else ", ".join(map(_label, found))
 
-    return read_label(_ONE_A_LINE.sub(r"\1, ", text), bare, stated)
+    text = _ONE_A_LINE.sub(r"\1, ", text)
+    label = read_label(text, bare, stated)
+    if label is None or (len(text) <= LONGEST and bare(text)):
+        return label
+    return None if _BROKEN_OFF.search(text) or (not is_marked(text) and _is_belied(label, text, start)) else label
+
+
+def _is_belied(label: str, text: str, start: str | None) -> bool:
+    """By the other sentences, which may give the order, or the rest of the colours."""
+    starts = {"".join(found).replace("base", "bottom") for found in _STARTS_AT.findall(text.lower())}
+    return bool(start and starts - {start}) or ("," not in label and len(set(map(_label, _COLOUR.finditer(text)))) > 1)
 
 
 def _is_a_list(sentence: str, found: list[re.Match[str]]) -> bool:
@@ -104,5 +128,7 @@ def _is_a_list(sentence: str, found: list[re.Match[str]]) -> bool:
     gaps = [sentence[first.end() : second.start()] for first, second in pairwise(found)]
     if _SEVERAL.search(before):
         return False  # in "the first two are red, and the third is blue", one word stands for two items
+    if "-" in gaps and (len(gaps) == 1 or set(gaps) != {"-"}):
+        return False  # "blue-green" is one item
     opens = _IN_A_LIST.fullmatch(before) or _LEADS_TO_A_COLOUR.search(before)
     return bool(opens) and all(_IN_A_LIST.fullmatch(gap) for gap in [*gaps, _AFTER_A_LIST.sub("", after)])

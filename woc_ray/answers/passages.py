@@ -12,7 +12,7 @@ DOUBT = re.compile(
     r"\b(?:(?:cannot|can ?not|can't|(?:unable|hard|difficult|impossible|not possible) to) (?:\w+ ){0,2}?"
     r"(?:say|tell|see|know|determined?|answer|predict|decide|judge|assess|provide|identify|be sure)|"
     r"un(?:clear|certain|sure|known)|not (?:sure|clear|certain|enough)|(?:not|n't|don't) know|sorry|"
-    r"depends?|whether|either|neither)\b|\?",
+    r"no (?:image|picture|photo)|depends?|whether|either|neither)\b|\?",
     re.I,
 )
 RETRACTS = re.compile(
@@ -20,12 +20,12 @@ RETRACTS = re.compile(
     r"let me re\w+)\b|(?:^|[.!,] |\bbut )(?:actually|hmm+)\b|^or\b",
     re.I | re.M,
 )
-NEGATION = re.compile(r"\b(?:not|no|never|nor|cannot|instead of|unlike|than|except|without)\b|n't\b", re.I)
+NEGATION = re.compile(r"\b(?:not|no|never|nor|cannot|instead of|opposite of|unlike|than|except|without)\b|n't\b", re.I)
 REJECTS = re.compile(
     r"\W{0,2} ?(?:is|are|would be|seems) ?(?:not|n't|wrong|incorrect|unlikely|impossible|false)\b", re.I
 )
 _OPEN = re.compile(r"\b(?:or|if|unless|could|might|may)\b|/", re.I)
-_REASON = re.compile(r",? \(?(?:because|since|as|which|although|though|while)\b", re.I)
+_REASON = re.compile(r",? \(?(?:because|since|as|which|although|though)\b", re.I)
 _MOST_SENTENCES = 40  # from each end, which bounds the work
 _JSON_VALUE = re.compile(r"""\s{0,4}(\[[^\]]*\]|"[^"\n]*"|'[^'\n]*'|\w+)""")
 _LIST_MARK = re.compile(r"\n ?(?:[-•+]|\d{1,2}[.)]) ?")
@@ -48,6 +48,10 @@ def read_label(text: str, bare: Reading, stated: Reading) -> str | None:
         label = read(first)
         return None if _is_taken_back(label, later, read) else label
     return _unmarked(sentences(text[speaker.end() :] if (speaker := _SPEAKER.match(text)) else text), bare, read)
+
+
+def is_marked(text: str) -> bool:
+    return any(pattern.search(text) for pattern in (FINAL, BOXED, ANSWER))
 
 
 def unwrapped(text: str) -> str:

@@ -2,8 +2,8 @@
 
 import re
 
-from woc_ray.answers.numbers import ANSWER, BOXED, FINAL, read_number
-from woc_ray.answers.passages import DOUBT, RETRACTS, sentences
+from woc_ray.answers.numbers import FINAL, read_number
+from woc_ray.answers.passages import DOUBT, RETRACTS, is_marked, question_in, sentences
 from woc_ray.answers.quantities import find_quantities
 from woc_ray.answers.statement import LONGEST, read_statement
 from woc_ray.records import Form
@@ -33,7 +33,13 @@ _RATES = re.compile(
 )
 _ALONE = re.compile(rf"^ ?({_N}) ?%?(?:\.? ?$|\. (?=[A-Z]))", re.M)
 _NONE = re.compile(r"None\W{0,2}|(?:None of the|No) (?:\w+ ){1,3}(?:would|will|are|is) [\w ]{1,40}\.?", re.I)
-_OF_THE_SCALE = re.compile(r"\b(?:midpoint|middle of|scale|means|represents|maximum|minimum)\b", re.I)
+_SUPPOSES = re.compile(r"\b(?:would|will)\b", re.I)
+_DESCRIBES = re.compile(r"(?:there (?:are|is)|i (?:can )?(?:see|count)|the \w+ (?:shows|has)) (\w+)", re.I)
+_STAYS = re.compile(r"\b(?:stay|remain|stand|survive|safe|stable|left)", re.I)
+_EXPLAINS = re.compile(
+    rf"\b(?:rating|score) of {_N}%? (?:would )?(?:mean|indicate|represent|imply|implie|suggest)s?\b", re.I
+)
+_OF_THE_SCALE = re.compile(r"\b(?:midpoint|middle of|scale|means|represents|maximum|minimum|confidence|angle)\b", re.I)
 _COUNTS = re.compile(r" (?!(?:percent|because|since|as|for|on|in)\b|(?:point|star)s?\W*$)[a-z]", re.I)  # "2 packages"
 _PLURAL = re.compile(r" (?!points|stars)[a-z]{2,}[^\Ws]s\b", re.I)  # "I estimate that it took 6 steps"
 _UNSETTLED = re.compile(
@@ -56,8 +62,23 @@ def _reading(text: str, form: Form) -> tuple[float | None, bool]:
     assert form.scale
     low, high = form.scale
     rest, is_ours = _without_the_scale(text, low, high, is_rating=form.type == "rating")
-    value = _read(re.sub(r"^(?:A|Assistant):\s*", "", rest), is_rating=form.type == "rating")
+    rest = re.sub(r"^(?:A|Assistant):\s*", "", rest)
+    value = _read(rest, is_rating=form.type == "rating")
+    if form.type == "number" and not is_marked(rest) and _counts_something_else(value, rest, form.question):
+        value = None
     return value, is_ours and value is not None and low <= value <= high
+
+
+def _counts_something_else(value: float | None, text: str, question: str) -> bool:
+    """Asked how many would fall, "there are 12 bricks" is not 12, and "none would stay" is not 0."""
+    asked, first = question_in(question).lower(), next(iter(sentences(text)), "")[:LONGEST]
+    if not _SUPPOSES.search(asked) or value is None or _ALONE.search(text):
+        return False
+    described = _DESCRIBES.match(first)
+    if described and not _SUPPOSES.search(first[described.end() :].partition(",")[0]):
+        statement = read_statement(described[1])
+        return statement is not None and statement.value == value
+    return bool(_NONE.fullmatch(text) and _STAYS.search(text) and not _STAYS.search(asked))
 
 
 def _without_the_scale(text: str, low: float, high: float, *, is_rating: bool) -> tuple[str, bool]:
@@ -80,15 +101,15 @@ def _without_the_scale(text: str, low: float, high: float, *, is_rating: bool) -
 
     # What the working says of other scales does not matter once the reply marks its answer.
     marked = max((marker.start() for marker in FINAL.finditer(text)), default=0)
-    text = _OUT_OF.sub(out_of, _SPAN.sub(span, _LEGEND.sub("", _ANCHORS.sub("", text[marked:]))))
+    text = _EXPLAINS.sub("", _ANCHORS.sub("", text[marked:]))
+    text = _OUT_OF.sub(out_of, _SPAN.sub(span, _LEGEND.sub("", text)))
     if re.search(r"\d ?(?:%|percent)[^\d]{0,40}$", text[-LONGEST:]) and high <= 10:
         tops.add(100)
     return re.sub(r"(?m)^[ ,]+| (?=[ ,]|\.(?!\d))|\( ?\)", "", text).strip(), tops <= {high}
 
 
 def _read(text: str, *, is_rating: bool) -> float | None:
-    is_marked = FINAL.search(text) or BOXED.search(text) or ANSWER.search(text)
-    value = read_number(text) if is_marked or not is_rating else None
+    value = read_number(text) if is_marked(text) or not is_rating else None
     if brackets := list(_BRACKETED.finditer(text)):
         bracketed = _in_brackets(text, brackets[-1])
         return bracketed if value in (None, bracketed) else value if FINAL.search(text) else None
@@ -118,6 +139,8 @@ def _in_brackets(text: str, last: re.Match[str]) -> float | None:
     """The last "[7]", which the step-by-step prompts ask for."""
     before, after = text[max(0, last.start() - 12) : last.start()], text[last.end() :]
     if re.search(r"[\d\]] ?(?:or|to|and|,|-|–) ?$", before) or re.match(r" ?(?:or|to|-|–) ?\[?\d", after):
+        return None
+    if re.search(r"\b(?:not|such as|example|instance|e\.g\.),? $", before, re.I):
         return None
     if (later := _RATES.search(after)) and float(later["number"]) != float(last[1]):
         return None  # the brackets may be a footnote's

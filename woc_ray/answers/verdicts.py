@@ -15,6 +15,8 @@ _OPENS = re.compile(
     re.I,
 )
 _SURELY_NOT = re.compile(rf"{_SURELY} not", re.I)
+_ANSWERS_A_QUESTION = re.compile(rf"(?<=\?)\s{{0,4}}(?:{_WORD})\b", re.I)
+_IS_WILLING = re.compile(r"\W*i can (?:see|help|answer|do)\b", re.I)
 _WAVERS = re.compile(
     rf"\b(?:{_WORD})\b(?! (?!(?:if|or|and|when|otherwise|it)\b)\w)|^\W*(?:only )?(?:if|unless|or)\b", re.I
 )
@@ -22,13 +24,14 @@ _WAVERS = re.compile(
 # Ways of saying that something falls, or does not: "¬" is a negation that the word itself holds.
 _FALLING = [
     (re.compile(r"\b(?:is |be )?unstable\b|\b(?:falls?|topples?|collapses?|tips?)(?: over| down)?\b"), " fall "),
-    (re.compile(r"\b(?:(?:remain|stay)s? )?(?:stable|standing|upright)\b|\bstays? up\b|\bstands?$"), " ¬ fall "),
+    (re.compile(r"\b(?:remain|stay)s? (?:stable|standing|upright|up)\b|\bstable\b|\bstands?$"), " ¬ fall "),
 ]
 _EMPTY = re.compile(
     r"\b(?:the|this|that|these|those|an?|it|its|they|is|are|was|were|will|would|does|do|did|going to|to|be|"
     r"probably|likely|most|definitely|so|therefore|thus|hence|i think|"
     r"appears?|seems?|looks?|in the (?:image|picture))\b"
 )
+_LONGEST_QUESTION = 200
 _QUALIFIES = {"not", "never", "no", "all", "every", "any", "some", "each", "only", "both", "always", "or", "if", "can"}
 
 
@@ -43,10 +46,15 @@ def read_yes_no(text: str, form: Form) -> str | None:
         if not (opening := _OPENS.match(sentence)):
             return _restated(sentence, asked)
         verdict, rest = _WORDS[opening[1].lower()], sentence[opening.end() :]
-        contradicts = _restated(rest, asked) not in (None, verdict)
-        return None if contradicts or DOUBT.search(rest) or _WAVERS.search(rest) else verdict
+        contradicts = any(_restated(part, asked) not in (None, verdict) for part in (rest, *rest.split(" and ")))
+        return None if contradicts or _IS_WILLING.match(rest) or DOUBT.search(rest) or _WAVERS.search(rest) else verdict
 
-    return read_label(text, bare, stated)
+    def if_to_our_question(found: re.Match[str]) -> str:
+        """The yes in "Is it stable? Yes" answers the reply's own question."""
+        own = question_in(text[max(0, found.start() - _LONGEST_QUESTION) : found.start()])
+        return found[0] if own.strip() == asked.strip() or _restated(own, asked) == "yes" else ""
+
+    return read_label(_ANSWERS_A_QUESTION.sub(if_to_our_question, text), bare, stated)
 
 
 def _restated(sentence: str, asked: str) -> str | None:
