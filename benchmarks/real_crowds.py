@@ -12,7 +12,7 @@ from woc_ray._api.execute import execute
 from woc_ray._api.progress import watching
 
 HUMAN_SETS = ("galton", "penelope", "dots", "calories", "groceries")
-MEMBERS = {"SmolLM2-135M-Instruct": ["heights", "counts"]}  # each model's prompts
+MEMBERS = {"SmolLM2-135M-Instruct": ["heights", "counts"], "SmolLM2-360M-Instruct": ["counts"]}  # with their prompts
 QUESTIONS_A_TOPIC, N, MAX_TOKENS = 6, 32, 12
 CROWDS_AT_ONCE = 28  # their prompts fit in the local engine's cache
 SYSTEM = "Reply with one number and no other text."

@@ -23,8 +23,9 @@ def test_the_cluster_grows_from_zero_for_a_backlog_and_shrinks_afterwards(tmp_pa
         )
         assert submitted.returncode == 0, submitted.stderr
         (out,) = wait_for(lambda: list(tmp_path.glob("runs/*")))
-        wait_for(lambda: stored(out) and origins(out).node.nunique() == 2, 300, every=2)
+        wait_for(lambda: stored(out) and origins(out).node.nunique() == 2 or cluster.job("job")["end_time"], every=2)
         assert "Drawing 15,015 replies" in cluster.log("job")
+        assert cluster.job("job")["status"] == "RUNNING", cluster.log("job")
 
         cluster.get("/api/jobs/job/stop", {"now": True})
         wait_for(lambda: not cluster.workers(), every=1)
