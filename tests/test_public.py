@@ -31,7 +31,7 @@ def test_stopping_short_raises_with_what_was_drawn(api):
     assert len(stopped.value.run.samples) == 1
 
 
-@pytest.mark.slow
+@pytest.mark.ray
 def test_run_works_twice_where_an_event_loop_is_running(api):
     program = """
         import asyncio, woc_ray

@@ -17,7 +17,7 @@ from woc_ray.backends.sight import require_sight
 from woc_ray.records import Request
 from woc_ray.study import Model
 
-pytestmark = [pytest.mark.opt_in, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.opt_in, pytest.mark.ray, pytest.mark.timeout(1200)]
 
 SMALL = {"dtype": "float32", "max_model_len": 1024, "max_num_batched_tokens": 1024, "max_num_seqs": 32}
 ON_A_CPU = {"enforce_eager": True, "enable_chunked_prefill": False, "distributed_executor_backend": "uni"}

@@ -2,10 +2,14 @@
 
 import pytest
 
-from tests.helpers import stored, wait_for
+from tests.helpers import wait_for
 from tests.local_cluster import local_cluster, origins, simulated_model
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.ray
+
+
+def nodes_that_drew(out):
+    return len(set(origins(out).get("node", ())))
 
 
 def test_the_cluster_grows_from_zero_for_a_backlog_and_shrinks_afterwards(tmp_path):
@@ -23,7 +27,7 @@ def test_the_cluster_grows_from_zero_for_a_backlog_and_shrinks_afterwards(tmp_pa
         )
         assert submitted.returncode == 0, submitted.stderr
         (out,) = wait_for(lambda: list(tmp_path.glob("runs/*")))
-        wait_for(lambda: stored(out) and origins(out).node.nunique() == 2 or cluster.job("job")["end_time"], every=2)
+        wait_for(lambda: cluster.job("job")["end_time"] or nodes_that_drew(out) == 2, 300, every=2)
         assert "Drawing 15,015 replies" in cluster.log("job")
         assert cluster.job("job")["status"] == "RUNNING", cluster.log("job")
 

@@ -13,7 +13,7 @@ from tests.fake_api import KEY, FakeApi
 from tests.helpers import assert_every_index_once, stored, wait_for
 from tests.local_cluster import local_cluster, origins, set_speed, simulated_model
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("cluster")]
+pytestmark = pytest.mark.ray
 TOKEN = "hf_test0123456789abcdef"
 
 

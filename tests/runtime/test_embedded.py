@@ -15,7 +15,7 @@ import woc_ray
 from tests.fake_api import KEY
 from tests.helpers import assert_every_index_once, ctrl_c, sampled, started, stored, wait_for, woc
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.ray
 
 
 def family(process):

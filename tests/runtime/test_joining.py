@@ -7,7 +7,7 @@ import pytest
 from tests.helpers import assert_every_index_once
 from tests.shared_data import ROOT
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.ray
 
 
 def test_the_job_joins_the_cluster_it_was_started_on_and_leaves_it_running(api):

@@ -81,7 +81,7 @@ def _nodes() -> list[Resources]:
 def _report(since: float) -> _Report | None:
     from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
     from ray.autoscaler.v2.utils import is_autoscaler_v2
-    from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
+    from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply  # type: ignore[attr-defined]
     from ray.experimental.internal_kv import _internal_kv_get, internal_kv_get_gcs_client
 
     with suppress(RayError):

@@ -5,7 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import ray
 from ray import serve
@@ -85,7 +85,7 @@ class Application:
         from ray.serve._private.common import DeploymentID
         from ray.serve.context import _get_global_client
 
-        controller = _get_global_client()._controller
+        controller = cast(Any, _get_global_client())._controller
         ray.get(controller.update_deployment_replicas.remote(DeploymentID(Replica.__name__, self.name), replicas))
 
 

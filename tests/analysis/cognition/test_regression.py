@@ -55,7 +55,7 @@ def test_a_fit_that_does_not_converge_is_tried_harder_and_then_flagged(data, mon
     assert "did not converge" in warning
 
 
-@pytest.mark.opt_in
+@pytest.mark.slow
 def test_two_real_fits_are_the_papers(data):
     pytest.importorskip("numpyro")
     tasks, fitter = {task.question: task for task in load_tasks(data, ["michotte", "astronaut"])}, Fitter()

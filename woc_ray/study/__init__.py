@@ -1,0 +1,23 @@
+"""A study: questions x models x variants, and the settings that they share."""
+
+from woc_ray.study.model import APIS, DEFAULT_MODEL, ENGINES, Model, Prices, public_url
+from woc_ray.study.question import Question
+from woc_ray.study.settings import slug, validated
+from woc_ray.study.study import Study
+from woc_ray.study.variant import Variant, extraction_prompt, prompt_for
+
+__all__ = [
+    "APIS",
+    "DEFAULT_MODEL",
+    "ENGINES",
+    "Model",
+    "Prices",
+    "Question",
+    "Study",
+    "Variant",
+    "extraction_prompt",
+    "prompt_for",
+    "public_url",
+    "slug",
+    "validated",
+]

@@ -1,0 +1,110 @@
+"""A model and how to reach it."""
+
+import json
+import re
+from typing import Annotated, Any, Self
+from urllib.parse import urlsplit, urlunsplit
+
+from pydantic import (
+    Field,
+    field_validator,
+    model_validator,
+)
+
+from woc_ray.errors import did_you_mean
+from woc_ray.study.settings import Count, Positive, Price, Settings
+
+DEFAULT_MODEL = "local:Qwen/Qwen2.5-1.5B-Instruct"
+ENGINES = ("vllm", "local")
+APIS = ("openai", "anthropic")
+
+_ENGINE_SETTINGS = ("engine_args", "start_timeout", "replicas", "gpus", "accelerator")
+# These are the product's to set: it relies on them, or promises that they are neutral.
+_RESERVED_FIELDS = {"model", "messages", "system", "n", "seed", "stream", "max_tokens", "max_completion_tokens"}
+_RESERVED_FIELDS |= {"temperature"}
+
+
+class Prices(Settings):
+    """US dollars per million tokens."""
+
+    input: Price
+    output: Price
+    cache_read: Price | None = None
+    cache_write: Price | None = None
+
+
+class Model(Settings):
+    """A model and how to reach it. docs/studies.md explains each setting."""
+
+    listed_under = "models"
+
+    name: str
+    max_tokens: Count | None = None
+    engine_args: dict[str, Any] = Field(default_factory=dict, repr=False)
+    start_timeout: Positive = 1200
+    replicas: Count | None = None
+    gpus: Annotated[Positive, Field(le=1)] | None = None
+    accelerator: str | None = None
+    base_url: str | None = Field(default=None, repr=False)
+    api_key_env: str | None = None
+    self_hosted: bool | None = None
+    rpm: Positive | None = None
+    tpm: Positive | None = None
+    concurrency: Count | None = None
+    timeout: Positive | None = None
+    prices: Prices | None = None
+    request_args: dict[str, Any] = Field(default_factory=dict)
+
+    @field_validator("name")
+    @classmethod
+    def _has_a_known_prefix(cls, name: str) -> str:
+        prefix, colon, rest = name.strip().partition(":")
+        known = [f"{provider}:" for provider in ENGINES + APIS]
+        if not colon:
+            raise ValueError(f"'{name}' needs a prefix that says where it runs. Choose from: {', '.join(known)}")
+        if prefix + colon not in known:
+            raise ValueError(f"'{name}' has an unknown prefix. {did_you_mean(prefix + colon, known)}")
+        if not rest.strip():
+            raise ValueError(f"'{name}' needs a model's name after the colon")
+        return f"{prefix}:{rest.strip()}"
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _is_a_name_and_no_key(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]{0,63}", name):
+            raise ValueError("must be the name of an environment variable, in capitals, and not the key itself")
+        return name
+
+    @field_validator("engine_args", "request_args")
+    @classmethod
+    def _as_it_will_be_stored(cls, arguments: dict[str, Any]) -> Any:
+        try:
+            return json.loads(json.dumps(arguments, allow_nan=False))
+        except (TypeError, ValueError):
+            raise ValueError("may hold only text, numbers, lists and mappings. Put quotes around a date.") from None
+
+    @model_validator(mode="after")
+    def _settings_suit_the_provider(self) -> Self:
+        defaults = Model.model_construct(name=self.name, max_tokens=self.max_tokens)
+        for setting, value in self:
+            is_for_engines = setting in _ENGINE_SETTINGS
+            if value != getattr(defaults, setting) and is_for_engines != (self.provider in ENGINES):
+                kinds = " and ".join(f"{provider}:" for provider in (ENGINES if is_for_engines else APIS))
+                raise ValueError(f"{setting} is for {kinds} models, not for {self.name}. Leave it out.")
+        if reserved := sorted(_RESERVED_FIELDS & self.request_args.keys()):
+            raise ValueError(f"request_args cannot set '{reserved[0]}', which comes from the study. Leave it out.")
+        return self
+
+    @property
+    def provider(self) -> str:
+        return self.name.partition(":")[0]
+
+    @property
+    def path(self) -> str:
+        return self.name.partition(":")[2]
+
+
+def public_url(url: str) -> str:
+    """Without the parts that can hold a key."""
+    parts = urlsplit(url)
+    return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2].lower(), parts.path.rstrip("/"), "", ""))

@@ -1,0 +1,83 @@
+"""The whole: questions x models x variants."""
+
+from collections import Counter
+from collections.abc import Iterable
+from itertools import product
+from typing import Any, Self
+
+from pydantic import (
+    Field,
+    field_validator,
+    model_validator,
+)
+
+from woc_ray.errors import did_you_mean
+from woc_ray.records import NUMERIC_TYPES, Extract
+from woc_ray.stopping import Margin
+from woc_ray.study.model import DEFAULT_MODEL, Model
+from woc_ray.study.question import Question
+from woc_ray.study.settings import Count, Price, Settings
+from woc_ray.study.variant import Variant
+
+
+class Study(Settings):
+    """What to sample: every question, from every model, in every variant, `n` times."""
+
+    questions: tuple[Question, ...]
+    models: tuple[Model, ...] = (Model(name=DEFAULT_MODEL),)
+    variants: tuple[Variant, ...] = (Variant(),)
+    name: str = "study"
+    n: Count = 100
+    until: str | None = Field(default=None, coerce_numbers_to_str=True)
+    seed: int | None = Field(default=None, ge=0)
+    max_tokens: Count = 1024
+    extract: Extract = "missing"
+    max_cost: Price | None = None
+    batch: bool = False
+    both_conditions: bool = False  # a question with images is asked without them too
+
+    @field_validator("questions", "models", mode="before")
+    @classmethod
+    def _accept_plain_text(cls, given: Any, info: Any) -> Any:
+        key = "question" if info.field_name == "questions" else "name"
+        items = [given] if isinstance(given, str) else given
+        if not isinstance(items, list | tuple):
+            return items
+        return [{key: item} if isinstance(item, str) else item for item in items]
+
+    @field_validator("until")
+    @classmethod
+    def _is_a_margin(cls, given: str | None) -> str | None:
+        return given if given is None else str(Margin.parse(given))
+
+    @model_validator(mode="after")
+    def _until_can_work(self) -> Self:
+        if self.until and self.batch:
+            raise ValueError("--until needs replies as they come, and a batch can take a day. Leave one of them out.")
+        if self.until and not any(question.type in NUMERIC_TYPES for question in self.questions):
+            raise ValueError("--until is a margin for a median, and no question here has one. Leave it out.")
+        return self
+
+    @model_validator(mode="after")
+    def _each_is_there_once(self) -> Self:
+        _require_distinct("question", (question.id for question in self.questions))
+        _require_distinct("model", (model.name for model in self.models))
+        _require_distinct("variant", (variant.name for variant in self.variants))
+        names = [variant.name for variant in self.variants]
+        for question in self.questions:
+            if unknown := sorted(question.prompts.keys() - names):
+                advice = did_you_mean(unknown[0], names)
+                raise ValueError(f"'{question.id}' has a prompt for '{unknown[0]}', which is no variant. {advice}")
+        for model, variant in product(self.models, self.variants):
+            if model.provider == "anthropic" and variant.temperature != 1:
+                raise ValueError(f"{model.name} samples at temperature 1 only, so it cannot run '{variant.name}'")
+        return self
+
+
+def _require_distinct(what: str, names: Iterable[str]) -> None:
+    counts = Counter(names)
+    if not counts:
+        raise ValueError(f"a study needs at least one {what}")
+    name, count = counts.most_common(1)[0]
+    if count > 1:
+        raise ValueError(f"the {what} '{name}' is there {count} times. Remove or rename the repeats.")

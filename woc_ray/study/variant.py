@@ -1,0 +1,65 @@
+"""A named prompt, and what it becomes for each type of answer."""
+
+from pydantic import (
+    Field,
+    field_validator,
+)
+
+from woc_ray.records import Form
+from woc_ray.study.question import Question
+from woc_ray.study.settings import Count, Settings
+
+# The prompts of Chuang et al., arXiv 2501.17310.
+SYSTEM_PROMPT = "You must provide a final answer."
+USER_PROMPT = (
+    "{question} Think step-by-step. You have to use the following format "
+    "Reasoning: [Your step-by-step reasoning] Final answer: [A number. No other text or explanation]"
+)
+EXTRACTION_PROMPT = "{initial_response}. Therefore the final answer (arabic numerals) is"
+
+
+class Variant(Settings):
+    """A named prompt with its sampling settings. `{question}` in the prompt stands for the question."""
+
+    listed_under = "variants"
+
+    name: str = Field(default="default", min_length=1)
+    system: str = SYSTEM_PROMPT
+    prompt: str = USER_PROMPT
+    temperature: float = Field(default=1.0, gt=0, le=2)
+    max_tokens: Count | None = None
+    wording: str | None = None  # where its prompts come from, for the record
+
+    @field_validator("prompt")
+    @classmethod
+    def _holds_the_question(cls, prompt: str) -> str:
+        if "{question}" not in prompt:
+            raise ValueError("must contain {question}, which stands for the question's text")
+        return prompt
+
+
+def prompt_for(question: Question, variant: Variant) -> str | None:
+    """The prompt, with `{question}` still in it, or None if the question is not asked in this variant."""
+    if question.prompts:
+        return question.prompts.get(variant.name)
+    if variant.prompt != USER_PROMPT or question.form == Form():
+        return variant.prompt
+    return USER_PROMPT.replace("A number", _wanted(question.form))
+
+
+def extraction_prompt(form: Form) -> str:
+    if form.type == "number":
+        return EXTRACTION_PROMPT
+    wanted = _wanted(form)
+    return EXTRACTION_PROMPT.replace("arabic numerals", wanted[0].lower() + wanted[1:])
+
+
+def _wanted(form: Form) -> str:
+    if form.scale:
+        return "A number from {:.15g} to {:.15g}".format(*form.scale)
+    return {
+        "yes_no": "Yes or no",
+        "choice": "One of: " + ", ".join(f'"{choice}"' for choice in form.choices),
+        "colour": "The name of one color",
+        "colours": "The names of the colors in order, separated by commas",
+    }[form.type]
