@@ -59,9 +59,7 @@ def main():
             files = sum(path.is_file() for path in out.rglob("*"))
             print(f"{n * QUESTIONS:,} samples: {figures[-1][0]:.1f} s, {figures[-1][1] / 1e6:.0f} MB, {files} files")
         (small_time, small_peak), (time_taken, peak) = figures
-        print(
-            f"10 times as many: {time_taken / small_time:.2f} times the time, {peak / small_peak:.2f} the memory"
-        )
+        print(f"10 times as many: {time_taken / small_time:.2f} times the time, {peak / small_peak:.2f} the memory")
         print(f"woc show: {timed('show', out):.1f} s; the same command again: {timed(*command, n):.1f} s")
         print(f"one more sample of each question, starting Ray: {timed(*command, n + 1):.1f} s")
 

@@ -10,5 +10,5 @@ if __name__ == "__main__":
     become_woc_with_defaults(
         ["run", "marbles"],
         on_gpus="-m vllm:Qwen/Qwen2.5-7B-Instruct -n 1000 --engine-arg max_model_len=4096",
-        otherwise="-m local:HuggingFaceTB/SmolLM2-135M-Instruct -n 3 --max-tokens 300",
+        otherwise="-m local:HuggingFaceTB/SmolLM2-135M-Instruct -n 3 --max-tokens 300 --engine-arg device=cpu",
     )

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -65,19 +65,23 @@ def _estimate(crowd: Crowd) -> Row:
         "low": low,
         "high": high,
         "greedy": None,
-        "individual_error": _individual_error(counts, question.answer) if question.type == "number" else None,
+        "individual_error": _individual_error(counts, question, stats.normalised_error),
+        "individual_log_error": _individual_error(counts, question, stats.log_error),
         "question": question.question,
         "answer": question.answer,
     }
 
 
-def _individual_error(counts: stats.Counts, truth: float | str | None) -> float | None:
-    """The exact expectation for one estimate drawn at random."""
+def _individual_error(
+    counts: stats.Counts, question: Question, measure: Callable[[float, float], float | None]
+) -> float | None:
+    """The exact expectation for one estimate drawn at random, among those that have such an error."""
+    if question.type != "number" or not isinstance(question.answer, float):
+        return None
     each: Counter[float] = Counter()
     for value, count in counts.items():
-        if isinstance(truth, str) or (error := stats.normalised_error(value, truth)) is None:
-            return None
-        each[error] += count
+        if (error := measure(value, question.answer)) is not None:
+            each[error] += count
     return stats.mean(each)
 
 
@@ -86,7 +90,6 @@ def _errors(estimates: list[Row]) -> Iterator[Row]:
     for rows in grouped(estimates).values():
         for row in errors(rows):
             if row["method"] == "greedy":
-                known = [each["individual_error"] for each in rows if each["individual_error"] is not None]
-                error, se = stats.mean_and_se(known)
-                row |= {"method": ONE_PERSON, "error": error, "se": se, "n_questions": len(known)}
+                figures = ([each[key] for each in rows] for key in ("individual_error", "individual_log_error"))
+                row |= {"method": ONE_PERSON} | stats.error_row(*figures)
             yield row

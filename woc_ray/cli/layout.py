@@ -29,7 +29,7 @@ def table(columns: dict[str, list[str]], *, first_is_text: bool = True) -> Table
     return made
 
 
-def errors_table(errors: list[Row]) -> Table:
+def errors_table(errors: list[Row], names: dict[str, str] = METHOD_NAMES, places: int = 2) -> Table:
     def questions(row: Row) -> str:
         n, n_log = row["n_questions"], row["n_log_questions"]
         return f"{n:,}" if n == n_log else f"{n:,} (log: {n_log:,})"
@@ -37,15 +37,15 @@ def errors_table(errors: list[Row]) -> Table:
     headings = {"error": "normalised error", "se": "s.e.", "log_error": "log error", "log_se": "s.e. "}
     return table(
         {
-            "method": [METHOD_NAMES.get(row["method"]) or row["method"] for row in errors],
-            **{heading: [figure(row[key]) for row in errors] for key, heading in headings.items()},
+            "method": [names.get(row["method"]) or row["method"] for row in errors],
+            **{heading: [figure(row[key], places) for row in errors] for key, heading in headings.items()},
             "questions": [questions(row) for row in errors],
         }
     )
 
 
-def figure(value: float | None) -> str:
-    return f"{value:.2f}" if value is not None and value < 1000 else number(value)
+def figure(value: float | None, places: int = 2) -> str:
+    return f"{value:.{places}f}" if value is not None and value < 1000 else number(value)
 
 
 def span(low: float | None, high: float | None) -> str:

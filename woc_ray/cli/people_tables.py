@@ -3,7 +3,7 @@
 from woc_ray._api.terminal import console, number
 from woc_ray.analysis.people import ONE_PERSON, People
 from woc_ray.analysis.summary import GROUP, grouped
-from woc_ray.cli.layout import say, span, table
+from woc_ray.cli.layout import errors_table, say, span, table
 from woc_ray.cli.tables import _draw
 from woc_ray.records import Row
 
@@ -27,7 +27,7 @@ def print_people(people: People) -> None:
         say(out, _counts(rows, summary["min_familiarity"]))
         if errors := [row for row in summary["errors"] if tuple(row[key] for key in GROUP) == group]:
             out.print()
-            out.print(table(_error_columns(errors)))
+            out.print(errors_table(errors, _METHOD_NAMES, places=3))  # a large crowd's can be below 0.01
         out.print()
     too_few = any(row["low"] is None and row["n_read"] for row in estimates)
     say(out, _INTERVAL_NOTE + " It needs six answers." * too_few)
@@ -44,20 +44,6 @@ def _columns(rows: list[Row]) -> dict[str, list[str]]:
     if any(row["answer"] is not None for row in rows):
         columns["truth"] = [number(row["answer"]) for row in rows]
     return columns
-
-
-def _error_columns(errors: list[Row]) -> dict[str, list[str]]:
-    """To three places, since a large crowd's error can be below 0.01."""
-
-    def figure(value: float | None) -> str:
-        return f"{value:.3f}" if value is not None and value < 1000 else number(value)
-
-    return {
-        "method": [_METHOD_NAMES.get(row["method"]) or row["method"] for row in errors],
-        "normalised error": [figure(row["error"]) for row in errors],
-        "s.e.": [figure(row["se"]) for row in errors],
-        "questions": [str(row["n_questions"]) for row in errors],
-    }
 
 
 def _counts(rows: list[Row], min_familiarity: float | None) -> str:
