@@ -23,7 +23,7 @@ T = TypeVar("T")
 PATIENCE = 120.0  # seconds of an outage that a run sits out, holding its replies in memory
 _LEASES = ".leases"
 _PARALLEL_DELETES = 32
-_SETTINGS = ("AWS_", "GOOGLE_", "CLOUD_STORAGE_")
+_SETTINGS = ("AWS_", "GOOGLE_", "STORAGE_EMULATOR_")
 _HOPELESS = re.compile(r"ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE_DOES|NO_SUCH_BUCKET|PERMISSION_DENIED|UNAUTHENTIC")
 
 
@@ -174,7 +174,10 @@ def _s3(bucket: str) -> fs.FileSystem:
 
 
 def _gcs() -> fs.FileSystem:
-    return fs.GcsFileSystem(retry_time_limit=timedelta(seconds=10))  # the default is a quarter of an hour
+    emulator = urlsplit(os.environ.get("STORAGE_EMULATOR_HOST", ""))  # as Google's own clients have it
+    where = {"endpoint_override": emulator.netloc, "scheme": emulator.scheme, "anonymous": True}
+    patience = timedelta(seconds=10)  # the default is a quarter of an hour
+    return fs.GcsFileSystem(retry_time_limit=patience, **(where if emulator.netloc else {}))
 
 
 def _reopened(location: str, settings: dict[str, str]) -> Bucket:
