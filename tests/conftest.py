@@ -8,6 +8,7 @@ from tests.helpers import SMALL_MODEL
 
 _SERVICES = ("OPENAI_", "ANTHROPIC_", "AWS_", "GOOGLE_")
 
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # a spinning thread would take the other test process's core
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
