@@ -1,4 +1,4 @@
-"""Stored runs keep opening. The fixture was written by the first release of its format; never write it again."""
+"""Stored runs keep opening. Each fixture was written by the release that brought its contents; never rewrite one."""
 
 import json
 import shutil
@@ -12,9 +12,10 @@ from tests.helpers import draw
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-def test_format_1_opens_whole():
-    run = woc_ray.load(FIXTURES / "format-1")
-    expected = json.loads((FIXTURES / "format-1.json").read_text())
+@pytest.mark.parametrize("fixture", ["format-1", "format-1-extended"])  # with labels, a margin and a batch that is out
+def test_format_1_opens_whole(fixture):
+    run = woc_ray.load(FIXTURES / fixture)
+    expected = json.loads((FIXTURES / f"{fixture}.json").read_text())
     for table in ("estimates", "errors", "usage"):
         found = run.to_dict()[table]
         assert [{key: row[key] for key in old} for row, old in zip(found, expected[table], strict=True)] == expected[
@@ -22,6 +23,10 @@ def test_format_1_opens_whole():
         ]
     assert run.samples.status.value_counts().to_dict() == expected["statuses"]
     assert len(run.requests) == expected["ledger rows"]
+
+
+def test_a_batch_that_an_earlier_release_sent_is_still_awaited():
+    assert "10 replies are in batches" in woc_ray.load(FIXTURES / "format-1-extended").to_dict()["warnings"][-1]
 
 
 def test_another_format_is_refused_and_left_alone(api):

@@ -94,7 +94,7 @@ def _modes(drawn: Indexes, sizes: list[int]) -> Indexes:
     starts[:, 1:] = (ordered[:, 1:] != ordered[:, :-1]) * positions[1:]
     times_before = np.empty_like(drawn)
     times_before[rows[:, None], keys & (1 << bits) - 1] = positions - np.maximum.accumulate(starts, axis=1)
-    return drawn[rows, np.array([times_before[:, :size].argmax(axis=1) for size in sizes])]
+    return np.asarray(drawn[rows, np.array([times_before[:, :size].argmax(axis=1) for size in sizes])])
 
 
 def _errors(values: Floats, truth: float) -> Floats:

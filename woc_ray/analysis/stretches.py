@@ -47,7 +47,7 @@ def _kinds(rows: pa.RecordBatch) -> NDArray[np.object_]:
     """Each row's status, ending and source, as one of a few shared tuples."""
     codes, names = zip(*(_coded(rows[name]) for name in ("status", "ending", "source")), strict=True)
     kinds: NDArray[np.object_] = np.fromiter(product(*names), object)
-    return kinds.take(np.ravel_multi_index(codes, [len(each) for each in names]))
+    return np.asarray(kinds.take(np.ravel_multi_index(codes, [len(each) for each in names])))
 
 
 def _coded(column: pa.Array) -> tuple[NDArray[np.int32], list[Any]]:

@@ -1,7 +1,7 @@
 """A run's results as tables."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rich.console import Console
@@ -59,7 +59,8 @@ def _interval_note(rows: list[Row]) -> str:
 
 def _print_scores(out: Console, summary: Summary, group: tuple[str, ...]) -> None:
     errors = summary["errors"] + summary.get("calibration", {}).get("errors", [])
-    for scores, tabulate in [(errors, errors_table), (summary["accuracies"], _accuracies_table)]:
+    tables: list[Callable[[list[Row]], Table]] = [errors_table, _accuracies_table]
+    for scores, tabulate in zip([errors, summary["accuracies"]], tables, strict=True):
         if of_the_group := grouped(scores).get(group):
             out.print()
             out.print(tabulate(of_the_group))

@@ -44,7 +44,7 @@ class Sources:
         self.runs = _of_runs(runs)
         self.all = self.runs + _of_surveys(surveys, runs, **reading)
         self.seed = self.runs[0].seed
-        self.estimates = [
+        self.estimates: list[Row] = [
             row | {"is_people": source.run is None} for source in self.all for row in source.rows("estimates")
         ]
         self.distributions = [counts for source in self.all for counts in source.distributions]
