@@ -1,3 +1,4 @@
+import re
 from collections import Counter
 
 import pytest
@@ -61,3 +62,11 @@ def test_a_dry_run_says_that_it_prices_the_ceiling(api, call):  # noqa: F811
     fixed, early = call(*ask)[1], call(*ask, "--until", "10%")[1]
     assert ("ceiling" in fixed, "expect the run to stop" in fixed) == (False, True)
     assert ("ceiling" in early, "expect the run to stop" in early) == (True, False)
+
+
+def test_progress_does_not_count_saved_replies_as_drawn(api, call):  # noqa: F811
+    api.reply = lambda request, seed: "Final answer: 7"
+    err = call("ask", "How many?", "-m", "openai:x", "-n", 500, "--until", "10%")[2]
+    drawn = sum(len(request.texts) for request in api.calls)
+    done, total = map(int, re.findall(r"(\d+)/(\d+) replies", err)[-1])
+    assert 13 <= done == total <= drawn < 500

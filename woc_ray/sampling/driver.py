@@ -113,13 +113,14 @@ class Driver:
     async def _show_progress(self, reducer: Reducer) -> None:
         found, each = await reducer.progress(), self._session.study.n + 1
         crowds = [(crowd, found[crowd.id]) for crowd in self._session.crowds if crowd.id in found]
-        done = sum(each if progress.settled else min(each, progress.stored) for _, progress in crowds)
+        done = sum(min(each, progress.stored) for _, progress in crowds)
+        saved = sum(max(0, each - progress.stored) for _, progress in crowds if progress.settled)
         self._backlogs = Counter()
         for crowd in self._session.crowds:
             self._backlogs[crowd.model] += _in_sight(found.get(crowd.id), each)
         sampling = self._sampling or self._batches.started
         steady = not (self._session.study.until or self._batches.started)
-        self._observer.progress(Progress(done, each * len(self._session.crowds), crowds, sampling, steady))
+        self._observer.progress(Progress(done, each * len(self._session.crowds) - saved, crowds, sampling, steady))
 
     def _report(self, failure: Failure) -> None:
         if failure not in self._failures and failure.scope == "model" and len(self._session.specs) > 1:
