@@ -15,6 +15,7 @@ def test_the_json_has_the_promised_keys(call):  # noqa: F811
     assert results["estimates"][0].items() >= (expected | dict.fromkeys(["greedy", "low", "high"])).items()
     assert [row["method"] for row in results["errors"]] == ["median", "mode", "mean", "individual"]
     assert all(row.items() >= crowd.items() for row in results["errors"])
+    assert "'marbles-starbucks' and 9 more.\n" in err
     assert (status, err.count("Warning: ")) == (0, len(results["warnings"]))
 
 

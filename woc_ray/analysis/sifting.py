@@ -95,5 +95,5 @@ def _tell_of_gaps(crowds: list[Crowd], questions: Sequence[Question], survey: Su
         (emptied, "are left with no estimate that counts, and are not in the errors"),
     ]:
         if ids:
-            some = ", ".join(map(quoted, sorted(ids)[:5])) + ", ..." * (len(ids) > 5)
+            some = ", ".join(map(quoted, sorted(ids)[:5])) + f" and {len(ids) - 5:,} more" * (len(ids) > 5)
             warnings.warn(f"{len(ids):,} question(s) {what}: {some}.", stacklevel=1)
