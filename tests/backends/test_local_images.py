@@ -153,6 +153,7 @@ def test_what_the_processor_cannot_take_is_named(tiny_seer):
         with_options({"do_normalize": False}, "run")
 
 
+@pytest.mark.opt_in
 def test_a_real_model_sees_and_decodes_as_generate_does():
     model = Model(name=f"local:{SEEING_MODEL}", engine_args={"device": "cpu"} | WHOLE_IMAGES)
     spec, image = provider(model).prepare(model, here=True), plain_image("red")

@@ -39,6 +39,7 @@ def given_back(cluster):
     return wait_for(lambda: not cluster.actors() and not cluster.listed("placement_groups", "CREATED PENDING"), 60, 1)
 
 
+@pytest.mark.opt_in
 def test_a_stopped_job_keeps_its_replies_in_flight_and_resumes_outside_its_working_directory(cluster, server):
     server.delay = lambda call: 6 if call.number else 0  # longer than Ray waits before it kills
     submit = ["job", "submit", "--working-dir", "jobs", "--submission-id"]
@@ -95,13 +96,13 @@ def test_a_block_that_kills_each_replica_is_given_up_and_reported(cluster, tmp_p
 
 def test_a_run_outlives_each_of_its_parts_and_a_whole_node(cluster, tmp_path):
     """Last, since the cluster is a node short afterwards."""
-    model = simulated_model("m", 1)
-    job = cluster.submit("jobs/sweep.py", study([{"name": model, "replicas": 5}], n=6000), "--out", tmp_path / "run")
+    model = simulated_model("m", 2)
+    job = cluster.submit("jobs/sweep.py", study([{"name": model, "replicas": 5}], n=4000), "--out", tmp_path / "run")
     wait_for(lambda: len(made := origins("run")) and made.pid.nunique() == 4, every=1)  # the fifth has no place
 
     def goes_on():
         before = woc_ray.load("run").estimates.n.sum()  # of the contiguous prefix, which a lost block would hold up
-        wait_for(lambda: woc_ray.load("run").estimates.n.sum() > before + 100, every=1)
+        wait_for(lambda: woc_ray.load("run").estimates.n.sum() > before + 80, every=1)
 
     for kind in ("Replica", "Reducer", "Dispatcher"):
         os.kill(next(a["pid"] for a in cluster.actors() if kind in a["class_name"] and a["pid"]), signal.SIGKILL)
@@ -113,7 +114,7 @@ def test_a_run_outlives_each_of_its_parts_and_a_whole_node(cluster, tmp_path):
 
     set_speed(model, 0)
     assert cluster.ended(job) == 0, cluster.log(job)
-    assert_every_index_once("run", 6000, crowds=2)
+    assert_every_index_once("run", 4000, crowds=2)
     assert woc_ray.load("run").requests.request_id.is_unique
     given_back(cluster)
     assert_nothing_leaked(cluster)

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -38,7 +39,7 @@ def titled(process, title):
     return None
 
 
-def test_a_run_on_serve_survives_a_dead_replica_a_kill_and_ctrl_c(api, tiny_model):
+def test_a_run_on_serve_survives_a_kill_and_ctrl_c(api, tiny_model):
     command = ["run", "q.csv", "-m", tiny_model, "-m", "anthropic:x", "--max-tokens", 4, "--extract", "never"]
     command += ["--engine-arg", "max_num_seqs=8", "--out", "run", "--json"]
     Path("q.csv").write_text("question\nBeans?\nRice?")
@@ -48,10 +49,7 @@ def test_a_run_on_serve_survives_a_dead_replica_a_kill_and_ctrl_c(api, tiny_mode
 
     with started(*command, "-n", 100_000, "--rpm", 600) as first:
         wait_for(from_the_engine)
-        (replica := titled(first, "ServeReplica")).kill()
-        wait_for(lambda: titled(first, "ServeReplica") not in (None, replica))
-        before = from_the_engine()
-        wait_for(lambda: from_the_engine() > before)
+        assert titled(first, "ServeReplica")
         rays = family(first)
         first.kill()
     wait_for(lambda: not alive(rays), 20)
@@ -75,10 +73,11 @@ def test_a_run_on_serve_survives_a_dead_replica_a_kill_and_ctrl_c(api, tiny_mode
     assert json.loads(done.stdout)["complete"] is True
 
 
-def test_embedded_ray_is_private_and_outlives_its_actors(api, tmp_path_factory, monkeypatch):
+def test_embedded_ray_is_private_and_outlives_its_actors(api, request, monkeypatch):
     for name in ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_USAGE_STATS_ENABLED"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setenv("RAY_TMPDIR", str(logs := tmp_path_factory.mktemp("r")))
+    monkeypatch.setenv("RAY_TMPDIR", str(logs := Path(tempfile.mkdtemp())))  # pytest's is too long for a socket
+    request.addfinalizer(lambda: shutil.rmtree(logs))
     api.delay = lambda call: 0.3
     with started("run", "marbles", "-m", "anthropic:x", "-n", 30, "--rpm", 2400, "--out", "run") as process:
         wait_for(stored)

@@ -84,12 +84,14 @@ def test_an_index_that_is_given_up_is_skipped_reported_and_tried_again(api, impa
 class Dying(InProcess):
     """Its worker dies, with every block in flight, whenever `dies(block)`."""
 
+    replicas = 1
+
     def __init__(self, dies, *, after_drawing=False):
         self.dies, self.after_drawing, self.deaths = dies, after_drawing, 0
 
     @asynccontextmanager
-    async def worker(self, spec, reducer):
-        async with super().worker(spec, reducer) as self.sampler:
+    async def worker(self, spec, reducer, backlog):
+        async with super().worker(spec, reducer, backlog) as self.sampler:
             yield self
 
     async def ready(self):

@@ -4,11 +4,12 @@ import asyncio
 import itertools
 import secrets
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Any, cast
 
 import ray
+from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from woc_ray.backends.base import ModelSpec
@@ -98,10 +99,12 @@ class RayRuntime:
     @asynccontextmanager
     async def reducer(self, folder: Folder) -> AsyncIterator[Reducer]:
         actor = _beside_the_driver(ReducerActor, name=reducer_name(self._run), max_task_retries=-1)
-        self._holding = actor.hold.remote(folder).future()  # as a future, or Ray would print its end as an error
+        holding = actor.hold.remote(folder)
         try:
             yield cast(Reducer, RemoteReducer(actor))
         finally:
+            with suppress(RayError, TimeoutError):  # or Ray would print that the call failed
+                await asyncio.wait_for(asyncio.gather(actor.release.remote(), holding), 5)
             ray.kill(actor)  # at which the dispatcher deletes what is left of the run, and then itself
 
     @asynccontextmanager

@@ -24,16 +24,22 @@ class _MeteredReducer(Reducer):
 class ReducerActor:
     def __init__(self) -> None:
         self._reducer = asyncio.Future[Reducer]()
+        self._released = asyncio.Event()
 
     async def hold(self, folder: Folder) -> None:
-        """Never returns, so Ray sends it again after a restart. A constructor's arguments would be kept in Ray's
-        control store, a bucket's keys among them."""
+        """Lasts as long as the run, so Ray sends it again after a restart.
+
+        A constructor's arguments would be kept in Ray's control store, a bucket's keys among them.
+        """
         try:
             restarted = ray.get_runtime_context().was_current_actor_reconstructed
             self._reducer.set_result(_MeteredReducer(folder, restarted=restarted))
         except Exception as error:
             self._reducer.set_exception(error)
-        await asyncio.Event().wait()
+        await self._released.wait()
+
+    async def release(self) -> None:
+        self._released.set()
 
     async def call(self, method: str, *arguments: object) -> Any:
         return await getattr(await self._reducer, method)(*arguments)
