@@ -9,6 +9,7 @@ import ray
 from ray.exceptions import RayActorError, RayTaskError
 
 from woc_ray.errors import WocError
+from woc_ray.records import REQUESTS, SAMPLES, Failure
 from woc_ray.runtime import metrics
 from woc_ray.runtime.failures import last_words
 from woc_ray.sampling.reducer import Reducer
@@ -16,6 +17,9 @@ from woc_ray.store.folder import Folder
 
 
 class _MeteredReducer(Reducer):
+    async def add_packed(self, samples: bytes, requests: bytes) -> Failure | None:
+        return await self.add(pa.ipc.read_record_batch(samples, SAMPLES), pa.ipc.read_record_batch(requests, REQUESTS))
+
     def _count(self, samples: pa.RecordBatch, requests: pa.RecordBatch) -> None:
         super()._count(samples, requests)
         metrics.count_rows(samples, requests)
@@ -50,6 +54,10 @@ class RemoteReducer:
 
     def __init__(self, actor: Any) -> None:
         self._actor = actor
+
+    async def add(self, samples: pa.RecordBatch, requests: pa.RecordBatch) -> Any:
+        # As bare buffers: Ray would pickle each column and the schema, which costs more than storing a few rows.
+        return await self.add_packed(samples.serialize().to_pybytes(), requests.serialize().to_pybytes())
 
     def __getattr__(self, method: str) -> Callable[..., Awaitable[Any]]:
         if method.startswith("_"):
