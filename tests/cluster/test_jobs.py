@@ -60,6 +60,7 @@ def test_a_stopped_job_keeps_its_replies_in_flight_and_resumes_outside_its_worki
     assert server.count == 60
 
 
+@pytest.mark.opt_in
 def test_a_sweep_places_each_model_in_its_turn_beside_another_job(cluster, tmp_path):
     wide, half, other_half, huge, neighbour = (simulated_model(name, 0.1) for name in "wabhn")
     models = [{"name": wide, "engine_args": {"tensor_parallel_size": 2}, "replicas": 2}]

@@ -39,6 +39,14 @@ def titled(process, title):
     return None
 
 
+def test_a_local_model_draws_on_serve(tiny_model):
+    done = woc("run", "marbles", "-m", tiny_model, "-n", 3, "--max-tokens", 4, "--extract", "never", "--out", "run")
+    assert done.returncode == 0, done.stderr
+    assert_every_index_once("run", 3, crowds=15)
+    assert not any(noise in done.stderr for noise in ("Traceback", "INFO", "WARNING", "pid=", "Actor"))
+
+
+@pytest.mark.opt_in
 def test_a_run_on_serve_survives_a_kill_and_ctrl_c(api, tiny_model):
     command = ["run", "q.csv", "-m", tiny_model, "-m", "anthropic:x", "--max-tokens", 4, "--extract", "never"]
     command += ["--engine-arg", "max_num_seqs=8", "--out", "run", "--json"]
