@@ -24,10 +24,6 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(names)}."
 
 
-def missing_extra(what: str, extra: str) -> InputError:
-    return InputError(f"{what} is not installed. In the woc-ray checkout, run: pip install '.[{extra}]'")
-
-
 def busy(location: str) -> InputError:
     return InputError(f"Another run is writing to {location}. Let it finish, stop it, or choose another --out.")
 

@@ -11,7 +11,8 @@ from woc_ray.backends.base import EngineDied, FailureKind, ModelSpec, RequestFai
 from woc_ray.backends.chat import prompt_tokens
 from woc_ray.backends.sight import blind
 from woc_ray.backends.vllm_images import image_limits, rendered
-from woc_ray.errors import InputError, did_you_mean, missing_extra, one_line
+from woc_ray.errors import InputError, did_you_mean, one_line
+from woc_ray.extras import missing_extra
 from woc_ray.records import Completion, Ending, Reply, Request, Usage
 from woc_ray.study import Model
 
@@ -51,7 +52,7 @@ def prepare(model: Model, *, here: bool) -> ModelSpec:
     if here and not (gpus or runs_without_gpu() or machine.has_other_accelerator()):
         raise InputError(f"{model.name} needs a GPU, and this machine has none. Use local:{model.path} instead.")
     if not util.find_spec("huggingface_hub"):  # on a cluster, the driver needs no more of the extra than this
-        raise missing_extra("huggingface_hub, which comes with vLLM,", "vllm")
+        raise missing_extra("huggingface_hub", "vllm")
     used = gpus_needed(model)
     token = weights.hub_token(model)
     found = weights.locate(model, token)

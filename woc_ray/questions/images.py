@@ -5,7 +5,6 @@ import io
 import re
 import warnings
 from contextlib import suppress
-from importlib import util
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -36,7 +35,7 @@ def load_image(path: Path) -> Image:
     except OSError as error:
         raise InputError(f"Cannot read the image {path}: {error.strerror}.") from None
     if data[4:8] == b"ftyp" and b"avif" not in data[8:32]:
-        _allow_heic(path)
+        _allow_heic()
     try:
         with warnings.catch_warnings(action="ignore"):  # about large pictures and damaged metadata
             kind, content, size = _prepared(data)
@@ -47,9 +46,7 @@ def load_image(path: Path) -> Image:
     return Image(f"image/{kind.lower()}", content, *size, hashlib.sha256(data).hexdigest())
 
 
-def _allow_heic(path: Path) -> None:
-    if not util.find_spec("pillow_heif"):
-        raise InputError(f"To read {path}, run: pip install pillow-heif. Or save it as JPEG.")
+def _allow_heic() -> None:
     from pillow_heif import register_heif_opener
 
     register_heif_opener()

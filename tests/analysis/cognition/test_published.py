@@ -103,14 +103,12 @@ def test_json_has_one_row_per_statistic_and_says_why_one_is_missing(copy, least_
 
 
 def test_without_numpyro_the_rest_is_printed(copy, woc, monkeypatch):
-    for name in ("jax", "numpyro"):
-        monkeypatch.setitem(sys.modules, name, None)
-    monkeypatch.delitem(sys.modules, "woc_ray.analysis.cognition.posterior", raising=False)
+    monkeypatch.setitem(sys.modules, "woc_ray.analysis.cognition.posterior", None)  # SciPy would trip on a None for JAX
     status, out, err = woc("cognition", "score", "--published", "--data", copy)
     assert status == 0
     assert "2.597 (p 0.029)" in out
     assert "ADAPTER: no coefficient: always gives the same answer" in out
-    assert err.count("pip install '.[cognition]'") == 1
+    assert (err.count("pip install"), err.count("The regressions are left out")) == (1, 1)
 
 
 def test_windows_line_ends_and_real_worker_numbers_change_nothing(data, copy, least_squares):

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from woc_ray.analysis.cognition.design import Design, Undefined
-from woc_ray.errors import InputError, missing_extra
 from woc_ray.experiments.cognition.data import cache_folder
+from woc_ray.extras import missing_extra
 
 if TYPE_CHECKING:
     from woc_ray.analysis.cognition.posterior import Posterior
@@ -40,10 +40,10 @@ class Fit(NamedTuple):
 
 
 class Fitter:
-    """Fits each distinct table once. Without NumPyro it fits nothing, and `missing` says what to install."""
+    """Fits each distinct table once. Without NumPyro it fits nothing, and announces what to install."""
 
     def __init__(self, announce: Callable[[str], None] = lambda _: None) -> None:
-        self.missing: InputError | None = None
+        self.lacks_numpyro = False
         self._announce = announce
         self._fits: dict[str, Fit] = {}
 
@@ -57,7 +57,9 @@ class Fitter:
         try:
             from woc_ray.analysis.cognition.posterior import sample
         except ImportError:
-            self.missing = missing_extra("NumPyro, which fits the regressions,", "cognition")
+            if not self.lacks_numpyro:  # not among the warnings, which go into reports: the command has local paths
+                self._announce(str(missing_extra("NumPyro, which fits the regressions,", "cognition")))
+            self.lacks_numpyro = True
             raise Undefined("NumPyro is not installed") from None
         self._announce(f"Fitting {name}")
         for acceptance, thinning in _ATTEMPTS:

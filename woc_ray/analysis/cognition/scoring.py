@@ -58,7 +58,7 @@ def result(task: Task, who: Respondent, statistic: str, replies: Replies, figure
 
 
 def fit_warnings(results: Iterable[Row], fitter: Fitter) -> list[str]:
-    warnings = [f"The regressions are left out. {fitter.missing}"] if fitter.missing else []
+    warnings = ["The regressions are left out: they need the 'cognition' extra."] if fitter.lacks_numpyro else []
     for row in results:
         if row["statistic"] == "b" and row["converged"] is False:
             who = ", ".join(filter(None, (row[key] for key in Respondent._fields)))

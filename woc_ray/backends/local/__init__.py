@@ -6,7 +6,8 @@ from typing import Any
 
 from woc_ray.backends import machine, weights
 from woc_ray.backends.base import Backend, ModelSpec
-from woc_ray.errors import InputError, did_you_mean, missing_extra
+from woc_ray.errors import InputError, did_you_mean
+from woc_ray.extras import missing_extra
 from woc_ray.study import Model
 
 _ARGUMENTS = ("device", "dtype", "max_num_seqs", "mm_processor_kwargs", "revision", "threads")

@@ -15,6 +15,7 @@ from woc_ray.backends.base import RequestFailed
 from woc_ray.backends.chat import as_one_text, chat_text
 from woc_ray.backends.local.prompts import Prompt
 from woc_ray.errors import InputError, did_you_mean, one_line
+from woc_ray.extras import install_command
 from woc_ray.records import Image, Request
 from woc_ray.study import Model
 
@@ -81,7 +82,8 @@ def _load_processor(model: Model, folder: str, config: Any) -> Any:
             kind = _without_video(own) if "video_processor" in own.get_attributes() else kind
         processor = kind.from_pretrained(folder, trust_remote_code=False)
     except Exception as error:
-        advice = "" if util.find_spec("torchvision") else " If it needs torchvision, run: pip install torchvision"
+        remedy = f" If it needs torchvision, run: {install_command('torchvision')}"
+        advice = "" if util.find_spec("torchvision") else remedy
         raise InputError(f"{model.name}: its image processor did not load ({one_line(error, 200)}).{advice}") from None
     if not hasattr(processor, "image_processor"):
         raise InputError(f"{model.name} comes without an image processor. Download or save the whole model.")
