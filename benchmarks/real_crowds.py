@@ -10,6 +10,7 @@ import woc_ray
 from woc_ray._api.compose import compose
 from woc_ray._api.execute import execute
 from woc_ray._api.progress import watching
+from woc_ray.analysis.run import contents_of
 
 HUMAN_SETS = ("galton", "penelope", "dots", "calories", "groceries")
 MEMBERS = {"SmolLM2-135M-Instruct": ["heights", "counts"], "SmolLM2-360M-Instruct": ["counts"]}  # with their prompts
@@ -75,7 +76,7 @@ def model_crowds(samples):
     run = woc_ray.load(samples)
     return [
         Crowd(f"{row['model'].split('-')[1]} {row['variant']}", row["question_id"], row["answer"], Counter(counts))
-        for row, counts in zip(run.to_dict()["estimates"], run._distributions(), strict=True)
+        for row, counts in zip(run.to_dict()["estimates"], contents_of(run).distributions, strict=True)
         if counts
     ]
 

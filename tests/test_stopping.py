@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from woc_ray.stats import lower_median
-from woc_ray.stopping import FEWEST_ANSWERS, Margin, Stopper, sequence_interval, sequence_rank
+from woc_ray.stats import lower_median, sequence_interval
+from woc_ray.stopping import FEWEST_ANSWERS, Margin, Stopper, sequence_rank
 
 RANKS = {0: 0, 1: 0, 12: 0, 13: 1, 15: 2, 20: 3, 30: 7, 50: 15, 100: 35, 300: 124, 1000: 449, 10_000: 4822}
 

@@ -10,6 +10,7 @@ from itertools import accumulate
 from typing import TypeVar
 
 from woc_ray.records import Row, digest
+from woc_ray.stopping import sequence_rank
 
 Counts = Mapping[float, int]
 Error = Callable[[float | None, float | None], float | None]
@@ -64,9 +65,18 @@ def median_interval(counts: Counts) -> tuple[float | None, float | None]:
 
     n = sum(counts.values())
     rank = bisect_left(range(n // 2 + 1), True, key=lambda k: bool(bdtr(k, n, 0.5) > 0.025)) if n else 0
+    return _in_from_each_end(counts, rank)
+
+
+def sequence_interval(counts: Counts) -> tuple[float | None, float | None]:
+    """The anytime-valid 95% interval for the median, which holds wherever the answers decide to stop."""
+    return _in_from_each_end(counts, sequence_rank(sum(counts.values())))
+
+
+def _in_from_each_end(counts: Counts, rank: int) -> tuple[float | None, float | None]:
     if rank == 0:
         return None, None
-    low, high = order_statistics(counts, [rank, n + 1 - rank])
+    low, high = order_statistics(counts, [rank, sum(counts.values()) + 1 - rank])
     return low, high
 
 

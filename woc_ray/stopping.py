@@ -10,7 +10,6 @@ from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass
 from heapq import heappop, heappush
-from itertools import accumulate
 from typing import Self
 
 FEWEST_ANSWERS = 13  # with fewer, the sequence is unbounded
@@ -50,16 +49,6 @@ class Margin:
 def sequence_rank(n: int) -> int:
     """The interval runs from this many answers in from the bottom to as many from the top; 0 while unbounded."""
     return bisect_left(range(n // 2), True, key=lambda k: not _is_too_few(k, n))
-
-
-def sequence_interval(counts: Mapping[float, int]) -> tuple[float | None, float | None]:
-    """The anytime-valid 95% interval for the median."""
-    n = sum(counts.values())
-    if not (rank := sequence_rank(n)):
-        return None, None
-    values = sorted(counts)
-    cumulative = list(accumulate(counts[value] for value in values))
-    return values[bisect_left(cumulative, rank)], values[bisect_left(cumulative, n + 1 - rank)]
 
 
 def _is_too_few(k: int, n: int) -> bool:

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.report.runs import counting_questions, store_run
-from woc_ray import load
+from woc_ray.analysis.contents import read_contents
 from woc_ray.experiments import marbles_published
 from woc_ray.report import replies
 from woc_ray.report.axis import WIDTH, number_axis
@@ -78,9 +78,9 @@ def test_published_names_are_matched_whole():
 @pytest.mark.parametrize("sealed", [True, False])
 def test_replies_are_chosen_by_rule_from_the_samples_that_count(sealed):
     answers = [7.0, 900.0, 10.0, None, 12.0, ..., 1e6]
-    run = load(store_run("run", counting_questions(1), lambda *_: answers, sealed=sealed))
-    crowd_id = next(iter(run._manifest.crowds))
-    chosen = replies.telling_replies(run, {crowd_id: run.to_dict()["estimates"][0]})[crowd_id]
+    run = read_contents(store_run("run", counting_questions(1), lambda *_: answers, sealed=sealed))
+    crowd_id = next(iter(run.manifest.crowds))
+    chosen = replies.telling_replies(run, {crowd_id: run.summary["estimates"][0]})[crowd_id]
     assert [row["value"] for row in chosen] == [12, 7, None, 900]
     texts = replies.read_texts(run, [(crowd_id, 3)])
     assert [row["text"] for row in texts.values()] == ["Reply 3 to q0. Final answer: 12.0"]

@@ -14,6 +14,7 @@ from tests.helpers import draw
 from tests.report.runs import counting_questions, store_run
 from woc_ray import load
 from woc_ray._api.compose import compose
+from woc_ray.analysis.contents import read_contents
 from woc_ray.cli import main
 from woc_ray.experiments import marbles
 from woc_ray.report import cognition, page, writing
@@ -159,7 +160,7 @@ def test_the_study_file_asks_for_the_same_crowds_and_the_run_still_resumes():
     settings = {"questions": [{"id": "007", "question": "a: {b}"}], "variants": [{"name": "no", "temperature": 0.7}]}
     draw(n=3, max_tokens=77, **settings)
     report("run")
-    study, stored = compose("run/report-files/study.yaml"), load("run")._manifest
+    study, stored = compose("run/report-files/study.yaml"), read_contents("run").manifest
     again = {crowd.id: (entry.fingerprint, entry.n) for crowd, entry in crowds_of(study, study.seed, {})}
     assert (again, study.seed) == (
         {key: (each.fingerprint, each.n) for key, each in stored.crowds.items()},

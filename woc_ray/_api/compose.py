@@ -21,8 +21,7 @@ _API_FLAGS = {"rpm": "--rpm", "tpm": "--tpm", "prices": "--price"}
 
 def compose(source: Source, models: Models | None = None, **options: Any) -> Study:
     """An option that is not None replaces the study's own setting."""
-    settings, origin = _settings_of(source)
-    study = validated(Study, settings, origin)
+    study = read_study(source)
     options = {name: value for name, value in options.items() if value is not None}
     engine_args, replicas = options.pop("engine_args", None), options.pop("replicas", None)
     if (photos := options.pop("photos", None)) is not None:
@@ -54,6 +53,10 @@ def compose(source: Source, models: Models | None = None, **options: Any) -> Stu
     for seer in study.models if any(question.images for question in study.questions) else ():
         refuse_if_blind(seer)  # here, so that it comes before any model's download, and in a dry run
     return study
+
+
+def read_study(source: Source) -> Study:
+    return validated(Study, *_settings_of(source))
 
 
 def one_question(question: str, images: Sequence[str | os.PathLike[str]]) -> Study:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 
-from woc_ray.analysis.run import Run
+from woc_ray.analysis.run import Run, contents_of
 from woc_ray.errors import InputError, WocError
 from woc_ray.records import Failure
 from woc_ray.runtime import in_a_job, on_a_cluster, ray_runtime
@@ -39,7 +39,7 @@ def execute(study: Study, out: str | None, observer: Observer, *, use_ray: bool,
         drive = _Drive(session, observer, runtime if needs_ray else nullcontext(InProcess()))
         interrupts = drive.supervise()
         run = Run(session.folder.location)
-        session.record_stops(run._state.tallies)
+        session.record_stops(contents_of(run).state.tallies)
     if drive.error:
         raise drive.error
     wanted = {(crowd.model, crowd.question_id, crowd.variant, crowd.condition) for crowd in session.crowds}

@@ -9,7 +9,7 @@ from woc_ray._api.calibrating import calibrator_for
 from woc_ray._api.compose import Models, Source, compose, one_question
 from woc_ray._api.execute import execute, needs_ray_to_ask
 from woc_ray._api.progress import watching
-from woc_ray.analysis.run import IncompleteRun, Run
+from woc_ray.analysis.run import IncompleteRun, Run, calibrate
 from woc_ray.records import Extract
 
 
@@ -81,7 +81,7 @@ def _carry_out(
     with watching(quiet=not progress) as observer:
         ending = execute(composed, os.fspath(out) if out else None, observer, use_ray=use_ray)
     if calibrator:
-        ending.run._calibrate(calibrator)
+        calibrate(ending.run, calibrator)
     if ending.interrupted:
         raise KeyboardInterrupt(f"The samples so far are in {ending.run.folder}. The same call goes on from there.")
     if ending.reasons:

@@ -4,14 +4,22 @@ import os
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from woc_ray import stats
 from woc_ray.analysis.calibration import Calibration, Member, question_of, read_calibration
 from woc_ray.analysis.conformal import Known, logs_of
+from woc_ray.analysis.contents import Contents
+from woc_ray.analysis.estimates import (
+    GROUP,
+    group_columns,
+    grouped,
+    member_name,
+)
 from woc_ray.analysis.learning import pairs_of, shortfalls
-from woc_ray.analysis.summary import GROUP, Summary, grouped, member_name
+from woc_ray.analysis.summary import Summary
 from woc_ray.errors import InputError
 from woc_ray.records import Row
 from woc_ray.store.manifest import CrowdEntry
@@ -37,8 +45,12 @@ class Calibrator:
                 "Run `woc calibrate` on a run with the same settings, or leave out --calibration."
             )
 
-    def applied(self, summary: Summary, entries: Sequence[CrowdEntry]) -> Summary:
-        """The entries are in the order of the estimates."""
+    def applied(self, run: Contents) -> Contents:
+        entries = list(run.manifest.crowds.values())
+        self.require_fit(entries, of_all=False)
+        return replace(run, summary=self._summary(run.summary, entries))
+
+    def _summary(self, summary: Summary, entries: Sequence[CrowdEntry]) -> Summary:
         estimates = [row | _NOTHING for row in summary["estimates"]]
         members, crowds, warnings = {}, defaultdict(list), []
         for entry, row in zip(entries, estimates, strict=True):
@@ -83,7 +95,7 @@ def _errors(estimates: list[Row]) -> Iterator[Row]:
     for group, rows in grouped(scored).items():
         held = [row["truth_low"] <= row["answer"] <= row["truth_high"] for row in rows if row["truth_low"] is not None]
         yield {
-            **dict(zip(GROUP, group, strict=True)),
+            **group_columns(group),
             "method": "calibrated",
             **stats.mean_errors([(row["calibrated"], row["answer"]) for row in rows]),
             "n_intervals": len(held),

@@ -5,9 +5,12 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from woc_ray import stats
-from woc_ray.analysis.curves import is_scored, one_sample_error
+from woc_ray.analysis.curves import one_sample_error
+from woc_ray.analysis.estimates import (
+    GROUP,
+    is_scored,
+)
 from woc_ray.analysis.paired import FEWEST_PAIRS, paired_interval
-from woc_ray.analysis.summary import GROUP
 from woc_ray.records import Row
 
 CLAIMS = {

@@ -8,8 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from woc_ray import stats
+from woc_ray.analysis.estimates import (
+    GROUP,
+    group_columns,
+    group_of,
+    is_scored,
+)
 from woc_ray.analysis.paired import Floats
-from woc_ray.analysis.summary import GROUP
 from woc_ray.records import Row, digest
 
 RESAMPLINGS = 30
@@ -20,22 +25,13 @@ _METHODS = ("median", "mode")
 Indexes = NDArray[np.intp]
 
 
-def is_scored(estimate: Row) -> bool:
-    """Whether a crowd's estimates can have a normalised error."""
-    return estimate.get("type", "number") == "number" and bool(estimate["answer"])
-
-
 def curves(estimates: Sequence[Row], distributions: Sequence[stats.Counts], seed: int) -> list[Row]:
     """A row per model, variant, condition, method and number of samples. The last is that of the whole crowds."""
     groups = defaultdict(list)
     for estimate, counts in zip(estimates, distributions, strict=True):
         if is_scored(estimate) and counts:
-            groups[tuple(estimate[key] for key in GROUP)].append((estimate, counts))
-    return [
-        dict(zip(GROUP, group, strict=True)) | point
-        for group, crowds in groups.items()
-        for point in _curve(crowds, seed)
-    ]
+            groups[group_of(estimate)].append((estimate, counts))
+    return [group_columns(group) | point for group, crowds in groups.items() for point in _curve(crowds, seed)]
 
 
 def one_sample_error(counts: stats.Counts, truth: float) -> float | None:

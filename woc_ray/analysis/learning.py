@@ -11,7 +11,11 @@ import numpy as np
 from woc_ray import stats
 from woc_ray.analysis.calibration import Calibration, Example, Member, question_of, settings_of
 from woc_ray.analysis.conformal import FEWEST_TO_CORRECT, Known, logs_of, questions_needed
-from woc_ray.analysis.summary import GROUP, Summary, member_name
+from woc_ray.analysis.estimates import (
+    group_of,
+    member_name,
+)
+from woc_ray.analysis.summary import Summary
 from woc_ray.errors import InputError
 from woc_ray.records import Row
 from woc_ray.store.manifest import CrowdEntry
@@ -116,7 +120,7 @@ def _close_call(report: Row) -> Iterator[str]:
     errors = {row["method"]: row["log_error"] for row in report["errors"]}
     if report["correction"] and (errors["calibrated"] or 0) > errors["median"]:
         yield (
-            f"{member_name(tuple(report[key] for key in GROUP))}: the correction passes its test so narrowly that "
+            f"{member_name(group_of(report))}: the correction passes its test so narrowly that "
             "single questions flip the choice, and 'calibrated' does worse than the median. More questions would tell."
         )
 

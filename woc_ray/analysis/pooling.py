@@ -5,6 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from woc_ray import stats
+from woc_ray.analysis.estimates import (
+    is_scored,
+)
 from woc_ray.records import NUMERIC_TYPES, Row
 
 Crowds = Sequence[tuple[Row, Mapping[Any, int]]]  # estimates, each with its counts per answer
@@ -19,7 +22,7 @@ def pool(crowds: Crowds, seed: int) -> dict[str, list[Row]]:
     for (condition, question_id), members in asked.items():
         if len(members) > 1:
             pooled.append(row := _pooled(members, tie_breaker=(seed, question_id, condition)))
-            if row["type"] == "number" and row["answer"]:
+            if is_scored(row):
                 scored[condition].append((row, [member["median"] for member, _ in members]))
     errors = [{"condition": condition} | row for condition, each in scored.items() for row in _errors(each)]
     return {"pooled": pooled, "pooled_errors": errors}

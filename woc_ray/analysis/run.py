@@ -2,19 +2,19 @@
 
 import copy
 import os
-from collections import Counter
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from woc_ray.analysis.state import despite_sealing, read_state
-from woc_ray.analysis.summary import distributions, summarise
-from woc_ray.errors import InputError, WocError
-from woc_ray.records import Row
-from woc_ray.store.folder import Folder
+from woc_ray.analysis.contents import Contents, read_contents
+from woc_ray.analysis.estimates import (
+    total,
+)
+from woc_ray.analysis.state import despite_sealing
+from woc_ray.errors import WocError
 from woc_ray.store.log import REQUEST_LOG, SAMPLE_LOG, Log
-from woc_ray.store.manifest import CrowdEntry, read_manifest
+from woc_ray.wording import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,32 +26,27 @@ class Run:
     """The contents of a run folder. Get one from `run`, `ask` or `load`."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self._folder = Folder(folder)
-        manifest = read_manifest(self._folder)
-        if manifest is None:
-            raise InputError(f"There is no run in {folder}. Name a folder that `woc run` or `woc ask` wrote.")
-        self._manifest = manifest
-        self._state = read_state(self._folder)
-        self._summary: dict[str, Any] = {"folder": self.folder} | summarise(manifest, self._state)
+        self._contents = read_contents(folder)
 
     @property
     def folder(self) -> str:
-        return self._folder.location
+        """Where it is stored."""
+        return self._contents.folder.location
 
     @property
     def complete(self) -> bool:
         """Whether every sample that was asked for is there."""
-        return bool(self._summary["complete"])
+        return self._contents.complete
 
     @property
     def estimates(self) -> "pd.DataFrame":
         """A row per crowd: its estimate, median, mode, mean, greedy answer and counts."""
-        return _frame(self._summary["estimates"])
+        return _frame(self._contents.summary["estimates"])
 
     @property
     def errors(self) -> "pd.DataFrame":
         """A row per model and method: the mean normalised and log error over the questions that have a true answer."""
-        return _frame(self._summary["errors"])
+        return _frame(self._contents.summary["errors"])
 
     @cached_property
     def samples(self) -> "pd.DataFrame":
@@ -69,28 +64,16 @@ class Run:
 
     def to_dict(self) -> dict[str, Any]:
         """What `woc show --json` prints."""
-        return copy.deepcopy(self._summary)
+        return copy.deepcopy(self._contents.summary)
 
     def __repr__(self) -> str:
-        estimates, state = self._summary["estimates"], "complete" if self.complete else "unfinished"
-        return (
-            f"<Run {self.folder}: {len(estimates)} crowd(s), {sum(row['n'] for row in estimates):,} samples, {state}>"
-        )
-
-    def _distributions(self) -> list[Counter[Any]]:
-        """Each crowd's counts per answer, in the order of the estimates."""
-        return distributions(self._manifest, self._state)
-
-    def _crowds(self) -> list[tuple[CrowdEntry, Row]]:
-        return list(zip(self._manifest.crowds.values(), self._summary["estimates"], strict=True))
-
-    def _calibrate(self, calibrator: "Calibrator") -> None:
-        entries = list(self._manifest.crowds.values())
-        calibrator.require_fit(entries, of_all=False)
-        self._summary = calibrator.applied(self._summary, entries)
+        estimates, state = self._contents.summary["estimates"], "complete" if self.complete else "unfinished"
+        crowds, samples = counted(len(estimates), "crowd"), counted(total(estimates, "n"), "sample")
+        return f"<Run {self.folder}: {crowds}, {samples}, {state}>"
 
     def _read(self, log: Log) -> "pd.DataFrame":
-        batches = despite_sealing(self._folder, lambda: list(log.scan(self._folder)))
+        folder = self._contents.folder
+        batches = despite_sealing(folder, lambda: list(log.scan(folder)))
         return pa.Table.from_batches(batches, log.schema).to_pandas()
 
 
@@ -112,8 +95,18 @@ def load(folder: str | os.PathLike[str], *, calibration: str | os.PathLike[str] 
     from woc_ray.analysis.calibrated import Calibrator
 
     calibrator, run = Calibrator(calibration), Run(folder)
-    run._calibrate(calibrator)
+    calibrate(run, calibrator)
     return run
+
+
+def contents_of(run: Run) -> Contents:
+    """For the package's own use. An attribute would be public, and kept for good."""
+    return run._contents
+
+
+def calibrate(run: Run, calibrator: "Calibrator") -> None:
+    """Add the calibrated estimates to its results."""
+    run._contents = calibrator.applied(run._contents)
 
 
 def _frame(rows: list[dict[str, Any]]) -> "pd.DataFrame":

@@ -104,16 +104,15 @@ class Tally:
     def missing(self, n: int) -> Iterator[int]:
         """The indexes below n with no row, in order. Given-up ones are among them."""
         n = min(n, self.stopping_index or n)
-        if self.greedy is None and self.greedy_unavailable is None:
+        if self._lacks_greedy:
             yield GREEDY_INDEX
         yield from sorted(index for index in self.given_up if index < min(n, self.frontier))
         yield from (index for index in range(self.frontier, n) if index not in self.ahead)
 
     def n_missing(self, n: int) -> int:
         n = min(n, self.stopping_index or n)
-        no_greedy = self.greedy is None and self.greedy_unavailable is None
         skipped = sum(index < min(n, self.frontier) for index in self.given_up)
-        return no_greedy + skipped + max(0, n - self.frontier) - sum(index < n for index in self.ahead)
+        return self._lacks_greedy + skipped + max(0, n - self.frontier) - sum(index < n for index in self.ahead)
 
     def count(self, *, status: str | None = None, ending: str | None = None, source: str | None = None) -> int:
         wanted = (status, ending, source)
@@ -122,6 +121,10 @@ class Tally:
             for kind, count in self.kinds.items()
             if all(want in (None, have) for want, have in zip(wanted, kind, strict=True))
         )
+
+    @property
+    def _lacks_greedy(self) -> bool:
+        return self.greedy is None and self.greedy_unavailable is None
 
     def _advance(self) -> None:
         while self.stopping_index is None:

@@ -4,7 +4,12 @@ from rich.console import Console
 
 from woc_ray._api.terminal import console, number
 from woc_ray.analysis.conformal import FEWEST_TO_CORRECT
-from woc_ray.analysis.summary import GROUP, Summary, member_name
+from woc_ray.analysis.estimates import (
+    GROUP,
+    group_of,
+    member_name,
+)
+from woc_ray.analysis.summary import Summary
 from woc_ray.cli.layout import errors_table, say, span, table
 from woc_ray.records import Row
 
@@ -12,7 +17,7 @@ from woc_ray.records import Row
 def print_learnt(report: Summary) -> None:
     out = console()
     for row in report["members"]:
-        say(out, f"{member_name(tuple(row[key] for key in GROUP))}: {row['n_questions']:,} questions", style="bold")
+        say(out, f"{member_name(group_of(row))}: {row['n_questions']:,} questions", style="bold")
         out.print(errors_table(row["errors"]))
         say(out, f"Correction: {_correction(row)}.")
         say(out, f"{100 * report['level']:g}% interval for the true value: {_interval(row)}.")

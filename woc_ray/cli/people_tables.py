@@ -1,8 +1,12 @@
 """A human crowd's results as tables."""
 
 from woc_ray._api.terminal import console, number
+from woc_ray.analysis.estimates import (
+    group_of,
+    grouped,
+    total,
+)
 from woc_ray.analysis.people import ONE_PERSON, People
-from woc_ray.analysis.summary import GROUP, grouped
 from woc_ray.cli.layout import errors_table, say, span, table
 from woc_ray.cli.tables import _draw
 from woc_ray.records import Row
@@ -25,7 +29,7 @@ def print_people(people: People) -> None:
             _draw(out, rows[0], people.distributions[estimates.index(rows[0])])
         out.print(table(_columns(rows)))
         say(out, _counts(rows, summary["min_familiarity"]))
-        if errors := [row for row in summary["errors"] if tuple(row[key] for key in GROUP) == group]:
+        if errors := [row for row in summary["errors"] if group_of(row) == group]:
             out.print()
             out.print(errors_table(errors, _METHOD_NAMES, places=3))  # a large crowd's can be below 0.01
         out.print()
@@ -47,12 +51,11 @@ def _columns(rows: list[Row]) -> dict[str, list[str]]:
 
 
 def _counts(rows: list[Row], min_familiarity: float | None) -> str:
-    def total(key: str) -> int:
-        return sum(row[key] for row in rows)
-
-    parts = [f"{total('n_read'):,} read"]
-    parts += [f"{total('n_unreadable'):,} unreadable"] * bool(total("n_unreadable"))
-    parts += [f"{total('n_repeated'):,} left out as repeats"] * bool(total("n_repeated"))
+    parts = [f"{total(rows, 'n_read'):,} read"]
+    parts += [f"{total(rows, 'n_unreadable'):,} unreadable"] * bool(total(rows, "n_unreadable"))
+    parts += [f"{total(rows, 'n_repeated'):,} left out as repeats"] * bool(total(rows, "n_repeated"))
     if min_familiarity:
-        parts.append(f"{total('n_unfamiliar'):,} left out for a familiarity below {min_familiarity:g}")
-    return f"{total('n') + total('n_repeated') + total('n_unfamiliar'):,} estimates: {', '.join(parts)}."
+        parts.append(f"{total(rows, 'n_unfamiliar'):,} left out for a familiarity below {min_familiarity:g}")
+    return (
+        f"{total(rows, 'n') + total(rows, 'n_repeated') + total(rows, 'n_unfamiliar'):,} estimates: {', '.join(parts)}."
+    )

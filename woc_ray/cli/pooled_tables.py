@@ -3,7 +3,11 @@
 from rich.console import Console
 from rich.table import Table
 
-from woc_ray.analysis.summary import GROUP, Summary, member_name
+from woc_ray.analysis.estimates import (
+    group_of,
+    member_name,
+)
+from woc_ray.analysis.summary import Summary
 from woc_ray.cli.layout import answer, errors_table, figure, say, span, table
 from woc_ray.records import Row
 
@@ -50,7 +54,7 @@ def _pooled_table(rows: list[Row]) -> Table:
 def _splits_table(rows: list[Row]) -> Table:
     return table(
         {
-            "member": [member_name(tuple(row[key] for key in GROUP)) for row in rows],
+            "member": [member_name(group_of(row)) for row in rows],
             "bias": [figure(row["bias"]) for row in rows],
             "noise": [figure(row["noise"]) for row in rows],
             "share that is bias": ["-" if row["bias_share"] is None else f"{row['bias_share']:.0%}" for row in rows],

@@ -40,12 +40,13 @@ def sample(study: "Study", arguments: Namespace, *, use_ray: bool, show: "Callab
         return _dry_run(study, arguments)
     from woc_ray._api.execute import execute
     from woc_ray._api.progress import watching
+    from woc_ray.analysis.run import calibrate
     from woc_ray.cli.streams import results_only_on_stdout
 
     with results_only_on_stdout(verbose=arguments.verbose), watching() as observer:
         ending = execute(study, arguments.out, observer, use_ray=use_ray, verbose=arguments.verbose)
     if calibrator:
-        ending.run._calibrate(calibrator)
+        calibrate(ending.run, calibrator)
     if show:
         show(ending.run)
     else:

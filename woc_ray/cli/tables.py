@@ -8,7 +8,12 @@ from rich.console import Console
 from rich.table import Table
 
 from woc_ray._api.terminal import console, number
-from woc_ray.analysis.summary import Summary, grouped, member_name
+from woc_ray.analysis.estimates import (
+    grouped,
+    member_name,
+    total,
+)
+from woc_ray.analysis.summary import Summary
 from woc_ray.cli.calibration_tables import print_calibrated
 from woc_ray.cli.costs import usage_line
 from woc_ray.cli.histogram import histogram, label_histogram
@@ -129,14 +134,11 @@ def _families_table(families: dict[tuple[str, str], list[Row]]) -> Table:
         common = [f"{answer(each)} ({count})" for each, count in given.most_common(2)]
         return "; ".join(common + ["..."] * (len(given) > 2)) or "-"
 
-    def total(rows: list[Row], key: str) -> str:
-        return f"{sum(row[key] for row in rows):,}"
-
     return table(
         {
             "questions": [f"{name}/*" for name, _ in families],
             "count": [f"{len(rows):,}" for rows in families.values()],
-            "read": [f"{total(rows, 'n_read')}/{total(rows, 'n')}" for rows in families.values()],
+            "read": [f"{total(rows, 'n_read'):,}/{total(rows, 'n'):,}" for rows in families.values()],
             "estimates": [estimates(rows) for rows in families.values()],
         }
     )
@@ -157,9 +159,6 @@ def _accuracies_table(accuracies: list[Row]) -> Table:
 
 
 def _counts(rows: list[Row]) -> str:
-    def total(key: str) -> int:
-        return sum(row[key] for row in rows)
-
     kinds = {
         "n_cut_off": "cut off",
         "n_unreadable": "unreadable",
@@ -167,10 +166,10 @@ def _counts(rows: list[Row]) -> str:
         "n_given_up": "given up",
     }
     beyond = sum(row["n_ahead"] for row in rows if row["stopping"] == "settled")
-    counts = {what: total(key) for key, what in kinds.items()} | {
-        "more stored, which count once those before them are in": total("n_ahead") - beyond,
+    counts = {what: total(rows, key) for key, what in kinds.items()} | {
+        "more stored, which count once those before them are in": total(rows, "n_ahead") - beyond,
         "more stored beyond the stopping point": beyond,
     }
-    extracted = f" ({total('n_extracted'):,} by the extraction step)" if total("n_extracted") else ""
+    extracted = f" ({total(rows, 'n_extracted'):,} by the extraction step)" if total(rows, "n_extracted") else ""
     others = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
-    return f"{total('n'):,} samples: {total('n_read'):,} read{extracted}{others}."
+    return f"{total(rows, 'n'):,} samples: {total(rows, 'n_read'):,} read{extracted}{others}."

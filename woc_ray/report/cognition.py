@@ -10,7 +10,7 @@ from woc_ray.analysis.cognition.published import score_published
 from woc_ray.analysis.cognition.regression import Fitter
 from woc_ray.analysis.cognition.runs import experiments_of, score_run
 from woc_ray.analysis.cognition.scoring import fit_warnings
-from woc_ray.analysis.run import Run
+from woc_ray.analysis.contents import Contents
 from woc_ray.errors import WocError
 from woc_ray.experiments.cognition import EXPERIMENTS
 from woc_ray.experiments.cognition.data import COMMIT, REPOSITORY, data_folder
@@ -40,7 +40,7 @@ _PSEUDO_R = "Pseudo r is the signed root of the Bayesian R² against people, so 
 _PROMPTS = "Pearson r is with the human mean. A change is measured from the answers to the unchanged prompt."
 
 
-def sections(runs: Sequence[Run], data: Path | None) -> list[Section]:
+def sections(runs: Sequence[Contents], data: Path | None) -> list[Section]:
     """Sections for the runs that are of these experiments."""
     experiments = [name for name in EXPERIMENTS if any(name in experiments_of(run) for run in runs)]
     if not experiments:

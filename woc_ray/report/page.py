@@ -22,7 +22,7 @@ _CARDS = Markup("<!-- cards -->")  # which no escaped text can imitate
 
 def render(sources: Sources, sections: Sequence[Section], files: str) -> str:
     """The cards go in last, and take the room that the rest has left."""
-    studies = [(source.run._manifest.study.name, source.name) for source in sources.runs if source.run]
+    studies = [(source.run.manifest.study.name, source.name) for source in sources.runs if source.run]
     names = dict.fromkeys(folder if study == Study.model_fields["name"].default else study for study, folder in studies)
     page = (
         _templates()

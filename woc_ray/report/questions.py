@@ -46,7 +46,7 @@ def section(sources: Sources, *, most: int | None = None) -> Section:
         (source.name, question.id): question.scale
         for source in sources.runs
         if source.run
-        for question in source.run._manifest.study.questions
+        for question in source.run.manifest.study.questions
     }
 
     def cards() -> Iterator[Card]:
@@ -69,7 +69,7 @@ def _by_question(sources: Sources) -> list[list[_Crowd]]:
     ids = [
         crowd_id
         for source in sources.all
-        for crowd_id in (source.run._manifest.crowds if source.run else [None] * len(source.distributions))
+        for crowd_id in (source.run.manifest.crowds if source.run else [None] * len(source.distributions))
     ]
     questions: dict[tuple[object, ...], list[_Crowd]] = {}
     for crowd in map(_Crowd, sources.estimates, sources.distributions, ids):

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from woc_ray.analysis.run import Run
+from woc_ray.analysis.contents import Contents
 from woc_ray.analysis.state import Key, despite_sealing
 from woc_ray.records import GREEDY_INDEX, Row
 from woc_ray.store.folder import Folder
@@ -19,20 +19,20 @@ _OUTCOME = [*_KEY, "value", "label", "status", "ending", "source"]
 _TEXT = [*_KEY, "text", "extraction_text"]
 
 
-def telling_replies(run: Run, estimates: Mapping[str, Row]) -> dict[str, list[Row]]:
+def telling_replies(run: Contents, estimates: Mapping[str, Row]) -> dict[str, list[Row]]:
     """For each of these crowds, a typical reply, the greedy one, one without an answer and an extreme one. No text."""
-    early: dict[str, list[Row]] = despite_sealing(run._folder, lambda: _early_rows(run._folder, estimates))
+    early: dict[str, list[Row]] = despite_sealing(run.folder, lambda: _early_rows(run.folder, estimates))
     return {
         crowd_id: _chosen([row for row in early[crowd_id] if row["sample_index"] < tally.frontier], estimate)
         for crowd_id, estimate in estimates.items()
-        for tally in [run._state.tallies[crowd_id]]
+        for tally in [run.state.tallies[crowd_id]]
     }
 
 
-def read_texts(run: Run, wanted: Collection[Key]) -> dict[Key, Row]:
+def read_texts(run: Contents, wanted: Collection[Key]) -> dict[Key, Row]:
     """Of replies that `telling_replies` chose."""
     keys = pa.array([f"{crowd_id} {index}" for crowd_id, index in wanted], pa.string())
-    rows = despite_sealing(run._folder, lambda: list(_rows_with(run._folder, keys)))
+    rows = despite_sealing(run.folder, lambda: list(_rows_with(run.folder, keys)))
     return {(row["crowd_id"], row["sample_index"]): row for row in rows}
 
 

@@ -34,9 +34,9 @@ def section(sources: Sources, files: str) -> Section:
     parts: list[Part] = []
     for place, source in enumerate(sources.runs, 1):
         assert source.run
-        manifest, suffix = source.run._manifest, f"-{place}" * (len(sources.runs) > 1)
+        manifest, suffix = source.run.manifest, f"-{place}" * (len(sources.runs) > 1)
         parts += [Heading(source.name)] * bool(suffix)
-        rows = list(_settings(source, manifest, source.run._state.served_models))
+        rows = list(_settings(source, manifest, source.run.state.served_models))
         rows = [row | {"For": row.get("For", "all")} for row in rows] if any("For" in row for row in rows) else rows
         parts += [
             Table(f"settings{suffix}", f"The settings of {source.name}, as recorded when it was drawn.", rows),

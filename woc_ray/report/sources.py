@@ -8,9 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from woc_ray.analysis.contents import Contents
+from woc_ray.analysis.estimates import (
+    GROUP,
+)
 from woc_ray.analysis.people import read_people
-from woc_ray.analysis.run import Run
-from woc_ray.analysis.summary import GROUP, Summary
+from woc_ray.analysis.summary import Summary
 from woc_ray.records import Row
 from woc_ray.report.parts import Cell
 from woc_ray.report.privacy import last_name, public_message, public_model
@@ -25,7 +28,7 @@ class Source:
     summary: Summary
     distributions: Sequence[Answers]
     seed: int
-    run: Run | None = None  # None for a survey
+    run: Contents | None = None  # None for a survey
     models: Mapping[str, str] = field(default_factory=dict)  # the public name of each
 
     def rows(self, table: str) -> list[Row]:
@@ -40,7 +43,7 @@ class Source:
 
 
 class Sources:
-    def __init__(self, runs: Sequence[Run], surveys: Sequence[Path], **reading: Any) -> None:
+    def __init__(self, runs: Sequence[Contents], surveys: Sequence[Path], **reading: Any) -> None:
         self.runs = _of_runs(runs)
         self.all = self.runs + _of_surveys(surveys, runs, **reading)
         self.seed = self.runs[0].seed
@@ -87,18 +90,18 @@ def by_group(rows: Iterable[Row], keys: Sequence[str] = KEY) -> list[list[Row]]:
     return list(groups.values())
 
 
-def _of_runs(runs: Sequence[Run]) -> list[Source]:
-    models = list(dict.fromkeys(model.name for run in runs for model in run._manifest.study.models))
+def _of_runs(runs: Sequence[Contents]) -> list[Source]:
+    models = list(dict.fromkeys(model.name for run in runs for model in run.manifest.study.models))
     public = dict(zip(models, _distinct(map(public_model, models)), strict=True))
-    names = _distinct(last_name(os.path.abspath(run.folder)) or "run" for run in runs)
+    names = _distinct(last_name(os.path.abspath(run.folder.location)) or "run" for run in runs)
     return [
-        Source(name, run._summary, run._distributions(), run._manifest.seed, run, public)
+        Source(name, run.summary, run.distributions, run.manifest.seed, run, public)
         for name, run in zip(names, runs, strict=True)
     ]
 
 
-def _of_surveys(surveys: Sequence[Path], runs: Sequence[Run], **reading: Any) -> list[Source]:
-    questions = {question.id: question for run in reversed(runs) for question in run._manifest.study.questions}
+def _of_surveys(surveys: Sequence[Path], runs: Sequence[Contents], **reading: Any) -> list[Source]:
+    questions = {question.id: question for run in reversed(runs) for question in run.manifest.study.questions}
     names = _distinct("people" if len(surveys) == 1 else f"people: {path.stem}" for path in surveys)
     sources = []
     for name, path in zip(names, surveys, strict=True):

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from woc_ray.analysis.run import load
+from woc_ray.analysis.contents import read_contents
 from woc_ray.errors import InputError
 from woc_ray.experiments.cognition import parse_id
 from woc_ray.report import accuracy, breakdowns, curves, losses, questions, settings, verdicts
@@ -49,7 +49,7 @@ def write_report(
     folder, files = Folder(place), f"{page.rpartition('.')[0]}-files"
     folder.names(files)  # refuses a file in the folder's place, before the work is done
     _refuse_repeats(folders)
-    sources = Sources([load(each) for each in folders], surveys, **reading)
+    sources = Sources([read_contents(each) for each in folders], surveys, **reading)
     sections = _sections(sources, files, data)
     html = render(sources, sections, files)
     _write_files(folder, files, dict(_files(sections)))

@@ -6,10 +6,10 @@ import pytest
 from tests.cognition_results import one
 from tests.fake_api import error
 from tests.helpers import draw
-from woc_ray import load
 from woc_ray.analysis.cognition.published import score_published
 from woc_ray.analysis.cognition.regression import Fitter
 from woc_ray.analysis.cognition.tasks import item_of, load_tasks
+from woc_ray.analysis.contents import read_contents
 from woc_ray.experiments.cognition import EXPERIMENTS, trials
 from woc_ray.report.cognition import sections
 from woc_ray.report.parts import Figure
@@ -132,7 +132,9 @@ def test_sensitivity_to_a_changed_character_is_scored_and_plotted(api, data, lea
     }
     unmoved = {("space_added", "changed"): 0, ("space_added", "shift"): 0}
     assert found == pytest.approx({("unquoted", "changed"): 11 / 18, ("unquoted", "shift"): 1100 / 18} | unmoved)
-    *_, changed, _ = [part for part in sections([load("run")], data)[-1].parts if isinstance(part, Figure)][-1].panels
+    *_, changed, _ = [part for part in sections([read_contents("run")], data)[-1].parts if isinstance(part, Figure)][
+        -1
+    ].panels
     changed(axes := matplotlib.figure.Figure().add_subplot())
     bars = {label.get_text(): bar.get_width() for label, bar in zip(axes.get_yticklabels(), axes.patches, strict=True)}
     assert bars[f"{MODEL}, unquoted, crowd"] == pytest.approx(11 / 18)

@@ -12,7 +12,10 @@ from woc_ray.analysis.cognition.regression import Fitter
 from woc_ray.analysis.cognition.replies import Answer, Replies
 from woc_ray.analysis.cognition.scoring import Respondent, attempt, benchmarks, result, score
 from woc_ray.analysis.cognition.tasks import Task, item_of, load_tasks
-from woc_ray.analysis.run import Run
+from woc_ray.analysis.contents import Contents
+from woc_ray.analysis.estimates import (
+    has_greedy_reply,
+)
 from woc_ray.experiments.cognition import EXPERIMENTS, parse_id, trials
 from woc_ray.experiments.cognition.prompting import CHARACTERS, CONDITIONS, DEFAULT
 from woc_ray.records import Row
@@ -24,12 +27,12 @@ Counts = Counter[Answer | None]
 Held = dict[Respondent, dict[str, Counts]]
 
 
-def experiments_of(run: Run) -> list[str]:
-    found = {trial.experiment for row in run._summary["estimates"] if (trial := parse_id(row["question_id"]))}
+def experiments_of(run: Contents) -> list[str]:
+    found = {trial.experiment for row in run.summary["estimates"] if (trial := parse_id(row["question_id"]))}
     return [name for name in EXPERIMENTS if name in found]
 
 
-def score_run(run: Run, folder: Path, fitter: Fitter | None, *, with_benchmarks: bool = True) -> list[Row]:
+def score_run(run: Contents, folder: Path, fitter: Fitter | None, *, with_benchmarks: bool = True) -> list[Row]:
     """Each method is scored on the images for which it has a reply, and people on those for which any has."""
     held = _held(run, folder)
     results: list[Row] = []
@@ -44,7 +47,7 @@ def score_run(run: Run, folder: Path, fitter: Fitter | None, *, with_benchmarks:
     return results
 
 
-def run_warnings(run: Run, results: Iterable[Row]) -> list[str]:
+def run_warnings(run: Contents, results: Iterable[Row]) -> list[str]:
     warnings = []
     if not run.complete:
         warnings.append("This run is unfinished, and is scored on what it holds. Its command goes on from here.")
@@ -54,15 +57,15 @@ def run_warnings(run: Run, results: Iterable[Row]) -> list[str]:
             f"The run holds only some of the images of {', '.join(in_part)}. "
             "Its scores are of those, so they cannot be set beside the published ones."
         )
-    if foreign := {row["question_id"] for row in run._summary["estimates"] if not parse_id(row["question_id"])}:
+    if foreign := {row["question_id"] for row in run.summary["estimates"] if not parse_id(row["question_id"])}:
         warnings.append(f"{len(foreign):,} question(s) are of none of these experiments, and are not scored.")
     return warnings
 
 
-def _held(run: Run, folder: Path) -> defaultdict[tuple[str, str], Held]:
+def _held(run: Contents, folder: Path) -> defaultdict[tuple[str, str], Held]:
     known = {trial.id: trial for name in experiments_of(run) for trial in trials(name, folder)}
     held: defaultdict[tuple[str, str], Held] = defaultdict(dict)
-    for row, counts in zip(run._summary["estimates"], run._distributions(), strict=True):
+    for row, counts in zip(run.summary["estimates"], run.distributions, strict=True):
         if trial := known.get(row["question_id"]):
             for method, given in _by_method(row, counts).items():
                 who = Respondent(row["model"], row["variant"], method)
@@ -74,9 +77,8 @@ def _held(run: Run, folder: Path) -> defaultdict[tuple[str, str], Held]:
 
 def _by_method(estimate: Row, counts: Counts) -> dict[str, Counts]:
     """A reply that gave no answer counts, as None. One that was never drawn does not."""
-    has_greedy = estimate["greedy_status"] not in (None, "unavailable")
     return {
-        "greedy": Counter([estimate["greedy"]] * has_greedy),
+        "greedy": Counter([estimate["greedy"]] * has_greedy_reply(estimate)),
         "single": counts + Counter({None: estimate["n"] - counts.total()}),
         "crowd": Counter([estimate["estimate"]] * bool(estimate["n"])),
     }

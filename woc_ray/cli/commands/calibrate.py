@@ -31,14 +31,14 @@ def level(text: str) -> float:
 
 def main(arguments: Namespace) -> int:
     from woc_ray.analysis.calibration import FILE_NAME, place_of, require_replaceable
+    from woc_ray.analysis.contents import read_contents
     from woc_ray.analysis.learning import learn
-    from woc_ray.analysis.run import load
     from woc_ray.cli.calibration_tables import print_learnt
     from woc_ray.errors import InputError, StorageError
 
-    stored = load(arguments.folder)
-    calibration, report = learn(stored._crowds(), arguments.level)
-    file = arguments.out or os.path.join(stored.folder, FILE_NAME)
+    stored = read_contents(arguments.folder)
+    calibration, report = learn(stored.crowds, arguments.level)
+    file = arguments.out or os.path.join(stored.folder.location, FILE_NAME)
     folder, name = place_of(file)
     if arguments.out:
         require_replaceable(folder, name)
@@ -48,7 +48,7 @@ def main(arguments: Namespace) -> int:
         raise InputError(str(error)) from None
     if not stored.complete:
         report["warnings"].append("This run is unfinished, so its medians are noisier than they will be.")
-    report = {"folder": stored.folder, "file": file} | report
+    report = {"folder": stored.folder.location, "file": file} | report
     if arguments.json:
         print(json.dumps(report, indent=2, allow_nan=False), flush=True)
     else:

@@ -64,7 +64,7 @@ def _add_run_flags(command: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from woc_ray.analysis.run import load
+    from woc_ray.analysis.contents import read_contents
     from woc_ray.experiments.cognition.study import cognition_study
     from woc_ray.store.locations import default_location
 
@@ -83,12 +83,12 @@ def main(arguments: Namespace) -> int:
     # The JSON is the scores', and there is room for one object. `woc show --json` has the estimates.
     status = sample(study, arguments, use_ray=True, show=(lambda _: None) if arguments.json else _print_estimates)
     if not arguments.dry_run and status != INTERRUPTED:
-        stored = load(arguments.out)
+        stored = read_contents(arguments.out)
         try:
             cognition_score.print_scores(stored, arguments.data, as_json=arguments.json)
         except InputError as error:
             raise InputError(
-                f"The replies are kept in {stored.folder}, but could not be scored. {error} "
+                f"The replies are kept in {stored.folder.location}, but could not be scored. {error} "
                 "Then run `woc cognition score` on that folder."
             ) from None
     return status
@@ -96,6 +96,7 @@ def main(arguments: Namespace) -> int:
 
 def _print_estimates(stored: "Run") -> None:
     """Without their warnings, which follow the scores."""
+    from woc_ray.analysis.run import contents_of
     from woc_ray.cli.tables import print_results
 
-    print_results(stored.to_dict(), stored._distributions())
+    print_results(stored.to_dict(), contents_of(stored).distributions)

@@ -29,12 +29,11 @@ def add_flags(command: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from woc_ray._api.compose import _settings_of
+    from woc_ray._api.compose import read_study
     from woc_ray.analysis.people import read_people
-    from woc_ray.study import Study, validated
 
     with warnings.catch_warnings(record=True) as caught:
-        questions = validated(Study, *_settings_of(arguments.questions)).questions
+        questions = read_study(arguments.questions).questions
     people = read_people(
         questions,
         Path(arguments.estimates),
