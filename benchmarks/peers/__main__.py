@@ -1,0 +1,126 @@
+"""CPU per sample: `woc run` beside a plain SDK loop, Inspect AI and Bespoke Curator, on one server and in one run.
+
+    python -m benchmarks.peers.environments    # once
+    python -m benchmarks.peers
+
+Each asks the 15 MARBLES questions, with 200 requests in flight, and the clients take turns.
+"""
+
+import argparse
+import itertools
+import json
+import os
+import random
+import sys
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+from benchmarks.peers.environments import NO_TELEMETRY, python_of
+from benchmarks.peers.meter import cost_of
+from tests.fake_api import FakeApi
+from tests.helpers import assert_every_index_once
+from woc_ray import load
+from woc_ray.experiments import marbles
+from woc_ray.study import Variant
+
+MODEL, MAX_TOKENS, IN_FLIGHT, CHOICES = "gpt-4o-mini", 1000, 200, 128
+QUESTIONS = [question.question for question in marbles.questions()]
+SCRIPTS = {"plain": "plain_loop.py", "inspect": "with_inspect.py", "curator": "with_curator.py"}
+STEPS = [
+    "A marble is about {a} cm across, so its volume is roughly {b} cm³.",
+    "The container holds approximately {c} mL, which is {c} cubic centimetres.",
+    "Spheres pack loosely, and fill only about {d}% of the space.",
+    "**Dividing** the usable volume by one item's gives {c} / {b} ≈ {d}.",
+    "We can't be sure of the exact size, so I will round the result.",
+]
+ENDINGS = ["Final answer: {}", "Final answer: {}", "**Final answer:** {}", "Final answer: [{}]", "Final answer: {} items."]
+
+
+class Trial(NamedTuple):
+    client: str
+    n: int  # a question; enough to make the cost of exiting small
+    honours_n: bool = False
+
+
+TRIALS = [
+    Trial("plain", 1000),
+    Trial("woc", 1500),
+    Trial("curator", 200),
+    Trial("inspect", 50),
+    Trial("woc", 120 * CHOICES, honours_n=True),
+    Trial("curator", 20 * CHOICES, honours_n=True),
+    Trial("inspect", 10 * CHOICES, honours_n=True),
+]
+
+
+def stock_of_replies():
+    """Some 500 characters each, with Markdown, and with the last line in several of the forms that models use."""
+    luck = random.Random(1)
+
+    def reply():
+        steps = " ".join(luck.choices(STEPS, k=7)).format(**{name: luck.randint(2, 99) for name in "abcd"})
+        return f"Reasoning: {steps}\n\n" + luck.choice(ENDINGS).format(round(luck.lognormvariate(5, 1)))
+
+    return itertools.cycle([reply() for _ in range(10_007)])
+
+
+def command_for(trial, scratch):
+    if trial.client == "woc":
+        study = {"questions": "marbles", "models": [{"name": f"openai:{MODEL}", "concurrency": IN_FLIGHT}]}
+        (scratch / "study.yaml").write_text(json.dumps(study | {"n": trial.n, "max_tokens": MAX_TOKENS}))
+        return [sys.executable, "-m", "woc_ray", "run", "study.yaml", "--out", "run"]
+    variant = Variant()
+    conversations = [
+        [{"role": "system", "content": variant.system}, {"role": "user", "content": variant.prompt.format(question=q)}]
+        for q in QUESTIONS
+    ]
+    work = {"model": MODEL, "max_tokens": MAX_TOKENS, "in_flight": IN_FLIGHT, "conversations": conversations}
+    (scratch / "work.json").write_text(json.dumps(work | {"n": trial.n, "choices": CHOICES if trial.honours_n else 1}))
+    python = sys.executable if trial.client == "plain" else python_of(trial.client)
+    return [python, Path(__file__).with_name("clients") / SCRIPTS[trial.client], "work.json"]
+
+
+def carry_out(trial, api):
+    api.honours_n, before = trial.honours_n, api.count
+    with tempfile.TemporaryDirectory() as name:
+        scratch, environment = Path(name), os.environ | api.environment | NO_TELEMETRY
+        cost = cost_of(command_for(trial, scratch), lambda: api.count > before, cwd=scratch, env=environment)
+        if trial.client == "woc":
+            assert_every_index_once(scratch / "run", trial.n, len(QUESTIONS))
+            assert set(load(scratch / "run").estimates.n_read) == {trial.n}
+        else:
+            assert int(cost.output.split()[-1]) == trial.n * len(QUESTIONS), cost.output
+    return cost
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=["woc", "inspect", "curator"], help="beside the plain loop")
+    given = parser.parse_args()
+    trials = [trial for trial in TRIALS if trial.client in ("plain", *(given.only or [trial.client]))]
+    costs, starts = defaultdict(list), defaultdict(list)
+    with FakeApi() as api:
+        replies = stock_of_replies()
+        api.keeps_calls, api.rpm = False, 10**7  # a limit, so that its headers are sent and read
+        api.reply, api.delay = lambda call, seed: next(replies), lambda call: 0.05
+        for trial in trials * given.rounds:
+            cost, samples = carry_out(trial, api), trial.n * len(QUESTIONS)
+            costs[trial].append(1000 * cost.by_process.total() / samples)
+            starts[trial].append(cost.starting)
+            shares = ", ".join(f"{name} {seconds:.1f}" for name, seconds in cost.by_process.most_common(6))
+            print(f"{trial}: {costs[trial][-1]:.3f} ms a sample, in {cost.seconds:.0f} s ({shares})", file=sys.stderr)
+    print("| Client | Choices a request | Samples | CPU, ms a sample | Against the plain loop | CPU to start, s |")
+    for trial in trials:
+        ratios = [own / plain for own, plain in zip(costs[trial], costs[trials[0]], strict=True)]
+        print(
+            f"| {trial.client} | {CHOICES if trial.honours_n else 1} | {trial.n * len(QUESTIONS):,} "
+            f"| {median(costs[trial]):.3g} | {median(ratios):.2g} ({min(ratios):.2g} to {max(ratios):.2g}) "
+            f"| {median(starts[trial]):.1f} |"
+        )
+
+
+main()
