@@ -36,7 +36,13 @@ STEPS = [
     "**Dividing** the usable volume by one item's gives {c} / {b} ≈ {d}.",
     "We can't be sure of the exact size, so I will round the result.",
 ]
-ENDINGS = ["Final answer: {}", "Final answer: {}", "**Final answer:** {}", "Final answer: [{}]", "Final answer: {} items."]
+ENDINGS = [
+    "Final answer: {}",
+    "Final answer: {}",
+    "**Final answer:** {}",
+    "Final answer: [{}]",
+    "Final answer: {} items.",
+]
 
 
 class Trial(NamedTuple):

@@ -1,7 +1,9 @@
 """Finding where a reply gives its answer. A wrong number is much worse than none, so doubt means None."""
 
 import re
+from functools import lru_cache
 
+from woc_ray.answers.endings import self_contained_ending
 from woc_ray.answers.quantities import as_float, find_quantities
 from woc_ray.answers.statement import LONGEST, SCALE_NOTE, Statement, read_statement
 from woc_ray.answers.text import plain, visible
@@ -59,15 +61,34 @@ def read_number(text: str) -> float | None:
     text = visible(text)
     if usual := _USUAL_ENDING.search(text, max(0, len(text) - 64)):
         return float(usual[1])
-    text = plain(text).strip()
-    for markers in (FINAL, ANSWER):
-        marked = [marker for marker in markers.finditer(text) if not _TEMPLATE.match(text, marker.end())]
-        if marked:
-            # Short of "final answer", the words may only close one step of the working.
-            still_working = markers is ANSWER and _MORE_WORKING.search(text, marked[-1].end())
-            return None if still_working else _after_marker(text, marked[-1], final=markers is FINAL)
-        if markers is FINAL and (boxes := list(BOXED.finditer(text))):
-            return _from_boxes(text, boxes)
+    if ending := self_contained_ending(text):
+        is_marked, value = _from_ending(ending)
+        if is_marked:
+            return value
+    return _from_whole(plain(text).strip())
+
+
+@lru_cache(maxsize=1 << 14)
+def _from_ending(ending: str) -> tuple[bool, float | None]:
+    """Whether it marks a final answer, and the answer. A crowd's replies differ, but their endings repeat."""
+    text = plain(ending).strip()
+    marker = _last(FINAL, text)
+    return (True, _after_marker(text, marker, final=True)) if marker else (False, None)
+
+
+def _last(markers: re.Pattern[str], text: str) -> re.Match[str] | None:
+    marked = [marker for marker in markers.finditer(text) if not _TEMPLATE.match(text, marker.end())]
+    return marked[-1] if marked else None
+
+
+def _from_whole(text: str) -> float | None:
+    if marker := _last(FINAL, text):
+        return _after_marker(text, marker, final=True)
+    if boxes := list(BOXED.finditer(text)):
+        return _from_boxes(text, boxes)
+    if marker := _last(ANSWER, text):
+        # Short of "final answer", the words may only close one step of the working.
+        return None if _MORE_WORKING.search(text, marker.end()) else _after_marker(text, marker, final=False)
     return _from_conclusion(text)
 
 

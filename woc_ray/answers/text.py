@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 _THINKING_ENDS = re.compile(r"</(?:think|thinking|thought)>|\[/THINK\]", re.I)
 _THINKING_STARTS = re.compile(r"<(?:think|thinking|thought)>|\[THINK\]", re.I)
@@ -9,47 +10,51 @@ _THINKING_STARTS = re.compile(r"<(?:think|thinking|thought)>|\[THINK\]", re.I)
 _SUPERSCRIPT = re.compile("[⁺⁻⁰¹²³⁴⁵⁶⁷⁸⁹]+")
 _VULGAR_FRACTION = re.compile("[¼-¾⅐-⅞]")
 _SPACED_MINUS = re.compile(r"(: ?)− (?=\d)")
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 _FOREIGN_DIGIT = re.compile(r"(?![0-9])\d")
 _PUNCTUATION = str.maketrans("−‐‑⁄’٫٬〜。∼", "---/'.,~.~", "\u200b\u200e\u200f\u2060\ufeff")
 
-# In order. Every repetition is bounded or cannot restart inside itself, which keeps the time linear.
+# In order, each with characters of which a match holds at least one: most replies can then skip most of them.
+# Every repetition is bounded or cannot restart inside itself, which keeps the time linear.
 _REWRITES = [
-    (re.compile(pattern), plain)
-    for pattern, plain in [
-        (r"\r\n?", "\n"),
-        (r"(?i)<(?:final_)?answer>", "\nFinal answer: "),
-        (r"(?i)<sup>", "^"),
-        (r"(?i)<br ?/?>|</(?:p|final_answer|answer)>", "\n"),
-        (r"(?i)</?(?:b|i|u|p|em|sup|strong|code|span)>", ""),
-        (r"```[a-z]{0,12}|`", ""),
-        (r"~~[^~\n]{1,40}~~", ""),
-        (r"(?<=\d)(?:\*\*| \*\* )(?=-?\d)", "^"),
-        (r"\*\*+|__+|(?<![\w*])_(?=\w)|(?<=\w)_(?![\w])", ""),
-        (r"(?<=[\d)]) ?\* ?(?=[\d.(]{0,2}\d)", " × "),
-        (r"(?m)^[ \t]{0,8}\* ", "- "),
-        (r"\*", ""),
-        (r"\{,\}|,\\!", ","),
-        (r"\\[,;: ]|\\q?quad", " "),
-        (r"\\(?:times|cdot)|·", " × "),
-        (r"\\div", " ÷ "),
-        (r"\\(?:approx|simeq)|≃|≅", " ≈ "),
-        (r"\\sim\b", "~"),
-        (r"\\pm|\+ ?/ ?-|\+-", " ± "),
-        (r"\\(?:geq?|gt)\b", ">"),
-        (r"\\(?:leq?|lt)\b", "<"),
-        (r"\^\{?\\circ\}?", "°"),
-        (r"\^[{(] ?([-+]?\d{1,4}) ?[})]", r"^\1"),
-        (r"\\(?:text(?:bf|it|rm)?|math(?:bf|rm|it)|mbox|boldsymbol) ?\{([^{}]{0,200})\}", r" \1 "),
-        (r"\\[dt]?frac ?\{([\d., ]{1,30})\} ?\{([\d., ]{1,30})\}", r" \1/\2"),
-        (r"\\[dt]?frac ?\{([^{}]{1,80})\} ?\{([^{}]{1,80})\}", r" \1 ÷ \2"),
-        (r"\\(?:left|right|displaystyle|!)|\\[()\[\]]|\\(?=[%$&])|\$", ""),
-        (r"[^\S\n]+", " "),
+    (signs, re.compile(pattern), plain)
+    for signs, pattern, plain in [
+        ("\r", r"\r\n?", "\n"),
+        ("<", r"(?i)<(?:final_)?answer>", "\nFinal answer: "),
+        ("<", r"(?i)<sup>", "^"),
+        ("<", r"(?i)<br ?/?>|</(?:p|final_answer|answer)>", "\n"),
+        ("<", r"(?i)</?(?:b|i|u|p|em|sup|strong|code|span)>", ""),
+        ("`", r"```[a-z]{0,12}|`", ""),
+        ("~", r"~~[^~\n]{1,40}~~", ""),
+        ("*", r"(?<=\d)(?:\*\*| \*\* )(?=-?\d)", "^"),
+        ("*_", r"\*\*+|__+|(?<![\w*])_(?=\w)|(?<=\w)_(?![\w])", ""),
+        ("*", r"(?<=[\d)]) ?\* ?(?=[\d.(]{0,2}\d)", " × "),
+        ("*", r"(?m)^[ \t]{0,8}\* ", "- "),
+        ("*", r"\*", ""),
+        ("{\\", r"\{,\}|,\\!", ","),
+        ("\\", r"\\[,;: ]|\\q?quad", " "),
+        ("\\·", r"\\(?:times|cdot)|·", " × "),
+        ("\\", r"\\div", " ÷ "),
+        ("\\≃≅", r"\\(?:approx|simeq)|≃|≅", " ≈ "),
+        ("\\", r"\\sim\b", "~"),
+        ("\\+", r"\\pm|\+ ?/ ?-|\+-", " ± "),
+        ("\\", r"\\(?:geq?|gt)\b", ">"),
+        ("\\", r"\\(?:leq?|lt)\b", "<"),
+        ("\\", r"\^\{?\\circ\}?", "°"),
+        ("^", r"\^[{(] ?([-+]?\d{1,4}) ?[})]", r"^\1"),
+        ("\\", r"\\(?:text(?:bf|it|rm)?|math(?:bf|rm|it)|mbox|boldsymbol) ?\{([^{}]{0,200})\}", r" \1 "),
+        ("\\", r"\\[dt]?frac ?\{([\d., ]{1,30})\} ?\{([\d., ]{1,30})\}", r" \1/\2"),
+        ("\\", r"\\[dt]?frac ?\{([^{}]{1,80})\} ?\{([^{}]{1,80})\}", r" \1 ÷ \2"),
+        ("\\$", r"\\(?:left|right|displaystyle|!)|\\[()\[\]]|\\(?=[%$&])|\$", ""),
     ]
 ]
+_ODD_SPACING = re.compile(r"[^\S\n](?:[^\S\n]+|(?<! ))")
 
 
 def visible(text: str) -> str:
     """The reply without its thinking. Some chat templates open the block themselves, so only its end shows."""
+    if "<" not in text and "k]" not in text and "K]" not in text:
+        return text
     return _THINKING_STARTS.split(_THINKING_ENDS.split(text)[-1], maxsplit=1)[0]
 
 
@@ -57,8 +62,14 @@ def plain(text: str) -> str:
     if not text.isascii():
         # Both come before NFKC, which would turn 10² into 102 and 2½ into 21/2.
         text = _VULGAR_FRACTION.sub(r" \g<0>", _SUPERSCRIPT.sub(r"^\g<0>", _SPACED_MINUS.sub(r"\1−", text)))
-        text = "".join(unicodedata.normalize("NFKC", character) for character in text).translate(_PUNCTUATION)
-        text = _FOREIGN_DIGIT.sub(lambda digit: str(int(digit[0])), text)
-    for pattern, replacement in _REWRITES:
-        text = pattern.sub(replacement, text)
-    return text
+        text = _NOT_ASCII.sub(lambda character: _plain_character(character[0]), text)
+    for signs, pattern, replacement in _REWRITES:
+        if any(map(text.__contains__, signs)):
+            text = pattern.sub(replacement, text)
+    return _ODD_SPACING.sub(" ", text)
+
+
+@lru_cache(maxsize=4096)
+def _plain_character(character: str) -> str:
+    text = unicodedata.normalize("NFKC", character).translate(_PUNCTUATION)
+    return _FOREIGN_DIGIT.sub(lambda digit: str(int(digit[0])), text)
