@@ -108,7 +108,7 @@ def _of_surveys(surveys: Sequence[Path], runs: Sequence[Contents], **reading: An
         people = read_people(list(questions.values()), path, name=name, **reading)
         warnings = [warning.replace(str(path), path.name) for warning in people.summary["warnings"]]
         sources.append(
-            Source(name, people.summary | {"warnings": warnings}, people.distributions, runs[0]._manifest.seed)
+            Source(name, people.summary | {"warnings": warnings}, people.distributions, runs[0].manifest.seed)
         )
     return sources
 
