@@ -10,6 +10,7 @@ import woc_ray
 from tests.helpers import draw
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
+NO_GREEDY = "anthropic:x has no greedy answer"
 
 
 @pytest.mark.parametrize("fixture", ["format-1", "format-1-extended"])  # with labels, a margin and a batch that is out
@@ -17,16 +18,23 @@ def test_format_1_opens_whole(fixture):
     run = woc_ray.load(FIXTURES / fixture)
     expected = json.loads((FIXTURES / f"{fixture}.json").read_text())
     for table in ("estimates", "errors", "usage"):
-        found = run.to_dict()[table]
-        assert [{key: row[key] for key in old} for row, old in zip(found, expected[table], strict=True)] == expected[
-            table
-        ]
+        pairs = zip(run.to_dict()[table], expected[table], strict=True)
+        assert [{key: row[key] for key in old} for row, old in pairs] == expected[table]
     assert run.samples.status.value_counts().to_dict() == expected["statuses"]
     assert len(run.requests) == expected["ledger rows"]
 
 
-def test_a_batch_that_an_earlier_release_sent_is_still_awaited():
-    assert "10 replies are in batches" in woc_ray.load(FIXTURES / "format-1-extended").to_dict()["warnings"][-1]
+@pytest.mark.parametrize(
+    ("fixture", "warnings"),
+    [
+        ("format-1", ["openai:x: 4 of 17 replies (24%) were cut off at 1,024 tokens", NO_GREEDY]),
+        ("format-1-extended", [NO_GREEDY, "anthropic:x: 10 replies are in batches that have not been collected"]),
+    ],
+)
+def test_a_stored_run_keeps_its_seed_its_state_and_its_warnings(fixture, warnings):
+    found = woc_ray.load(FIXTURES / fixture).to_dict()
+    assert (found["complete"], found["seed"]) == (False, 1)
+    assert [warning[: len(start)] for warning, start in zip(found["warnings"], warnings, strict=True)] == warnings
 
 
 def test_another_format_is_refused_and_left_alone(api):

@@ -1,0 +1,113 @@
+# Every public name, flag and key. Programs rely on them, so none is ever removed or renamed; add one only on purpose.
+# In Python, NAME@1 is an argument that can be given by position. A study file has the keys of Study and its parts.
+# A space within a key is written as a dot: token·cap.
+
+python:
+  __all__: IncompleteRun InputError Model Prices Question Run Study Variant ask load read_number run
+  Run(): folder@0
+  IncompleteRun: run
+  InputError: ""
+  Model: name max_tokens engine_args start_timeout replicas gpus accelerator base_url api_key_env self_hosted rpm tpm
+    concurrency timeout prices request_args listed_under path provider
+  Prices: input output cache_read cache_write listed_under
+  Question: question id type choices scale answer images prompts form listed_under
+  Run: complete errors estimates folder requests samples to_dict
+  Study: questions models variants name n until seed max_tokens extract max_cost batch both_conditions listed_under
+  Variant: name system prompt temperature max_tokens wording listed_under
+  ask(): question@0 models@1 n until images out seed max_tokens extract engine_args replicas rpm tpm max_cost batch
+    calibration progress
+  load(): folder@0 calibration
+  read_number(): text@0
+  run(): study@0 models@1 n until photos out seed max_tokens extract engine_args replicas rpm tpm max_cost batch
+    calibration progress
+
+commands:
+  woc: -h --help ask run show calibrate cognition crowd report reread
+  woc ask: -h --help QUESTION --image --json -m --model -n --until --out --seed --max-tokens --extract --extract=missing
+    --extract=always --extract=never --engine-arg --replicas --rpm --tpm --max-cost --price --batch --calibration
+    --dry-run -v --verbose
+  woc run: -h --help marbles|QUESTIONS_FILE|STUDY.yaml --photos --json -m --model -n --until --out --seed --max-tokens
+    --extract --extract=missing --extract=always --extract=never --engine-arg --replicas --rpm --tpm --max-cost --price
+    --batch --calibration --dry-run -v --verbose
+  woc show: -h --help DIR --json --calibration
+  woc calibrate: -h --help DIR --out --level --json
+  woc cognition: -h --help run score
+  woc cognition run: -h --help EXPERIMENT --json -n --until --seed --max-tokens --engine-arg --replicas --rpm --tpm
+    --max-cost --price --batch --calibration --dry-run -v --verbose -m --model --out --extract --extract=missing
+    --extract=always --extract=never --images --variant --prompts --data
+  woc cognition score: -h --help DIR --published --data --json
+  woc crowd: -h --help QUESTIONS ESTIMATES --json --name --min-familiarity --decimal --decimal=point --decimal=comma
+  woc report: -h --help DIR --out --crowd --min-familiarity --decimal --decimal=point --decimal=comma --data
+  woc reread: -h --help DIR --json
+
+json:
+  calibrate: folder file level members warnings
+  calibrate members: model variant condition n_questions questions_needed has_interval correction errors n_intervals
+    coverage width
+  calibrate members correction: intercept exponent
+  calibrate members errors: method error se n_questions log_error log_se n_log_questions
+  show: folder complete seed estimates errors accuracies pooled pooled_errors bias_and_noise usage warnings calibration
+  show estimates: model question_id variant condition n n_read n_extracted n_cut_off n_refused n_unreadable n_given_up
+    n_ahead n_missing n_agreeing n_correct type estimate median mode mean low high until stopping stopping_index n_saved
+    greedy greedy_status greedy_reason max_tokens extract wording question answer calibrated truth_low truth_high
+  show errors: model variant condition method error se n_questions log_error log_se n_log_questions
+  show accuracies: model variant condition method accuracy se n_questions
+  show pooled: question_id condition type n_members n_read estimate median lowest_member highest_member answer
+  show pooled_errors: condition method error se n_questions log_error log_se n_log_questions
+  show bias_and_noise: model variant condition bias noise bias_share n_questions
+  show usage: model requests failed_requests input_tokens cache_read_tokens cache_write_tokens output_tokens
+    reasoning_tokens cost cost_at_risk cost_saved
+  show calibration: file level errors
+  show calibration errors: model variant condition method error se n_questions log_error log_se n_log_questions
+    n_intervals coverage
+  crowd: estimates errors min_familiarity warnings
+  crowd estimates: model question_id variant condition n n_read n_unreadable n_unfamiliar n_repeated type estimate
+    median mode mean low high greedy individual_error individual_log_error question answer
+  crowd errors: model variant condition method error se n_questions log_error log_se n_log_questions
+  reread: folder reader_version replies changed different now_read now_unread
+  --dry-run: folder max_cost models
+  --dry-run models: model replies requests requests_fewest input_tokens output_tokens tokens_per_reply measured cost
+    cost_at_cap seconds batch
+  calibration.json: kind format level members
+  calibration.json members: model variant condition settings other_settings examples
+  calibration.json members settings: system·prompt prompt temperature token·cap extraction·mode number·reader·version
+    endpoint self_hosted·setting
+  calibration.json members examples: question median answer n_read
+
+cognition:
+  score: results warnings
+  score results: experiment question model variant method statistic value low high se p df converged r_hat
+    effective_size divergences note n n_answered n_total
+
+folder:
+  run.json: format seed study crowds versions
+  crowd: model question_id variant condition n until until_from stopping_index fingerprint served wording
+  samples: crowd_id model question_id variant condition sample_index decoding seed text reasoning finish_reason ending
+    status value label source extraction_text extraction_ending attempt request_id created_at
+  requests: request_id model event crowd_id purpose first_index n attempt input_tokens cache_read_tokens
+    cache_write_tokens output_tokens reasoning_tokens cost cost_at_risk reserved served_model batch_id error_kind error
+    seconds created_at
+
+report:
+  accuracy.csv: source model variant condition method accuracy se n_questions
+  bias-and-noise.csv: source model variant condition bias noise bias_share n_questions
+  claim-1.csv: claim source model variant condition comparison gain low high n_questions n_better n_worse verdict reason
+  claim-2.csv: claim source model variant condition comparison gain low high n_questions n_better n_worse verdict reason
+  claim-3.csv: claim source model variant condition comparison gain low high n_questions n_better n_worse verdict reason
+  claim-4.csv: claim source model variant condition comparison gain low high n_questions n_better n_worse verdict reason
+  cost.csv: source model requests failed_requests input_tokens cache_read_tokens cache_write_tokens output_tokens
+    reasoning_tokens cost cost_at_risk cost_saved
+  counts.csv: source model variant condition n n_read n_unreadable n_cut_off n_refused n_extracted n_unfamiliar
+    n_repeated n_given_up n_ahead n_missing greedy_without_answer crowds_settled crowds_at_ceiling
+  error-curves.csv: source model variant condition method n_samples error se n_questions
+  errors.csv: source model variant condition method error se n_questions log_error log_se n_log_questions
+  estimates.csv: source model question_id variant condition n n_read n_extracted n_cut_off n_refused n_unreadable
+    n_given_up n_ahead n_missing n_agreeing n_correct type estimate median mode mean low high until stopping
+    stopping_index n_saved greedy greedy_status max_tokens extract wording question answer n_unfamiliar n_repeated
+    individual_error individual_log_error
+  log-errors.csv: source model variant condition method error se n_questions log_error log_se n_log_questions
+  others: distributions.svg error-curves.svg index.json study.yaml
+  pooled-errors.csv: source condition method error se n_questions log_error log_se n_log_questions
+  pooled.csv: source question_id condition type n_members n_read estimate median lowest_member highest_member answer
+  replies.csv: source model variant condition question_id sample_index status answer_read text extraction_text
+  settings.csv: Setting Value For
