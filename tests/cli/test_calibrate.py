@@ -58,6 +58,25 @@ def test_on_its_own_run_it_gives_the_held_out_figures(woc):
     assert "Here it held the truth in" in woc("show", "known", "--calibration", "c.json")[1]
 
 
+@pytest.mark.parametrize(
+    ("prompt", "is_own"), [("Guess: {{question}} Be {mood}.", False), ("Guess: about {truth}?", True)]
+)
+def test_questions_with_prompts_of_their_own_are_all_calibrated(woc, prompt, is_own):
+    def asked(truth, mood):
+        prompts = {"default": prompt.format(truth=truth, mood=mood)}
+        return {"question": f"About {truth}?", "answer": truth, "prompts": prompts}
+
+    draw("known", questions=[asked(truth, ["bold", "calm"][truth % 2]) for truth in range(100, 322, 37)], n=1)
+    woc("calibrate", "known", "--out", "c.json", "--level", "80%")
+    own = woc_ray.load("known", calibration="c.json")
+    assert own.estimates.calibrated.tolist() == pytest.approx(own.estimates.answer.tolist(), rel=0.1)
+    assert own.to_dict()["warnings"] == []
+    draw("new", questions=[asked(200, "brief")], n=1)
+    status, out, err = woc("show", "new", "--calibration", "c.json")
+    assert (status, "interval for the truth" in out) == ((0, True) if is_own else (2, False))
+    assert "another prompt" in err
+
+
 def test_too_few_questions_give_no_interval_and_say_how_many_it_takes(woc):
     known(6)
     status, _, err = woc("calibrate", "known", "--level", "95%", "--out", "c.json")

@@ -32,3 +32,18 @@ def test_bad_input_is_one_line_and_status_2(call):  # noqa: F811
     for files in [("marbles", "none.csv"), ("none.csv", "e.csv"), ("e.csv", "marbles"), ("marbles", ".")]:
         status, out, err = call("crowd", *files)
         assert (status, out, err.count("\n")) == (2, "", 1)
+
+
+def test_one_of_a_thing_is_not_a_plural(call):  # noqa: F811
+    Path("q.csv").write_text("id,question\na,How many?\nb,How much?\n")
+    Path("e.csv").write_text("question_id,estimate\na,lots\n")
+    _, out, err = call("crowd", "q.csv", "e.csv")
+    assert "1 estimate: 0 read, 1 unreadable." in out
+    assert "1 of 1 estimate cannot be read as a number, and is left out of the results. It is 'lots'" in err
+    assert "1 question has no estimates in e.csv: 'b'." in err
+
+
+def test_crowd_and_report_refuse_a_negative_familiarity_alike(call):  # noqa: F811
+    for command in (["crowd", "marbles", "e.csv"], ["report", "run", "--crowd", "e.csv"]):
+        status, _, err = call(*command, "--min-familiarity=-1")
+        assert (status, "or 0 for no filter" in err) == (2, True)

@@ -13,8 +13,8 @@ from woc_ray.analysis.calibration import Calibration, Member, question_of, read_
 from woc_ray.analysis.conformal import Known, logs_of
 from woc_ray.analysis.contents import Contents
 from woc_ray.analysis.estimates import (
-    GROUP,
     group_columns,
+    group_of,
     grouped,
     member_name,
 )
@@ -23,6 +23,7 @@ from woc_ray.analysis.summary import Summary
 from woc_ray.errors import InputError
 from woc_ray.records import Row
 from woc_ray.store.manifest import CrowdEntry
+from woc_ray.wording import agreeing, counted
 
 _NOTHING = {"calibrated": None, "truth_low": None, "truth_high": None}
 _FEWER_ANSWERS = 4  # times fewer than in any known question's crowd make a median too noisy to compare
@@ -57,7 +58,7 @@ class Calibrator:
             if row["type"] != "number":
                 continue
             if member := self._calibration.member_for(entry):
-                key = (id(member), *(row[name] for name in GROUP))
+                key = (id(member), *group_of(row))
                 members[key] = member
                 crowds[key].append((entry, row))
             else:
@@ -112,18 +113,18 @@ def _doubts(member: Member, crowds: list[tuple[CrowdEntry, Row]], level: float) 
     sizes, fewest = [abs(each.median) for each in member.examples], min(each.n_read for each in member.examples)
     smallest, largest = min(sizes), max(sizes)
     doubts = {
-        "have a median of zero, which cannot be calibrated": [row for row in rows if not row["median"]],
-        f"have a median far outside those calibrated on, {smallest:g} to {largest:g}, so it may not hold": [
+        "[has|have] a median of zero, which cannot be calibrated": [row for row in rows if not row["median"]],
+        f"[has|have] a median far outside those calibrated on, {smallest:g} to {largest:g}, so it may not hold": [
             row for row in rows if row["median"] and not smallest / 2 <= abs(row["median"]) <= largest * 2
         ],
-        f"have far fewer answers than those calibrated on, {fewest:,} and up, so the interval may be too narrow": [
-            row for row in rows if row["n_read"] * _FEWER_ANSWERS < fewest
-        ],
+        f"[has|have] far fewer answers than those calibrated on, {fewest:,} and up, "
+        "so the interval may be too narrow": [row for row in rows if row["n_read"] * _FEWER_ANSWERS < fewest],
     }
     if not any(shortfalls(member, level)):
-        doubts["get no interval, as the other known questions are too few or too unlike them"] = [
+        doubts["get[s|] no interval, as the other known questions are too few or too unlike [it|them]"] = [
             row for row in rows if row["median"] and row["truth_low"] is None
         ]
     for doubt, affected in doubts.items():
         if affected:
-            yield f"{name}: {len(affected):,} question(s), such as '{affected[0]['question_id']}', {doubt}."
+            questions = counted(len(affected), "question,", "questions, such as")
+            yield f"{name}: {questions} '{affected[0]['question_id']}', {agreeing(len(affected), doubt)}."

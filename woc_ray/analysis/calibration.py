@@ -2,10 +2,11 @@
 
 import json
 import os
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field, FiniteFloat, ValidationError
 
+from woc_ray.analysis.contents import settings_of
 from woc_ray.errors import InputError, one_line
 from woc_ray.records import digest
 from woc_ray.store.folder import Folder
@@ -13,7 +14,6 @@ from woc_ray.store.manifest import CrowdEntry, Fingerprint
 
 FILE_NAME = "calibration.json"
 _KIND = "woc-ray calibration"
-_OF_THE_QUESTION = ("question text", "images", "answer type", "choices", "scale")
 _DECISIVE = ("system prompt", "prompt", "temperature")
 
 
@@ -34,13 +34,24 @@ class Member(BaseModel):
     model: str
     variant: str
     condition: str
-    settings: Fingerprint
+    settings: Fingerprint  # of the first question
+    other_settings: dict[str, list[Any]] = {}  # the values that the other questions had, where they differ
     examples: list[Example] = Field(min_length=1)
 
     def differences(self, entry: CrowdEntry) -> list[str]:
         """The settings in which a crowd was drawn otherwise."""
         theirs = settings_of(entry)
-        return [name for name, value in self.settings.items() if theirs.get(name, value) != value]
+        return [
+            name
+            for name, value in self.settings.items()
+            if theirs.get(name, value) != value and theirs[name] not in self.other_settings.get(name, ())
+        ]
+
+    def conflicts(self, entry: CrowdEntry) -> list[str]:
+        """The differences that rule it out. Where each known question had a prompt of its own, so may a new one."""
+        prompts = 1 + len(self.other_settings.get("prompt", ()))
+        may_differ = ["prompt"] * (prompts >= max(2, len(self.examples)) and entry.variant == self.variant)
+        return [name for name in self.differences(entry) if name in _DECISIVE and name not in may_differ]
 
 
 class Calibration(BaseModel):
@@ -51,7 +62,7 @@ class Calibration(BaseModel):
 
     def member_for(self, entry: CrowdEntry) -> Member | None:
         """A variant is known by its prompt and temperature, whatever its name."""
-        fitting = [member for member in self._of_the_model(entry) if not {*member.differences(entry)} & {*_DECISIVE}]
+        fitting = [member for member in self._of_the_model(entry) if not member.conflicts(entry)]
         return min(
             fitting, key=lambda member: (len(member.differences(entry)), member.variant != entry.variant), default=None
         )
@@ -59,9 +70,7 @@ class Calibration(BaseModel):
     def mismatch(self, entry: CrowdEntry) -> str:
         """Why no member fits."""
         if members := self._of_the_model(entry):
-            nearest = min(
-                ([name for name in each.differences(entry) if name in _DECISIVE] for each in members), key=len
-            )
+            nearest = min((member.conflicts(entry) for member in members), key=len)
             return f"for {entry.model} with another {' and '.join(nearest)} than the variant '{entry.variant}' has"
         models = dict.fromkeys(member.model for member in self.members)
         if entry.model in models:
@@ -73,10 +82,6 @@ class Calibration(BaseModel):
 
     def _of_the_model(self, entry: CrowdEntry) -> list[Member]:
         return [each for each in self.members if (each.model, each.condition) == (entry.model, entry.condition)]
-
-
-def settings_of(entry: CrowdEntry) -> Fingerprint:
-    return {name: value for name, value in (entry.fingerprint | entry.served).items() if name not in _OF_THE_QUESTION}
 
 
 def question_of(entry: CrowdEntry) -> str:

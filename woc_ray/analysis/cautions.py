@@ -6,7 +6,7 @@ from woc_ray.analysis.estimates import grouped, total
 from woc_ray.analysis.state import RunState
 from woc_ray.records import NUMERIC_TYPES, Row
 from woc_ray.store.manifest import Manifest
-from woc_ray.wording import counted
+from woc_ray.wording import agreeing, counted
 
 _NOTABLE_SHARE = 0.1
 _NOTABLE_TIMEOUTS = 0.05
@@ -28,16 +28,16 @@ def _of_replies(model: str, rows: list[Row], *, thinks: bool) -> Iterator[str]:
     is_verbal = all(row["condition"] == "verbal" for row in rows)
     or_extraction = ", or --extract missing" if is_verbal and any(row["extract"] == "never" for row in rows) else ""
     for key, what, remedy in [
-        ("n_cut_off", f"{{were}} cut off at {counted(cap, 'token')}", f"a larger --max-tokens, such as {larger}"),
+        ("n_cut_off", f"[was|were] cut off at {counted(cap, 'token')}", f"a larger --max-tokens, such as {larger}"),
         ("n_unreadable", "gave no readable answer", "a stronger model or a clearer prompt" + or_extraction),
-        ("n_refused", "{were} refused", "the question reworded"),
+        ("n_refused", "[was|were] refused", "the question reworded"),
     ]:
         if share := _notable(rows, key):
-            fault = what.format(were="was" if total(rows, key) == 1 else "were")
+            fault = agreeing(total(rows, key), what)
             yield f"{model}: {share} {fault}, which can bias the {estimate}. Start a new run with {remedy}."
     if count := total(rows, "n_given_up"):
-        skipped = counted(count, "sample was given up and is", "samples were given up and are")
-        yield f"{model}: {skipped} skipped. Running again retries {'it' if count == 1 else 'them'}."
+        skipped = agreeing(count, "sample[ was|s were] given up and [is|are] skipped. Running again retries [it|them]")
+        yield f"{model}: {count:,} {skipped}."
     for reason in dict.fromkeys(row["greedy_reason"] for row in rows if row["greedy_reason"]):
         yield f"{model} has no greedy answer: {reason}"
 

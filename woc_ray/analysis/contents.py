@@ -10,7 +10,9 @@ from woc_ray.analysis.summary import Summary, distributions, summarise
 from woc_ray.errors import InputError
 from woc_ray.records import Row
 from woc_ray.store.folder import Folder
-from woc_ray.store.manifest import CrowdEntry, Manifest, read_manifest
+from woc_ray.store.manifest import CrowdEntry, Fingerprint, Manifest, read_manifest
+
+_OF_THE_QUESTION = ("question text", "images", "answer type", "choices", "scale")
 
 
 @dataclass(frozen=True)
@@ -42,3 +44,8 @@ def read_contents(location: str | os.PathLike[str]) -> Contents:
         raise InputError(f"There is no run in {location}. Name a folder that `woc run` or `woc ask` wrote.")
     state = read_state(folder, manifest)
     return Contents(folder, manifest, state, {"folder": folder.location} | summarise(manifest, state))
+
+
+def settings_of(entry: CrowdEntry) -> Fingerprint:
+    """How a crowd was drawn, apart from what it was asked."""
+    return {name: value for name, value in (entry.fingerprint | entry.served).items() if name not in _OF_THE_QUESTION}

@@ -1,6 +1,7 @@
 """Learning a calibration from a run, and testing it on questions that it has not seen."""
 
 import math
+import os
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,16 +10,27 @@ from typing import NamedTuple
 import numpy as np
 
 from woc_ray import stats
-from woc_ray.analysis.calibration import Calibration, Example, Member, question_of, settings_of
+from woc_ray.analysis.calibration import (
+    FILE_NAME,
+    Calibration,
+    Example,
+    Member,
+    place_of,
+    question_of,
+    require_replaceable,
+)
 from woc_ray.analysis.conformal import FEWEST_TO_CORRECT, Known, logs_of, questions_needed
+from woc_ray.analysis.contents import Contents, settings_of
 from woc_ray.analysis.estimates import (
+    group_columns,
     group_of,
     member_name,
 )
 from woc_ray.analysis.summary import Summary
-from woc_ray.errors import InputError
+from woc_ray.errors import InputError, StorageError
 from woc_ray.records import Row
 from woc_ray.store.manifest import CrowdEntry
+from woc_ray.wording import agreeing, counted
 
 _MOST_HELD_OUT = 500  # each costs a pass over all the others
 
@@ -35,12 +47,28 @@ class Trial(NamedTuple):
     interval: tuple[float, float] | None
 
 
-def learn(crowds: Sequence[tuple[CrowdEntry, Row]], level: float) -> tuple[Calibration, Summary]:
+def write_calibration(run: Contents, out: str | None, level: float) -> Summary:
+    """Into `out`, or else the run's folder. Gives the report on it."""
+    calibration, report = _learn(run.crowds, level)
+    file = out or os.path.join(run.folder.location, FILE_NAME)
+    folder, name = place_of(file)
+    if out:
+        require_replaceable(folder, name)
+    try:
+        calibration.save(folder, name)
+    except StorageError as error:
+        raise InputError(str(error)) from None
+    if not run.complete:
+        report["warnings"].append("This run is unfinished, so its medians are noisier than they will be.")
+    return {"folder": run.folder.location, "file": file} | report
+
+
+def _learn(crowds: Sequence[tuple[CrowdEntry, Row]], level: float) -> tuple[Calibration, Summary]:
     """From each crowd's entry and estimate, the calibration and the report on it."""
     answered = defaultdict(list)
     for entry, row in crowds:
         if row["type"] == "number" and row["answer"] is not None:
-            answered[entry.model, entry.variant, entry.condition].append((entry, row))
+            answered[group_of(row)].append((entry, row))
     if not answered:
         raise InputError(
             "This run has no number with a true answer to learn from. Give its questions an `answer`, and run it "
@@ -51,7 +79,8 @@ def learn(crowds: Sequence[tuple[CrowdEntry, Row]], level: float) -> tuple[Calib
         if usable := [(entry, row) for entry, row in theirs if row["median"]]:
             members.append(_member(usable))
         if left_out := len(theirs) - len(usable):
-            warnings.append(f"{member_name(group)}: {left_out:,} question(s) with no median, or 0, are left out.")
+            lacking = agreeing(left_out, "question[|s] with no median, or 0, [is|are] left out")
+            warnings.append(f"{member_name(group)}: {left_out:,} {lacking}.")
     if not members:
         raise InputError("No question with a true answer has a median other than zero. Draw more samples first.")
     rows = [_report(member, level) for member in members]
@@ -61,15 +90,20 @@ def learn(crowds: Sequence[tuple[CrowdEntry, Row]], level: float) -> tuple[Calib
 
 
 def _member(crowds: list[tuple[CrowdEntry, Row]]) -> Member:
-    first = crowds[0][0]
     # A question that is there under two ids counts once, or its twin would give it away when it is held out.
     once = {(question_of(entry), row["answer"]): row for entry, row in crowds}
     examples = [
         Example(question=question, median=row["median"], answer=answer, n_read=row["n_read"])
         for (question, answer), row in once.items()
     ]
-    names = {"model": first.model, "variant": first.variant, "condition": first.condition}
-    return Member(**names, settings=settings_of(first), examples=examples)
+    settings, *others = (settings_of(entry) for entry, _ in crowds)
+    other_settings = {
+        name: list(values.values())
+        for name, first in settings.items()
+        if (values := {repr(each[name]): each[name] for each in others if each.get(name, first) != first})
+    }
+    names = group_columns(group_of(crowds[0][1]))
+    return Member(**names, settings=settings, other_settings=other_settings, examples=examples)
 
 
 def pairs_of(examples: Sequence[Example]) -> list[Pair]:
@@ -128,7 +162,8 @@ def _close_call(report: Row) -> Iterator[str]:
 def shortfalls(member: Member, level: float) -> Iterator[str]:
     known, name = Known.of(pairs_of(member.examples)), member_name((member.model, member.variant, member.condition))
     if known.rank(level) is None:
-        beyond = f", as {known.n_beyond:,} have a truth of zero or of the median's opposite sign" * bool(known.n_beyond)
+        unreachable = f"{counted(known.n_beyond, 'has', 'have')} a truth of zero or of the median's opposite sign"
+        beyond = f", as {unreachable}" * bool(known.n_beyond)
         most = 100 * len(known.gaps) // (len(member.examples) + 1)
         yield (
             f"{name}: too few questions for an interval at the {100 * level:g}% level, so there is none. It needs "

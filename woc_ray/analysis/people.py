@@ -50,7 +50,7 @@ def read_people(
 
 def _estimate(crowd: Crowd) -> Row:
     question, counts = crowd.question, crowd.counts
-    low, high = stats.median_interval(counts)
+    median, (low, high) = stats.lower_median(counts), stats.median_interval(counts)
     return {
         "question_id": question.id,
         "variant": "default",
@@ -61,8 +61,8 @@ def _estimate(crowd: Crowd) -> Row:
         "n_unfamiliar": crowd.unfamiliar,
         "n_repeated": crowd.repeated,
         "type": question.type,
-        "estimate": stats.lower_median(counts),
-        "median": stats.lower_median(counts),
+        "estimate": median,
+        "median": median,
         "mode": stats.mode(counts, question.id),
         "mean": stats.mean(counts),
         "low": low,

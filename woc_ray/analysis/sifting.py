@@ -12,17 +12,18 @@ from woc_ray.questions.survey import Response, Survey
 from woc_ray.questions.typed import read_values
 from woc_ray.records import NUMERIC_TYPES
 from woc_ray.study import Question
+from woc_ray.wording import agreeing, counted
 
 MIN_FAMILIARITY = 4  # Chuang et al., arXiv 2501.17310: of the item and of the container, each from 1 to 5
 _NO_ANSWER_CODES = (-99, -999, -9999)
 
 _NOTES = {
-    "repeated": "repeat a person's answer to a question, and only the first counts",
-    "unrated": "lack a familiarity rating, and are left out as unfamiliar",
-    "unreadable": "cannot be read as a number, and are left out of the results",
-    "labelled": "are to questions whose answer is no number, and are left out",
-    "coded": "count, but look like a survey tool's code for no answer",
-    "off_scale": "have a familiarity above 5, so check that --min-familiarity suits the scale",
+    "repeated": "repeat[s|] a person's answer to a question, and only the first counts",
+    "unrated": "lack[s|] a familiarity rating, and [is|are] left out as unfamiliar",
+    "unreadable": "cannot be read as a number, and [is|are] left out of the results",
+    "labelled": "[is to a question|are to questions] whose answer is no number, and [is|are] left out",
+    "coded": "count[s|], but look[s|] like a survey tool's code for no answer",
+    "off_scale": "[has|have] a familiarity above 5, so check that --min-familiarity suits the scale",
 }
 
 
@@ -80,20 +81,23 @@ def _is_familiar(response: Response, minimum: float, survey: Survey, noted: dict
 def _tell(noted: dict[str, list[Response]], survey: Survey) -> None:
     for kind, responses in noted.items():
         if responses:
-            first, count = responses[0], f"{len(responses):,} of {len(survey.responses):,}"
+            first, count = responses[0], f"{len(responses):,} of {counted(len(survey.responses), 'estimate')}"
             example = f"{quoted(first.cell)} for {quoted(first.question.id)} at {survey.table.place(first.number)}"
-            warnings.warn(f"{count} estimates {_NOTES[kind]}. The first is {example}.", stacklevel=1)
+            note = agreeing(len(responses), f"{_NOTES[kind]}. [It|The first] is")
+            warnings.warn(f"{count} {note} {example}.", stacklevel=1)
 
 
 def _tell_of_gaps(crowds: list[Crowd], questions: Sequence[Question], survey: Survey, min_familiarity: float) -> None:
     asked = {response.question.id for response in survey.responses}
     rated = {response.question.id for response in survey.responses if response.ratings}
     emptied = {crowd.question.id for crowd in crowds if not crowd.counts}
+    unasked = {question.id for question in questions} - asked
+    unrated = asked - rated if rated and min_familiarity else set()
     for ids, what in [
-        ({question.id for question in questions} - asked, f"have no estimates in {survey.table.source}"),
-        (asked - rated if rated and min_familiarity else set(), "have no familiarity column, so are not filtered"),
-        (emptied, "are left with no estimate that counts, and are not in the errors"),
+        (unasked, f"{agreeing(len(unasked), '[has|have]')} no estimates in {survey.table.source}"),
+        (unrated, agreeing(len(unrated), "[has|have] no familiarity column, so [is|are] not filtered")),
+        (emptied, agreeing(len(emptied), "[is|are] left with no estimate that counts, and [is|are] not in the errors")),
     ]:
         if ids:
             some = ", ".join(map(quoted, sorted(ids)[:5])) + f" and {len(ids) - 5:,} more" * (len(ids) > 5)
-            warnings.warn(f"{len(ids):,} question(s) {what}: {some}.", stacklevel=1)
+            warnings.warn(f"{counted(len(ids), 'question')} {what}: {some}.", stacklevel=1)

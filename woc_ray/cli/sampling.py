@@ -64,7 +64,7 @@ def sample(study: "Study", arguments: Namespace, *, use_ray: bool, show: "Callab
 
 
 def _dry_run(study: "Study", arguments: Namespace) -> int:
-    from woc_ray.cli.costs import print_forecast
+    from woc_ray.cli.tables.costs import print_forecast
     from woc_ray.sampling.forecast import forecast
 
     expected = forecast(study, arguments.out)

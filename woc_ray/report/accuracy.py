@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from woc_ray.analysis.estimates import (
+    grouped,
     is_scored,
 )
 from woc_ray.experiments import marbles, marbles_published
@@ -10,7 +11,8 @@ from woc_ray.records import Row
 from woc_ray.report.breakdowns import accuracy_tables, by_method
 from woc_ray.report.parts import Cell, Heading, Numeric, Part, Section, Table
 from woc_ray.report.sources import Sources, by_group
-from woc_ray.report.text import counted, error
+from woc_ray.report.text import error
+from woc_ray.wording import counted
 
 _CAPTION = (
     "Normalised error, |estimate − truth| / |truth|, averaged over questions; lower is better. After ± stands one "
@@ -60,7 +62,7 @@ def _left_out(sources: Sources) -> Iterator[Part]:
         )
     counts = {row["n_questions"] for row in sources.rows("errors") if row["n_questions"]}
     if len(counts) > 1:
-        yield ("Not all these errors are over the same questions. The claims below compare like with like.")
+        yield "Not all these errors are over the same questions. The claims below compare like with like."
 
 
 def _has_marbles(sources: Sources) -> bool:
@@ -69,9 +71,7 @@ def _has_marbles(sources: Sources) -> bool:
 
 
 def _published(sources: Sources, published: list[Row]) -> Iterator[Part]:
-    groups: dict[tuple[str, str], list[Row]] = {}
-    for row in published:
-        groups.setdefault((row["model"], row["condition"]), []).append(row)
+    groups = grouped(published, ("model", "condition"))
     rows = [{"Model": key[0], "Condition": key[1], **_published_cells(group)} for key, group in groups.items()]
     caption = (
         f"The published errors on MARBLES, from {marbles_published.CITATION}. In brackets is one standard error each "

@@ -6,7 +6,7 @@ from woc_ray.analysis.people import ONE_PERSON
 from woc_ray.records import Row
 from woc_ray.report.parts import Cell, Numeric, Section, Table
 from woc_ray.report.sources import Sources, by_group
-from woc_ray.report.text import error, span, with_se
+from woc_ray.report.text import error, span_cell, with_se
 
 _HEADINGS = {ONE_PERSON: "One person", "single": "One sample", "member": "One member"}
 _MOST_POOLED_ROWS = 40
@@ -82,7 +82,7 @@ def _pooled(sources: Sources) -> Iterator[Table]:
         rows = [
             names(row)
             | {"Question": row["question_id"], "Members": row["n_members"], "Truth": row["answer"]}
-            | {"Pooled": row["estimate"], "Members' medians": span(row["lowest_member"], row["highest_member"])}
+            | {"Pooled": row["estimate"], "Members' medians": span_cell(row["lowest_member"], row["highest_member"])}
             for row in pooled
         ]
         yield Table("pooled", "Each question's pooled estimate.", rows, pooled, on_page=len(rows) <= _MOST_POOLED_ROWS)

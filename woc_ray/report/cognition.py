@@ -15,7 +15,7 @@ from woc_ray.errors import WocError
 from woc_ray.experiments.cognition import EXPERIMENTS
 from woc_ray.experiments.cognition.data import COMMIT, REPOSITORY, data_folder
 from woc_ray.records import Row
-from woc_ray.report.cognition_plots import figure
+from woc_ray.report.cognition_plots import bar_figure
 from woc_ray.report.parts import Cell, Note, Numeric, Part, Section, Table
 from woc_ray.report.privacy import public_message
 from woc_ray.report.sources import Sources
@@ -90,9 +90,9 @@ def _caveats(sources: Sources, ours: list[Row]) -> Iterator[str]:
 def _parts(experiment: str, results: list[Row]) -> Iterator[Part]:
     yield _ABOUT[experiment][1]
     if main := [row for row in results if row["statistic"] not in _OF_PROMPTS]:
-        yield figure(f"cognition-{experiment}", f"{_BARS} {_PSEUDO_R}", main)
+        yield bar_figure(f"cognition-{experiment}", f"{_BARS} {_PSEUDO_R}", main)
     if of_prompts := [row for row in results if row["statistic"] in _OF_PROMPTS]:
-        yield figure(f"cognition-{experiment}-prompts", f"The prompting analysis. {_PROMPTS} {_BARS}", of_prompts)
+        yield bar_figure(f"cognition-{experiment}-prompts", f"The prompting analysis. {_PROMPTS} {_BARS}", of_prompts)
     for table in score_tables(results):
         if len(table.headings) > 2:  # one statistic and its count: the plot says it all
             yield _table(table)

@@ -23,7 +23,7 @@ _PEOPLE, _MUTED = "#e69f00", "#57606a"
 _BAR_INCHES, _CHARACTER_INCHES, _PLOT_INCHES = 0.19, 0.066, 2.1
 
 
-def figure(name: str, caption: str, results: Sequence[Row]) -> Figure:
+def bar_figure(name: str, caption: str, results: Sequence[Row]) -> Figure:
     groups: dict[tuple[str, str], list[Row]] = {}
     for row in results:
         if row["statistic"] in _PLOTTED:

@@ -11,7 +11,8 @@ from woc_ray.report.axis import log_ticks, tick_label
 from woc_ray.report.figures import COLOURS
 from woc_ray.report.parts import Figure, Section, Table
 from woc_ray.report.sources import Sources, by_group, key_of
-from woc_ray.report.text import counted, line, with_se
+from woc_ray.report.text import line, with_se
+from woc_ray.wording import counted
 
 _MOST_SHARED_DECADES = 4
 _KEY_EVERY = 6  # panels

@@ -1,9 +1,11 @@
 """The section on what gave no answer, and on what the runs cost."""
 
+from woc_ray.analysis.estimates import total
 from woc_ray.records import Row
 from woc_ray.report.parts import Cell, Numeric, Section, Table
 from woc_ray.report.sources import KEY, Sources, by_group
 from woc_ray.study import ENGINES
+from woc_ray.wording import dollars
 
 _COUNTS = {
     "n": "Samples",
@@ -50,16 +52,12 @@ def section(sources: Sources) -> Section:
     )
 
 
-def dollars(amount: float) -> Numeric:
-    return Numeric(f"${amount:,.2f}" if amount >= 1 or not amount else f"${amount:.{4 if amount >= 1e-3 else 6}f}")
-
-
 def _totals(rows: list[Row]) -> Row:
-    totals = {key: sum(row[key] for row in rows) if key in rows[0] else None for key in _COUNTS | _RARE_COUNTS}
+    totals = {key: total(rows, key) if key in rows[0] else None for key in _COUNTS | _RARE_COUNTS}
     if not rows[0]["is_people"]:
         totals["greedy_without_answer"] = sum(row["greedy_status"] not in (None, "ok") for row in rows)
-        totals["crowds_settled"] = sum(row.get("stopping") == "settled" for row in rows)
-        totals["crowds_at_ceiling"] = sum(row.get("stopping") == "ceiling" for row in rows)
+        totals["crowds_settled"] = sum(row["stopping"] == "settled" for row in rows)
+        totals["crowds_at_ceiling"] = sum(row["stopping"] == "ceiling" for row in rows)
     return {key: rows[0][key] for key in KEY} | totals
 
 
@@ -80,5 +78,5 @@ def _cost(sources: Sources, usage: Row) -> dict[str, Cell]:
         "Tokens in": usage["input_tokens"],
         "Tokens out": usage["output_tokens"],
         "Thinking": usage["reasoning_tokens"],
-        "Cost": Numeric(unpriced) if usage["cost"] is None else dollars(usage["cost"]),
-    } | ({"At most, for unanswered requests": dollars(usage["cost_at_risk"])} if usage["cost_at_risk"] else {})
+        "Cost": Numeric(unpriced if usage["cost"] is None else dollars(usage["cost"])),
+    } | ({"At most, for unanswered requests": Numeric(dollars(usage["cost_at_risk"]))} if usage["cost_at_risk"] else {})

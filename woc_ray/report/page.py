@@ -7,14 +7,16 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from woc_ray.analysis.estimates import total
 from woc_ray.report.axis import WIDTH
 from woc_ray.report.cards import HEIGHT
 from woc_ray.report.figures import COLOURS, inline_panels
 from woc_ray.report.parts import Cards, Cell, Section, Verdict
 from woc_ray.report.sources import Sources
 from woc_ray.report.tables import headings
-from woc_ray.report.text import MISSING, counted, plain, shortened, shown
+from woc_ray.report.text import MISSING, plain, shortened, shown
 from woc_ray.study import Study
+from woc_ray.wording import counted
 
 _MOST_BYTES = 4_800_000
 _CARDS = Markup("<!-- cards -->")  # which no escaped text can imitate
@@ -69,9 +71,9 @@ def _warnings(sources: Sources) -> Iterator[str]:
     for source in sources.all:
         prefix = f"{source.name}: " * (len(sources.runs) > 1 and source.run is not None)
         if source.run and not source.run.complete:
-            missing = sum(row["n_missing"] for row in source.summary["estimates"])
+            missing = counted(total(source.summary["estimates"], "n_missing"), "reply", "replies")
             yield (
-                f"{prefix}This run is unfinished, with {missing:,} replies still to draw. Each crowd is estimated on "
+                f"{prefix}This run is unfinished, with {missing} still to draw. Each crowd is estimated on "
                 "its unbroken run of first samples, since short replies arrive sooner than long ones."
             )
         yield from (prefix + source.public(warning) for warning in source.summary["warnings"])

@@ -12,7 +12,8 @@ from woc_ray.report.parts import Cards, Part, Section, Table
 from woc_ray.report.replies import AMONG_FIRST, read_texts, telling_replies
 from woc_ray.report.sheets import sheets
 from woc_ray.report.sources import KEY, Answers, Sources
-from woc_ray.report.text import line, plain, shortened, span
+from woc_ray.report.text import line, plain, shortened, span_cell
+from woc_ray.wording import counted
 
 _MOST_CROWDS = 6_000  # more than a page can hold
 _MOST_REPLIES, _REPLY_BYTES = 1_500, 600_000
@@ -61,7 +62,7 @@ def section(sources: Sources, *, most: int | None = None) -> Section:
     parts += [Cards(chain(drawn, later), len(questions)), *sheets(drawn), _estimates_table(sources)]
     parts.append(_replies_table([reply for quoted in replies for reply in quoted]))
     if len(drawn) < len(questions):
-        parts.append(f"The PDF and SVG files of these distributions hold the first {len(drawn):,} questions.")
+        parts.append(f"The PDF and SVG files of these distributions hold the first {counted(len(drawn), 'question')}.")
     return Section("Each question", parts)
 
 
@@ -154,7 +155,7 @@ def _estimates_table(sources: Sources) -> Table:
         sources.columns_of(row)
         | {"Question": row["question_id"], "Read": row["n_read"]}
         | {key.title(): row[key] for key in ("answer", "median", "mode", "mean", "greedy")}
-        | {"95% interval": span(row["low"], row["high"])}
+        | {"95% interval": span_cell(row["low"], row["high"])}
         for row in sources.estimates
     ]
     hidden = ("is_people", "greedy_reason")  # the reason quotes a server

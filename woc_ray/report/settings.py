@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from woc_ray.analysis.contents import settings_of
 from woc_ray.experiments import marbles
 from woc_ray.records import Row
 from woc_ray.report.parts import Code, File, Heading, Part, Section, Table
@@ -19,7 +20,6 @@ from woc_ray.report.text import shortened
 from woc_ray.store.manifest import Manifest
 from woc_ray.study import Study, extraction_prompt
 
-_OF_THE_QUESTION = ("question text", "images", "answer type", "choices", "scale")
 _SHOWN_ALREADY = {"questions", "models", "variants", "name", "n", "seed", "max_tokens", "extract"}
 _MOST_VALUES = 6
 _LONGEST = 3_000
@@ -54,8 +54,8 @@ def _settings(source: Source, manifest: Manifest, served_models: dict[str, str])
     for entry in manifest.crowds.values():
         model, served = models[entry.model], served_models.get(entry.model)
         settings = {"model": source.models[entry.model], "samples asked for": entry.n, "wording": entry.wording}
-        settings |= {key: value for key, value in entry.fingerprint.items() if key not in _OF_THE_QUESTION}
-        settings |= entry.served | {"served as": served and without_path(served), "engine arguments": model.engine_args}
+        settings |= settings_of(entry)
+        settings |= {"served as": served and without_path(served), "engine arguments": model.engine_args}
         if (marker := repr((entry.variant, settings))) not in seen:
             seen.add(marker)
             for name, value in settings.items():

@@ -56,9 +56,8 @@ def _draw(cards: Sequence[Card], card_height: float, size: Point, axes: Axes) ->
 
 
 def _label(card: Card, left: float, top: float, floors: list[float], axes: Axes) -> None:
-    axes.text(
-        left, top + 0.2, line(card.id, 34) + " (linear axis)" * card.is_linear, fontsize=9
-    )  # bold would embed a second font
+    title = line(card.id, 34) + " (linear axis)" * card.is_linear
+    axes.text(left, top + 0.2, title, fontsize=9)  # bold would embed a second font
     for strip, floor in zip(card.strips, floors, strict=True):
         if label := ": ".join(filter(None, [line(strip.label, 48), "no answers" * (not any(strip.heights))])):
             axes.text(left, floor - _BAR - 0.06, label, fontsize=6.5)

@@ -11,6 +11,7 @@ from typing import Any, Self
 from woc_ray.analysis.contents import Contents
 from woc_ray.analysis.estimates import (
     GROUP,
+    grouped,
 )
 from woc_ray.analysis.people import read_people
 from woc_ray.analysis.summary import Summary
@@ -84,10 +85,7 @@ def key_of(row: Row) -> tuple[str, ...]:
 
 
 def by_group(rows: Iterable[Row], keys: Sequence[str] = KEY) -> list[list[Row]]:
-    groups: dict[tuple[str, ...], list[Row]] = {}
-    for row in rows:
-        groups.setdefault(tuple(row[key] for key in keys), []).append(row)
-    return list(groups.values())
+    return list(grouped(rows, keys).values())
 
 
 def _of_runs(runs: Sequence[Contents]) -> list[Source]:

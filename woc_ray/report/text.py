@@ -54,9 +54,5 @@ def shown(cell: Cell) -> str:
     return f"{cell:,}" if isinstance(cell, int) else number(cell)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def span(low: float | None, high: float | None, written: Callable[[float | None], str] = number) -> Numeric | None:
+def span_cell(low: float | None, high: float | None, written: Callable[[float | None], str] = number) -> Numeric | None:
     return None if low is None else Numeric(f"{written(low)} to {written(high)}")

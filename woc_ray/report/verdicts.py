@@ -11,7 +11,7 @@ from woc_ray.experiments.marbles_published import CITATION
 from woc_ray.records import Row
 from woc_ray.report.parts import Cell, Heading, Numeric, Part, Section, Table, Verdict
 from woc_ray.report.sources import Sources, by_group
-from woc_ray.report.text import error, span
+from woc_ray.report.text import error, span_cell
 
 _METHOD = (
     "Each comparison pairs two normalised errors question by question. The gain is the mean amount by which the "
@@ -72,7 +72,7 @@ def _shown(sources: Sources, rows: list[Row]) -> Iterator[dict[str, Cell]]:
             "Comparison": row["comparison"],
             "Verdict": Verdict(row["verdict"]),
             "Gain": Numeric(error(row["gain"])),
-            "95% interval": span(row["low"], row["high"], error),
+            "95% interval": span_cell(row["low"], row["high"], error),
             "Won/lost/of": Numeric(f"{row['n_better']}/{row['n_worse']}/{row['n_questions']}"),
             "Why": row["reason"],
         }

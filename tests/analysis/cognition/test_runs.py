@@ -6,6 +6,7 @@ import pytest
 from tests.cognition_results import one
 from tests.fake_api import error
 from tests.helpers import draw
+from tests.report.runs import store_run
 from woc_ray.analysis.cognition.published import score_published
 from woc_ray.analysis.cognition.regression import Fitter
 from woc_ray.analysis.cognition.tasks import item_of, load_tasks
@@ -132,9 +133,8 @@ def test_sensitivity_to_a_changed_character_is_scored_and_plotted(api, data, lea
     }
     unmoved = {("space_added", "changed"): 0, ("space_added", "shift"): 0}
     assert found == pytest.approx({("unquoted", "changed"): 11 / 18, ("unquoted", "shift"): 1100 / 18} | unmoved)
-    *_, changed, _ = [part for part in sections([read_contents("run")], data)[-1].parts if isinstance(part, Figure)][
-        -1
-    ].panels
+    parts = sections([read_contents("run")], data)[-1].parts
+    *_, changed, _ = [part for part in parts if isinstance(part, Figure)][-1].panels
     changed(axes := matplotlib.figure.Figure().add_subplot())
     bars = {label.get_text(): bar.get_width() for label, bar in zip(axes.get_yticklabels(), axes.patches, strict=True)}
     assert bars[f"{MODEL}, unquoted, crowd"] == pytest.approx(11 / 18)
@@ -150,6 +150,19 @@ def test_the_report_sets_a_run_beside_the_published_models_and_people(api, data,
     assert "Only some of the images were run in: Jenga" in page
     assert "Zhou, Smith, Tenenbaum and Gerstenberg" in page
     assert "Michotte" not in page
+
+
+def test_a_blind_answer_never_stands_in_for_one_to_the_image(data, woc):
+    def answers(crowd, question):
+        is_drawn = crowd.condition == "verbal" or question.id.endswith("/1")
+        return ["white" if crowd.condition == "multimodal" else "red"] * 2 * is_drawn
+
+    asked = {"question": "Which colour?", "type": "colour", "images": ["shown.png"]}
+    store_run(
+        "run", [asked | {"id": f"michotte/background/{image}"} for image in (1, 2)], answers, n=1, both_conditions=True
+    )
+    _, out, _ = woc("cognition", "score", "run", "--data", data, "--json")
+    assert [(row["value"], row["n"]) for row in out["results"] if row["model"] == MODEL] == [(1, 1)] * 3
 
 
 def test_another_kind_of_run_is_refused(api, data, woc):

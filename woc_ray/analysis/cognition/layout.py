@@ -7,6 +7,7 @@ from woc_ray.analysis.cognition.regression import LARGEST_R_HAT, SMALLEST_EFFECT
 from woc_ray.analysis.cognition.scoring import COEFFICIENTS
 from woc_ray.experiments.cognition.prompting import DEFAULT
 from woc_ray.records import Row
+from woc_ray.wording import counted
 
 HEADINGS = {
     "accuracy": "accuracy",
@@ -81,10 +82,10 @@ def convergence(results: Sequence[Row]) -> str | None:
     if not fits:
         return None
     return (
-        f"{sum(row['converged'] for row in fits)} of {len(fits)} regression(s) converged: R-hat is at most "
+        f"{sum(row['converged'] for row in fits)} of {counted(len(fits), 'regression')} converged: R-hat is at most "
         f"{max(row['r_hat'] for row in fits):.3f} (limit {LARGEST_R_HAT}), the effective size at least "
         f"{min(row['effective_size'] for row in fits):,.0f} (limit {SMALLEST_EFFECTIVE_SIZE}), with "
-        f"{sum(row['divergences'] for row in fits)} divergence(s)."
+        f"{counted(sum(row['divergences'] for row in fits), 'divergence')}."
     )
 
 

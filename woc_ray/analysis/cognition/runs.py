@@ -1,7 +1,7 @@
 """The scores of a run: its greedy answers, its single samples and its crowds."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -47,26 +47,15 @@ def score_run(run: Contents, folder: Path, fitter: Fitter | None, *, with_benchm
     return results
 
 
-def run_warnings(run: Contents, results: Iterable[Row]) -> list[str]:
-    warnings = []
-    if not run.complete:
-        warnings.append("This run is unfinished, and is scored on what it holds. Its command goes on from here.")
-    in_part = dict.fromkeys(row["experiment"] for row in results if row["n"] < row["n_total"])
-    if in_part:
-        warnings.append(
-            f"The run holds only some of the images of {', '.join(in_part)}. "
-            "Its scores are of those, so they cannot be set beside the published ones."
-        )
-    if foreign := {row["question_id"] for row in run.summary["estimates"] if not parse_id(row["question_id"])}:
-        warnings.append(f"{len(foreign):,} question(s) are of none of these experiments, and are not scored.")
-    return warnings
-
-
 def _held(run: Contents, folder: Path) -> defaultdict[tuple[str, str], Held]:
     known = {trial.id: trial for name in experiments_of(run) for trial in trials(name, folder)}
     held: defaultdict[tuple[str, str], Held] = defaultdict(dict)
-    for row, counts in zip(run.summary["estimates"], run.distributions, strict=True):
-        if trial := known.get(row["question_id"]):
+    estimates = run.summary["estimates"]
+    # Under `both_conditions`, a blind answer must never stand in for one to the image.
+    shown = {(row["model"], row["variant"]) for row in estimates if row["condition"] == "multimodal"}
+    for row, counts in zip(estimates, run.distributions, strict=True):
+        is_blind = row["condition"] == "verbal" and (row["model"], row["variant"]) in shown
+        if not is_blind and (trial := known.get(row["question_id"])):
             for method, given in _by_method(row, counts).items():
                 who = Respondent(row["model"], row["variant"], method)
                 replies = held[trial.experiment, trial.scored_as].setdefault(who, {})

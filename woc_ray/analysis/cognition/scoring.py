@@ -15,6 +15,7 @@ from woc_ray.analysis.cognition.regression import Fitter
 from woc_ray.analysis.cognition.replies import Replies, answered, respelt
 from woc_ray.analysis.cognition.tasks import HUMAN, RANDOM, Task
 from woc_ray.records import Row
+from woc_ray.wording import counted
 
 COEFFICIENTS = ("b", "r2", "pseudo_r")
 _FIGURES = ("value", "low", "high", "se", "p", "df", "converged", "r_hat", "effective_size", "divergences", "note")
@@ -65,7 +66,7 @@ def fit_warnings(results: Iterable[Row], fitter: Fitter) -> list[str]:
             warnings.append(
                 f"The fit for {row['experiment']} {row['question']} ({who}) did not converge, so do not rely on it: "
                 f"R-hat {row['r_hat']:.3f}, effective size {row['effective_size']:.0f}, "
-                f"{row['divergences']} divergence(s)."
+                f"{counted(row['divergences'], 'divergence')}."
             )
     return warnings
 

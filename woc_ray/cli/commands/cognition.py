@@ -1,16 +1,11 @@
-import warnings
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from woc_ray.cli import INTERRUPTED, cognition_score
 from woc_ray.cli.flags import add_sampling_flags, count
-from woc_ray.cli.results import tell
+from woc_ray.cli.results import print_run_tables, telling_warnings
 from woc_ray.cli.sampling import composed, sample
 from woc_ray.errors import InputError
-
-if TYPE_CHECKING:
-    from woc_ray.analysis.run import Run
 
 PURPOSE = "run and score the visual cognition experiments"
 _RUN_PURPOSE = "ask a model that sees the experiments' questions, or whatever the folder still lacks, and score it"
@@ -68,7 +63,7 @@ def main(arguments: Namespace) -> int:
     from woc_ray.experiments.cognition.study import cognition_study
     from woc_ray.store.locations import default_location
 
-    with warnings.catch_warnings(record=True) as caught:
+    with telling_warnings():
         study = cognition_study(
             arguments.experiments,
             arguments.variants,
@@ -76,12 +71,11 @@ def main(arguments: Namespace) -> int:
             prompts=arguments.prompts,
             first_images=arguments.images,
         )
-    for warning in caught:
-        tell(f"Warning: {warning.message}")
     study = composed(study, arguments)
     arguments.out = arguments.out or default_location("cognition")
     # The JSON is the scores', and there is room for one object. `woc show --json` has the estimates.
-    status = sample(study, arguments, use_ray=True, show=(lambda _: None) if arguments.json else _print_estimates)
+    # The run's warnings follow the scores.
+    status = sample(study, arguments, use_ray=True, show=(lambda _: None) if arguments.json else print_run_tables)
     if not arguments.dry_run and status != INTERRUPTED:
         stored = read_contents(arguments.out)
         try:
@@ -92,11 +86,3 @@ def main(arguments: Namespace) -> int:
                 "Then run `woc cognition score` on that folder."
             ) from None
     return status
-
-
-def _print_estimates(stored: "Run") -> None:
-    """Without their warnings, which follow the scores."""
-    from woc_ray.analysis.run import contents_of
-    from woc_ray.cli.tables import print_results
-
-    print_results(stored.to_dict(), contents_of(stored).distributions)

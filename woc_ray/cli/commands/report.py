@@ -4,13 +4,14 @@ from pathlib import Path
 from woc_ray._api.terminal import printable
 from woc_ray.cli import COMPLETE
 from woc_ray.cli.results import tell
+from woc_ray.cli.survey_flags import add_survey_flags, survey_options
 
 PURPOSE = "write a report on one run or several, as a page that opens offline"
 
 
 def add_flags(command: ArgumentParser) -> None:
     add = command.add_argument
-    add("folders", nargs="+", metavar="DIR")
+    add("folders", nargs="+", metavar="DIR", help="a run folder, finished or not")
     add("--out", metavar="FILE.html|DIR", help="where to write it (default: report.html in the first DIR)")
     add(
         "--crowd",
@@ -20,8 +21,7 @@ def add_flags(command: ArgumentParser) -> None:
         metavar="ESTIMATES",
         help="people's estimates for the same questions, as for `woc crowd`; repeatable",
     )
-    add("--min-familiarity", type=int, default=4, metavar="R", help="with --crowd: as for `woc crowd` (default: 4)")
-    add("--decimal", choices=["point", "comma"], help="with --crowd: as for `woc crowd`")
+    add_survey_flags(command, when="with --crowd: ")
     add("--data", type=Path, metavar="DIR", help="for the visual cognition experiments: a copy of their data")
 
 
@@ -33,8 +33,7 @@ def main(arguments: Namespace) -> int:
         out=arguments.out,
         surveys=arguments.crowd,
         data=arguments.data,
-        min_familiarity=arguments.min_familiarity,
-        decimal={"point": ".", "comma": ","}.get(arguments.decimal),
+        **survey_options(arguments),
     )
     print(printable(page))
     tell(f"Its tables and figures are also in {files}.")

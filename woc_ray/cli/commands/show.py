@@ -8,7 +8,7 @@ PURPOSE = "print the results in a run folder"
 
 
 def add_flags(command: ArgumentParser) -> None:
-    command.add_argument("folder", metavar="DIR")
+    command.add_argument("folder", metavar="DIR", help="a run folder, finished or not")
     add_json_flag(command)
     add_calibration_flag(command)
 

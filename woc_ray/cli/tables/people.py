@@ -1,15 +1,15 @@
 """A human crowd's results as tables."""
 
-from woc_ray._api.terminal import console, number
+from woc_ray._api.terminal import console
 from woc_ray.analysis.estimates import (
-    group_of,
     grouped,
     total,
 )
 from woc_ray.analysis.people import ONE_PERSON, People
-from woc_ray.cli.layout import errors_table, say, span, table
-from woc_ray.cli.tables import _draw
+from woc_ray.cli.tables.crowds import numbers_table, print_histogram
+from woc_ray.cli.tables.layout import errors_table, say
 from woc_ray.records import Row
+from woc_ray.wording import counted
 
 _METHOD_NAMES = {"median": "median (wisdom of crowds)", "mode": "mode (most common)", ONE_PERSON: "one person"}
 _INTERVAL_NOTE = "* For the median of people like these: it says how settled the crowd is, not where the truth lies."
@@ -26,10 +26,10 @@ def print_people(people: People) -> None:
         name, _, condition = group
         say(out, name if len(groups) == 1 and condition == "verbal" else f"{name}, {condition}", style="bold")
         if one_question:
-            _draw(out, rows[0], people.distributions[estimates.index(rows[0])])
-        out.print(table(_columns(rows)))
+            print_histogram(out, rows[0], people.distributions[estimates.index(rows[0])])
+        out.print(numbers_table(rows, methods=("mode", "mean")))
         say(out, _counts(rows, summary["min_familiarity"]))
-        if errors := [row for row in summary["errors"] if group_of(row) == group]:
+        if errors := grouped(summary["errors"]).get(group):
             out.print()
             out.print(errors_table(errors, _METHOD_NAMES, places=3))  # a large crowd's can be below 0.01
         out.print()
@@ -37,25 +37,12 @@ def print_people(people: People) -> None:
     say(out, _INTERVAL_NOTE + " It needs six answers." * too_few)
 
 
-def _columns(rows: list[Row]) -> dict[str, list[str]]:
-    columns = {
-        "question": [row["question_id"] for row in rows],
-        "read": [f"{row['n_read']:,}/{row['n']:,}" for row in rows],
-        "median": [number(row["median"]) for row in rows],
-        "95% interval*": [span(row["low"], row["high"]) for row in rows],
-    }
-    columns |= {method: [number(row[method]) for row in rows] for method in ("mode", "mean")}
-    if any(row["answer"] is not None for row in rows):
-        columns["truth"] = [number(row["answer"]) for row in rows]
-    return columns
-
-
 def _counts(rows: list[Row], min_familiarity: float | None) -> str:
     parts = [f"{total(rows, 'n_read'):,} read"]
     parts += [f"{total(rows, 'n_unreadable'):,} unreadable"] * bool(total(rows, "n_unreadable"))
-    parts += [f"{total(rows, 'n_repeated'):,} left out as repeats"] * bool(total(rows, "n_repeated"))
+    if repeats := total(rows, "n_repeated"):
+        parts.append(counted(repeats, "left out as a repeat", "left out as repeats"))
     if min_familiarity:
         parts.append(f"{total(rows, 'n_unfamiliar'):,} left out for a familiarity below {min_familiarity:g}")
-    return (
-        f"{total(rows, 'n') + total(rows, 'n_repeated') + total(rows, 'n_unfamiliar'):,} estimates: {', '.join(parts)}."
-    )
+    given = total(rows, "n") + repeats + total(rows, "n_unfamiliar")
+    return f"{counted(given, 'estimate')}: {', '.join(parts)}."

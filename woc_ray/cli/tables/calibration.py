@@ -5,19 +5,19 @@ from rich.console import Console
 from woc_ray._api.terminal import console, number
 from woc_ray.analysis.conformal import FEWEST_TO_CORRECT
 from woc_ray.analysis.estimates import (
-    GROUP,
     group_of,
     member_name,
 )
 from woc_ray.analysis.summary import Summary
-from woc_ray.cli.layout import errors_table, say, span, table
+from woc_ray.cli.tables.layout import errors_table, say, span, table, truth_column
 from woc_ray.records import Row
+from woc_ray.wording import counted
 
 
 def print_learnt(report: Summary) -> None:
     out = console()
     for row in report["members"]:
-        say(out, f"{member_name(group_of(row))}: {row['n_questions']:,} questions", style="bold")
+        say(out, f"{member_name(group_of(row))}: {counted(row['n_questions'], 'question')}", style="bold")
         out.print(errors_table(row["errors"]))
         say(out, f"Correction: {_correction(row)}.")
         say(out, f"{100 * report['level']:g}% interval for the true value: {_interval(row)}.")
@@ -36,14 +36,15 @@ def _correction(row: Row) -> str:
 
 def _interval(row: Row) -> str:
     if not row["has_interval"]:
-        return f"none, as it needs {row['questions_needed']:,} questions"
+        return f"none, as it needs {counted(row['questions_needed'], 'question')}"
     if not row["n_intervals"]:
         return "there are just enough questions, and none to spare for testing it"
     return f"{_coverage(row)}; its top is typically {number(row['width'])} times its bottom"
 
 
 def _coverage(row: Row) -> str:
-    return f"it held the truth in {round(row['coverage'] * row['n_intervals']):,} of {row['n_intervals']:,} questions"
+    tried = row["n_intervals"]
+    return f"it held the truth in {round(row['coverage'] * tried):,} of {counted(tried, 'question')}"
 
 
 def print_calibrated(out: Console, rows: list[Row], calibration: Summary) -> None:
@@ -56,11 +57,9 @@ def print_calibrated(out: Console, rows: list[Row], calibration: Summary) -> Non
         "calibrated": [number(row["calibrated"]) for row in rows],
         f"{level} interval for the truth": [span(row["truth_low"], row["truth_high"]) for row in rows],
     }
-    if any(row["answer"] is not None for row in rows):
-        columns["truth"] = [number(row["answer"]) for row in rows]
     out.print()
-    out.print(table(columns))
+    out.print(table(columns | truth_column(rows)))
     say(out, f"By {calibration['file']}. The {level} holds on average over questions like those it was learnt on.")
     for row in calibration["errors"]:
-        if row["n_intervals"] and all(row[key] == rows[0][key] for key in GROUP):
+        if row["n_intervals"] and group_of(row) == group_of(rows[0]):
             say(out, f"Here {_coverage(row)}.")

@@ -1,34 +1,35 @@
 """A run's results as tables."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 
 from woc_ray._api.terminal import console, number
+from woc_ray.analysis.contents import Contents
 from woc_ray.analysis.estimates import (
     grouped,
     member_name,
     total,
 )
 from woc_ray.analysis.summary import Summary
-from woc_ray.cli.calibration_tables import print_calibrated
-from woc_ray.cli.costs import usage_line
-from woc_ray.cli.histogram import histogram, label_histogram
-from woc_ray.cli.layout import METHOD_NAMES, answer, errors_table, say, span, table
-from woc_ray.cli.pooled_tables import print_pooled
-from woc_ray.cli.stopping_notes import stop_of, stopping_notes
+from woc_ray.cli.tables.calibration import print_calibrated
+from woc_ray.cli.tables.costs import usage_line
+from woc_ray.cli.tables.crowds import labels_table, numbers_table, print_histogram
+from woc_ray.cli.tables.layout import METHOD_NAMES, answer, errors_table, say, table
+from woc_ray.cli.tables.pooled import print_pooled
+from woc_ray.cli.tables.stopping import stopping_notes
 from woc_ray.records import NUMERIC_TYPES, Row
 from woc_ray.stopping import FEWEST_ANSWERS
+from woc_ray.wording import agreeing, counted
 
 _MOST_ROWS = 60
 _INTERVAL_NOTE = "* For the model's own median: it says how settled the crowd is, not where the truth lies."
 
 
-def print_results(summary: Summary, distributions: Sequence[Mapping[Any, int]]) -> None:
-    out, estimates = console(), summary["estimates"]
+def print_tables(run: Contents) -> None:
+    out, summary = console(), run.summary
+    estimates = summary["estimates"]
     one_question = len({row["question_id"] for row in estimates}) == 1
     if one_question:
         say(out, estimates[0]["question"] + "\n")
@@ -36,7 +37,7 @@ def print_results(summary: Summary, distributions: Sequence[Mapping[Any, int]]) 
     for group, rows in grouped(estimates).items():
         say(out, member_name(group), style="bold")
         if one_question:
-            _draw(out, rows[0], distributions[estimates.index(rows[0])])
+            print_histogram(out, rows[0], run.distributions[estimates.index(rows[0])])
         with_intervals += _print_estimates(out, rows, name_questions=not one_question)
         for line in (_counts(rows), *stopping_notes(rows)):
             say(out, line)
@@ -64,21 +65,12 @@ def _interval_note(rows: list[Row]) -> str:
 
 def _print_scores(out: Console, summary: Summary, group: tuple[str, ...]) -> None:
     errors = summary["errors"] + summary.get("calibration", {}).get("errors", [])
-    tables: list[Callable[[list[Row]], Table]] = [errors_table, _accuracies_table]
-    for scores, tabulate in zip([errors, summary["accuracies"]], tables, strict=True):
-        if of_the_group := grouped(scores).get(group):
-            out.print()
-            out.print(tabulate(of_the_group))
-
-
-def _draw(out: Console, row: Row, counts: Mapping[Any, int]) -> None:
-    plain = out.options.ascii_only
-    of_labels = isinstance(row["mode"], str)
-    for line in (
-        label_histogram(counts, row["mode"], ascii_only=plain) if of_labels else histogram(counts, ascii_only=plain)
-    ):
-        say(out, line)
-    out.print()
+    if rows := grouped(errors).get(group):
+        out.print()
+        out.print(errors_table(rows))
+    if rows := grouped(summary["accuracies"]).get(group):
+        out.print()
+        out.print(_accuracies_table(rows))
 
 
 def _print_estimates(out: Console, rows: list[Row], *, name_questions: bool) -> list[Row]:
@@ -92,36 +84,12 @@ def _print_estimates(out: Console, rows: list[Row], *, name_questions: bool) -> 
         return []
     numeric = [row for row in rows if row["type"] in NUMERIC_TYPES]
     if numeric:
-        out.print(_estimates_table(numeric, name_questions=name_questions))
+        out.print(numbers_table(numeric, name_questions=name_questions))
     if labelled := [row for row in rows if row["type"] not in NUMERIC_TYPES]:
         if numeric:
             out.print()
-        out.print(_labels_table(labelled, name_questions=name_questions))
+        out.print(labels_table(labelled, name_questions=name_questions))
     return numeric
-
-
-def _estimates_table(rows: list[Row], *, name_questions: bool) -> Table:
-    columns = {"question": [row["question_id"] for row in rows]} if name_questions else {}
-    columns["read"] = [f"{row['n_read']:,}/{row['n']:,}" for row in rows]
-    columns["median"] = [number(row["median"]) for row in rows]
-    columns["95% interval*"] = [span(row["low"], row["high"]) for row in rows]
-    if any(row["until"] for row in rows):
-        columns["stop"] = [stop_of(row) for row in rows]
-    columns |= {method: [number(row[method]) for row in rows] for method in ("mode", "mean", "greedy")}
-    if any(row["answer"] is not None for row in rows):
-        columns["truth"] = [number(row["answer"]) for row in rows]
-    return table(columns, first_is_text=name_questions)
-
-
-def _labels_table(rows: list[Row], *, name_questions: bool) -> Table:
-    columns = {"question": [row["question_id"] for row in rows]} if name_questions else {}
-    columns["read"] = [f"{row['n_read']:,}/{row['n']:,}" for row in rows]
-    columns["mode"] = [answer(row["mode"]) for row in rows]
-    columns["agreeing"] = [f"{row['n_agreeing'] / row['n_read']:.0%}" if row["n_read"] else "-" for row in rows]
-    columns["greedy"] = [answer(row["greedy"]) for row in rows]
-    if any(row["answer"] is not None for row in rows):
-        columns["truth"] = [answer(row["answer"]) for row in rows]
-    return table(columns, first_is_text=name_questions)
 
 
 def _families_table(families: dict[tuple[str, str], list[Row]]) -> Table:
@@ -166,10 +134,11 @@ def _counts(rows: list[Row]) -> str:
         "n_given_up": "given up",
     }
     beyond = sum(row["n_ahead"] for row in rows if row["stopping"] == "settled")
+    waiting = total(rows, "n_ahead") - beyond
     counts = {what: total(rows, key) for key, what in kinds.items()} | {
-        "more stored, which count once those before them are in": total(rows, "n_ahead") - beyond,
+        agreeing(waiting, "more stored, which count[s|] once those before [it|them] are in"): waiting,
         "more stored beyond the stopping point": beyond,
     }
     extracted = f" ({total(rows, 'n_extracted'):,} by the extraction step)" if total(rows, "n_extracted") else ""
     others = "".join(f", {count:,} {what}" for what, count in counts.items() if count)
-    return f"{total(rows, 'n'):,} samples: {total(rows, 'n_read'):,} read{extracted}{others}."
+    return f"{counted(total(rows, 'n'), 'sample')}: {total(rows, 'n_read'):,} read{extracted}{others}."

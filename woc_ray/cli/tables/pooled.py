@@ -8,7 +8,7 @@ from woc_ray.analysis.estimates import (
     member_name,
 )
 from woc_ray.analysis.summary import Summary
-from woc_ray.cli.layout import answer, errors_table, figure, say, span, table
+from woc_ray.cli.tables.layout import answer, decimals, errors_table, say, span, table, truth_column
 from woc_ray.records import Row
 
 _MOST_ROWS = 200
@@ -46,17 +46,15 @@ def _pooled_table(rows: list[Row]) -> Table:
     }
     if any(row["median"] is not None for row in rows):
         columns["members' medians"] = [span(row["lowest_member"], row["highest_member"]) for row in rows]
-    if any(row["answer"] is not None for row in rows):
-        columns["truth"] = [answer(row["answer"]) for row in rows]
-    return table(columns)
+    return table(columns | truth_column(rows))
 
 
 def _splits_table(rows: list[Row]) -> Table:
     return table(
         {
             "member": [member_name(group_of(row)) for row in rows],
-            "bias": [figure(row["bias"]) for row in rows],
-            "noise": [figure(row["noise"]) for row in rows],
+            "bias": [decimals(row["bias"]) for row in rows],
+            "noise": [decimals(row["noise"]) for row in rows],
             "share that is bias": ["-" if row["bias_share"] is None else f"{row['bias_share']:.0%}" for row in rows],
             "questions": [f"{row['n_questions']:,}" for row in rows],
         }

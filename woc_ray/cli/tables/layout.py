@@ -38,13 +38,18 @@ def errors_table(errors: list[Row], names: dict[str, str] = METHOD_NAMES, places
     return table(
         {
             "method": [names.get(row["method"]) or row["method"] for row in errors],
-            **{heading: [figure(row[key], places) for row in errors] for key, heading in headings.items()},
+            **{heading: [decimals(row[key], places) for row in errors] for key, heading in headings.items()},
             "questions": [questions(row) for row in errors],
         }
     )
 
 
-def figure(value: float | None, places: int = 2) -> str:
+def truth_column(rows: list[Row]) -> dict[str, list[str]]:
+    """No column where no true answer is known."""
+    return {"truth": [answer(row["answer"]) for row in rows]} if any(row["answer"] is not None for row in rows) else {}
+
+
+def decimals(value: float | None, places: int = 2) -> str:
     return f"{value:.{places}f}" if value is not None and value < 1000 else number(value)
 
 
@@ -54,7 +59,3 @@ def span(low: float | None, high: float | None) -> str:
 
 def answer(given: float | str | None) -> str:
     return given if isinstance(given, str) else number(given)
-
-
-def dollars(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 1 or not amount else f"${amount:.4f}" if amount >= 1e-3 else f"${amount:.6f}"

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from woc_ray.analysis.estimates import total
 from woc_ray.records import NUMERIC_TYPES, Row
 
 _STOPS = {"settled": "settled", "ceiling": "hit the ceiling", "open": "still open"}
@@ -16,7 +17,7 @@ def stopping_notes(rows: list[Row]) -> Iterator[str]:
     """For one member's estimates."""
     for margin in dict.fromkeys(row["until"] for row in rows if row["until"]):
         crowds = [row for row in rows if row["until"] == margin]
-        stops, saved = Counter(map(stop_of, crowds)), sum(row["n_saved"] or 0 for row in crowds)
+        stops, saved = Counter(map(stop_of, crowds)), total(crowds, "n_saved")
         ceiling = saved + sum(map(_not_saved, crowds))
         outcome = ", ".join(f"{stops[stop]:,} {what}" for stop, what in _STOPS.items() if stops[stop])
         saving = f"That saved {saved:,} of {ceiling:,} samples ({saved / ceiling:.0%})" if saved else "Nothing saved"

@@ -1,0 +1,1 @@
+"""Results as a terminal shows them. These import Rich and the analysis, so a command loads them on first use."""
