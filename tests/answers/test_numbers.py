@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.shared_data import shared_lines
-from woc_ray.answers import read_continuation, read_number
+from woc_ray.answers import read_extraction, read_number
+from woc_ray.records import Form
 
 FINAL_ANSWERS = {
     "1,234,567": 1234567,
@@ -189,6 +190,11 @@ REPLIES = {
 }
 
 
+def test_a_turkish_i_is_an_i():
+    readings = {"one point fıve": 1.5, "sıx": 6, "5 MİLLİON": 5e6}
+    assert {words: read_number(f"Final answer: {words}") for words in readings} == readings
+
+
 def test_every_labelled_reply():
     rows = shared_lines("answers.jsonl")
     assert [(row["text"], read_number(row["text"])) for row in rows] == [(row["text"], row["value"]) for row in rows]
@@ -245,7 +251,7 @@ def test_where_the_answer_stands(reply, value):
     ],
 )
 def test_replies_to_the_extraction_step(reply, finished, value):
-    assert read_continuation(reply, finished=finished) == value
+    assert read_extraction(reply, Form(), finished=finished) == value
 
 
 @given(st.integers(-(10**12), 10**12), st.sampled_from(["{}", "{:,}", "**{:,}**", r"$\boxed{{{}}}$", "[{}] marbles."]))
@@ -258,7 +264,7 @@ PIECES = [*"0129.,-/^e (){}[]\n\"'=$*", "Final answer:", "answer", "\\boxed{", "
 
 @given(st.text() | st.lists(st.sampled_from(PIECES), max_size=30).map("".join))
 def test_any_text_gives_a_finite_number_or_none(text):
-    for value in (read_number(text), read_continuation(text)):
+    for value in (read_number(text), read_extraction(text, Form())):
         assert value is None or math.isfinite(value)
 
 

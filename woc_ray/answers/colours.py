@@ -3,16 +3,8 @@
 import re
 from itertools import pairwise
 
-from woc_ray.answers.passages import (
-    NEGATION,
-    REJECTS,
-    before_the_reason,
-    is_marked,
-    is_open,
-    question_in,
-    read_label,
-    unwrapped,
-)
+from woc_ray.answers.markers import is_marked
+from woc_ray.answers.passages import NEGATION, REJECTS, before_the_reason, is_open, question_in, read_label, unwrapped
 from woc_ray.answers.statement import LONGEST
 from woc_ray.records import COLOURS, Form
 

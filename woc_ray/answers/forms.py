@@ -4,7 +4,7 @@ import re
 
 from woc_ray.answers.choices import read_choice
 from woc_ray.answers.colours import read_colour, read_colours
-from woc_ray.answers.numbers import as_final_answer, read_number
+from woc_ray.answers.numbers import read_number
 from woc_ray.answers.ratings import is_off_scale, read_on_scale
 from woc_ray.answers.text import plain, visible
 from woc_ray.answers.verdicts import read_yes_no
@@ -30,8 +30,11 @@ def answers_off_scale(text: str, form: Form) -> bool:
 
 
 def read_extraction(text: str, form: Form, *, finished: bool = True) -> float | str | None:
-    """The answer in a reply to "Therefore the final answer is"."""
-    return read_answer(as_final_answer(text, finished=finished), form)
+    """The answer in a reply to "Therefore the final answer is". Of a cut-off one, only whole sentences count."""
+    text = visible(text)
+    if not finished:
+        text = text[: max((end.end() for end in re.finditer(r"\n|[.!] ", text)), default=0)]
+    return read_answer("Final answer: " + text.lstrip(" :"), form)
 
 
 def _said(text: str) -> str:

@@ -4,37 +4,21 @@ import re
 from functools import lru_cache
 
 from woc_ray.answers.endings import self_contained_ending
+from woc_ray.answers.markers import ANSWER, BOXED, CONCLUDES, FINAL, SENTENCE_END, is_json_key
 from woc_ray.answers.quantities import as_float, find_quantities
 from woc_ray.answers.statement import LONGEST, SCALE_NOTE, Statement, read_statement
 from woc_ray.answers.text import plain, visible
 
 _USUAL_ENDING = re.compile(r"(?:^|\n|\. )Final answer: (\d{1,15}(?:\.\d{1,15})?)\.?\s{0,4}\Z", re.A)
-
-_LINK = r"""(?: ?\([^()\n]{0,30}\))?["']? ?(?:(?:is|would be|will be|should be)\b ?:?|:|=|≈|->|→|—|[-–](?= ))"""
-FINAL = re.compile(
-    rf"\bfinal[ _-]?(?:numeric(?:al)? )?answer(?: (?:to|for) th\w+ (?:question|problem))?"
-    rf"(?:{_LINK}| (?=[\d\[])|\]|(?= ?\n))",
-    re.I,
-)
-ANSWER = re.compile(
-    rf"""(?:\b(?:the|my|our) (?:correct |best |revised |corrected )?answer|\bmy (?:best |final )?(?:estimate|guess)|"""
-    rf"""\bfinal (?:estimate|guess|result|count)|(?:^|[.{{,] ?)[ #>"'-]{{0,8}}(?:answer|estimate)){_LINK}|"""
-    r"^[ #]{0,8}answer ?$|^#### (?=[\d,.]{1,30} ?\Z)",
-    re.I | re.M,
-)
-BOXED = re.compile(r"\\(?:boxed|fbox) ?\{((?:[^{}]|\{[^{}]{0,80}\}){0,200})\}")
 _TEMPLATE = re.compile(r"\W{0,8}[\[<] ?(?:a |your |the |insert )?(?:number|answer)\b[^\d\n]{0,60}?[\]>]", re.I)
 _JSON_VALUE = re.compile(r""" ?\n? ?(?:"([^"\n]*)"|'([^'\n]*)'|(\[[^\]]*\]|[^\n}"']*?)(?=,? ?(?:["'\n}]|\Z)))""")
 _JSON_SCALE = re.compile(r"""["'](?:units?|scale)["'] ?: ?["'](?:in )?(?:thousand|\w{1,8}illion)""", re.I)
-SENTENCE_END = re.compile(r"(?<![ .(][A-Za-z])(?<!approx)(?<!Approx)(?<!\bca)(?<!\bfl)(?<!\.)[.!](?= |$)(?! [a-z])")
 _LIST_ITEM = re.compile(r"(?:[-•+]|\d{1,2}[.)]|Step \d{1,2}\W) ?[^\d\n]{0,40}\d|\d{1,2}[.)] [A-Za-z]", re.I)
-SECOND_THOUGHT = re.compile(
+_SECOND_THOUGHT = re.compile(
     r"\b(?:wait|actually|correction|oops|i meant?|scratch that|on second thought|mistake|(?:is|was|'s) wrong|incorrect|"
-    r"hmm+|update|should be|"
-    r"let me re\w+)\b|(?:^|\n) ?(?:or|no|but)\b",
+    r"hmm+|update|should be|let me re\w+)\b|(?:^|\n) ?(?:or|no|but)\b",
     re.I,
 )
-CONCLUDES = re.compile(r"\W*(?:therefore|so|thus|hence|in (?:total|conclusion|summary)|overall|altogether)\b", re.I)
 _ANSWERS = re.compile(
     r"\b(?:(?:would|will|it) (?:take|hold)s?|(?:you|we)(?:'d|'ll| would| will)? need|"
     r"(?:would|will|can|could) fi(?:t|ll)|fit in(?:to|side)?|"
@@ -62,8 +46,8 @@ def read_number(text: str) -> float | None:
     if usual := _USUAL_ENDING.search(text, max(0, len(text) - 64)):
         return float(usual[1])
     if ending := self_contained_ending(text):
-        is_marked, value = _from_ending(ending)
-        if is_marked:
+        marked, value = _from_ending(ending)
+        if marked:
             return value
     return _from_whole(plain(text).strip())
 
@@ -92,23 +76,11 @@ def _from_whole(text: str) -> float | None:
     return _from_conclusion(text)
 
 
-def read_continuation(text: str, *, finished: bool = True) -> float | None:
-    """The number in a reply to "Therefore the final answer is". Of a cut-off one, only whole sentences count."""
-    return read_number(as_final_answer(text, finished=finished))
-
-
-def as_final_answer(continuation: str, *, finished: bool) -> str:
-    text = visible(continuation)
-    if not finished:
-        text = text[: max((end.end() for end in re.finditer(r"\n|[.!] ", text)), default=0)]
-    return "Final answer: " + text.lstrip(" :")
-
-
 def _after_marker(text: str, marker: re.Match[str], *, final: bool) -> float | None:
     rest = text[marker.end() :]
     if SCALE_NOTE.match(marker[0].partition("(")[2]) or _JSON_SCALE.search(text):
         return None
-    if re.search(r"""["'] ?:$""", marker[0]):
+    if is_json_key(marker):
         value = _JSON_VALUE.match(rest[:LONGEST])
         statement = value and read_statement(next(filter(None, value.groups()), ""))
         return statement.value if statement else None
@@ -173,7 +145,7 @@ def _from_conclusion(text: str) -> float | None:
 
 def _is_taken_back(statement: Statement, later: str) -> bool:
     """Whether the reply goes on to another answer without marking it as final."""
-    doubt = SECOND_THOUGHT.search(later.lstrip(".!"))
+    doubt = _SECOND_THOUGHT.search(later.lstrip(".!"))
     if doubt and _has_other_number(later.lstrip(".!")[doubt.start() :], statement):
         return True
     restated = [marker.end() for marker in ANSWER.finditer(later)] + [box.start(1) for box in BOXED.finditer(later)]

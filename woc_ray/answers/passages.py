@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from woc_ray.answers.numbers import ANSWER, BOXED, CONCLUDES, FINAL, SENTENCE_END
+from woc_ray.answers.markers import ANSWER, BOXED, CONCLUDES, FINAL, SENTENCE_END, is_json_key
 from woc_ray.answers.statement import LONGEST
 
 Reading = Callable[[str], str | None]
@@ -50,10 +50,6 @@ def read_label(text: str, bare: Reading, stated: Reading) -> str | None:
     return _unmarked(sentences(text[speaker.end() :] if (speaker := _SPEAKER.match(text)) else text), bare, read)
 
 
-def is_marked(text: str) -> bool:
-    return any(pattern.search(text) for pattern in (FINAL, BOXED, ANSWER))
-
-
 def unwrapped(text: str) -> str:
     return text.lstrip("#").strip(_WRAPPING)
 
@@ -86,7 +82,7 @@ def _marked(text: str) -> str | None:
             if pattern is BOXED:
                 side_by_side = len(found) > 1 and marker.start() - found[-2].end() < 12
                 return "" if side_by_side else f"{marker[1]}\n{rest}"
-            if re.search(r"""["'] ?:$""", marker[0]):
+            if is_json_key(marker):
                 return value[1] if (value := _JSON_VALUE.match(rest[:LONGEST])) else ""
             return BOXED.sub(r"\1", rest).lstrip(" :\n")
     return None

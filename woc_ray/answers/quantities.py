@@ -74,7 +74,7 @@ def as_float(value: Fraction | None) -> float | None:
 
 
 def find_quantities(text: str) -> list[Quantity]:
-    found = []
+    found, text = [], text.replace("ı", "i").replace("İ", "I")  # re.I takes these for an i, and str.lower does not
     for match in _QUANTITY.finditer(text):
         if not match["sign"] and text[match.start() - 1 : match.start()] == "^":
             continue  # the exponent of a unit, as in cm^3

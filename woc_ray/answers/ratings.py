@@ -2,8 +2,9 @@
 
 import re
 
-from woc_ray.answers.numbers import FINAL, read_number
-from woc_ray.answers.passages import DOUBT, RETRACTS, is_marked, question_in, sentences
+from woc_ray.answers.markers import FINAL, is_marked
+from woc_ray.answers.numbers import read_number
+from woc_ray.answers.passages import DOUBT, RETRACTS, question_in, sentences
 from woc_ray.answers.quantities import find_quantities
 from woc_ray.answers.statement import LONGEST, read_statement
 from woc_ray.records import Form
