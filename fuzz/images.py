@@ -1,0 +1,36 @@
+"""Image files. What is sent to a model is a whole JPEG or PNG of the size that it is said to have."""
+
+import io
+
+from PIL import Image as Pillow
+from pillow_heif import register_heif_opener
+
+from fuzz.target import Target, read_or_refuse
+from woc_ray.questions.images import LONGEST_SIDE, load_image
+from woc_ray.records import Image
+
+_KINDS = [("JPEG", "RGB"), ("JPEG", "CMYK"), ("PNG", "RGBA"), ("PNG", "I;16"), ("GIF", "P"), ("BMP", "RGB")]
+_KINDS += [("TIFF", "F"), ("WEBP", "RGB"), ("AVIF", "RGB"), ("HEIF", "RGB")]
+
+
+def image(data: bytes) -> Image | None:
+    if found := read_or_refuse(data, load_image):
+        sent = Pillow.open(io.BytesIO(found.data), formats=["JPEG", "PNG"])
+        sent.load()
+        assert (sent.get_format_mimetype(), sent.size) == (found.media_type, (found.width, found.height))
+        assert max(sent.size) <= LONGEST_SIDE
+    return found
+
+
+def _pictures() -> list[bytes]:
+    register_heif_opener()
+    picture, saved = Pillow.linear_gradient("L").resize((8, 6)), []
+    for turn, (kind, mode) in enumerate(_KINDS, 1):
+        exif = Pillow.Exif()
+        exif[0x0112] = turn
+        picture.convert(mode).save(file := io.BytesIO(), kind, exif=exif.tobytes())
+        saved.append(file.getvalue())
+    return saved
+
+
+TARGETS = {"image": Target(image, _pictures)}

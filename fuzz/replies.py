@@ -1,0 +1,137 @@
+"""The number reader and the label readers."""
+
+import math
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from time import process_time
+from unittest import mock
+
+from fuzz.target import Draws, Target
+from woc_ray.answers import answers_off_scale, read_answer, read_extraction, read_number
+from woc_ray.records import COLOURS, Form
+
+# Each form, with answers that are planted and what they are read as.
+_FORMS: list[tuple[Form, dict[str, float | str]]] = [
+    (Form("yes_no", question="Will the tower fall?"), {"Yes": "yes", "no": "no", "True": "yes"}),
+    (Form("choice", choices=("A", "left to right", "C++", "1.5")), {"A": "A", "Left to right": "left to right"}),
+    (Form("colour", question="What colour is the background?"), {"Grey": "gray", "light blue": "blue"}),
+    (Form("colours", question="Name the blocks, top first."), {"red, grey, red": "red, gray, red", "Blue": "blue"}),
+    (Form("rating", scale=(0, 10)), {"7": 7, "10": 10, "0": 0, "7/10": 7, "2.5": 2.5}),
+    (Form("rating", scale=(-3, 3)), {"-2": -2, "3": 3}),
+    (Form("number", scale=(0, 12), question="How many bricks would fall?"), {"3": 3, "twelve": 12}),
+]
+_PHRASES = (
+    "Final answer: |The answer is |Answer: |\\boxed{|\\text{|\\frac{1}{2}|\\times |<think>|</think>|<answer>|<sup>|**|"
+    '```|{"answer": |"unit": "million"|Therefore, |Wait, |actually |about |between | to | and | or |not | is |'
+    " point | and a half|half a |one |five |six |nine |twenty-|hundred |thousand | million| billion|dozen |third|"
+    "quarter|minus |1,000|1 000|2.5|1e9|e308|10^|x 10^|1/2|0/0|½|²|٧|万|ı|İ|ſ|K|−|–|±|≈| = |%| ml| marbles|"
+    "(in millions)|yes|no|true|red|grey|light |background|top |from bottom|left to right|I would rate it |Rating: |"
+    "out of |on a scale from 0 to 10|where 0 is easy|[7]|None|There are |would fall|\n- |\n1. |. |, |? |\n"
+)
+_WORDS = _PHRASES.split("|")
+# Thinking that never ends, the end of the text, a unit in JSON and an open brace all bear on what follows.
+_HIDES_THE_REST = re.compile(r"""(?i)[<\[]th|\|(?:end|im_|eot)|<end_|</s>|(?:units?|scale)["']|\{[^}]*\Z""")
+_ENDINGS = ["Final answer: {}", "**Final answer:** {}.", "FINAL ANSWER: [{}]", "The final answer is {}.\n"]
+_NUMERALS = ["{:f}", "{:,f}", "{:e}", "about {:,f} marbles", "$\\boxed{{{:f}}}$"]
+_REPLIES = [
+    "Reasoning: 237 ml × 0.6 / 2.1 ml ≈ 68.\nFinal answer: 68",
+    "**Final answer:** about 1.2-1.5 million (give or take 10%)",
+    "The answer is two hundred and five point five.",
+    '{"answer": "3 1/2", "unit": "cups"}',
+    "<think>9?</think>So $\\boxed{6.02 \\times 10^{23}}$.",
+    "The volume is ~~9~~ 2.1 ml.\nSo the final answer is $\\text{62 marbles}$. That is all.",
+    "Therefore, it would take between 60 and 70 marbles to fill a 1 cup measure.",
+]
+_LABELLED = [
+    "No, the tower will not fall, because it is stable.",
+    "It moves left to right, not C++.",
+    "The ball is red, while the background is light grey.",
+    "From top to bottom:\n1. Red\n2. Grey\n3. Blue",
+    "On a scale from 0 (easy) to 10 (hard), I would rate it 7 out of 10.",
+    "It is [1] at first, but overall [-2].",
+    "Three of the 12 bricks would fall.",
+]
+
+
+def number(data: bytes) -> float | None:
+    text = data.decode(errors="ignore")
+    value = read_number(text)
+    assert value is None or (type(value) is float and math.isfinite(value)), value
+    assert read_number(text) == value, "read differently the second time"
+    assert read_number(f"<think>Final answer: 17\n</think>{text}") == value, "the thinking changed the reading"
+    with mock.patch("woc_ray.answers.numbers.self_contained_ending", return_value=None):
+        assert read_number(text) == value, "the ending alone is read differently from the whole"
+    return value
+
+
+def label(data: bytes) -> float | str | None:
+    draws = Draws(data)
+    (form, _), text = draws.one_of(_FORMS), draws.text()
+    answer = read_answer(text, form)
+    for found in (answer, read_extraction(text, form, finished=len(text) % 2 == 0)):
+        assert found is None or _suits(found, form), found
+    assert read_answer(text, form) == answer, "read differently the second time"
+    assert answer is None or not answers_off_scale(text, form), "both on and off the scale"
+    return answer
+
+
+def _suits(answer: float | str, form: Form) -> bool:
+    if isinstance(answer, float):
+        return form.scale is not None and form.scale[0] <= answer <= form.scale[1]
+    known = {"yes_no": ("yes", "no"), "choice": form.choices}.get(form.type, tuple(COLOURS.values()))
+    return all(part in known for part in (answer.split(", ") if form.type == "colours" else [answer]))
+
+
+def planted(data: bytes) -> float | str | None:
+    """A final answer is read back, whatever working comes before it."""
+    draws = Draws(data)
+    meant: float | str
+    if draws.below(2):
+        form, answers = draws.one_of(_FORMS)
+        written, meant = draws.one_of(list(answers.items()))
+    else:
+        amount = Decimal(draws.below(1 << 39) - (1 << 30)).scaleb(-draws.below(7))
+        form, written, meant = Form(), draws.one_of(_NUMERALS).format(amount), float(amount)
+    ending, working = draws.one_of(_ENDINGS).format(written), draws.text()
+    answer = read_answer(f"{working}\n\n{ending}", form)
+    assert answer == meant or _HIDES_THE_REST.search(working), (working, ending, answer)
+    return answer
+
+
+def growth(data: bytes) -> float:
+    """Four times the text takes about four times as long, where a quadratic pattern takes sixteen."""
+    draws = Draws(data)
+    form = draws.one_of([Form()] * 3 + [form for form, _ in _FORMS])
+    before, piece, after = [*draws.text().split("\0"), "", ""][:3]
+    return require_linear(lambda size: read_answer(before + piece * (size // (len(piece) or 1)) + after, form))
+
+
+def require_linear(read: Callable[[int], object], size: int = 8_000) -> float:
+    def seconds(length: int) -> float:
+        start = process_time()
+        read(length)
+        return process_time() - start
+
+    if (taken := seconds(size)) > 0.03:  # a quicker one hides nothing, and noise would swamp it
+        ratio = seconds(4 * size) / min(taken, seconds(size))
+        assert ratio < 10, f"four times the text takes {ratio:.0f} times as long"
+    return taken
+
+
+def _floods() -> list[bytes]:
+    pieces = ["1,", "one ", "\\boxed{", "Final answer: ", " ", "(", "red\n", "? yes", "[1]", "0 to "]
+    return [bytes([form]) + f"Answer: \0{piece}\0 7".encode() for form, piece in enumerate(pieces)]
+
+
+def _plants() -> list[bytes]:
+    numbers = [bytes([0, 0, 1, 2, 3, 4, at, at, at]) + reply.encode() for at, reply in enumerate(_REPLIES)]
+    return numbers + [bytes([1, at, at, at]) + reply.encode() for at, reply in enumerate(_LABELLED)]
+
+
+TARGETS = {
+    "number": Target(number, lambda: [reply.encode() for reply in _REPLIES], _WORDS, 300),
+    "label": Target(label, lambda: [bytes([at]) + reply.encode() for at, reply in enumerate(_LABELLED)], _WORDS, 300),
+    "planted": Target(planted, _plants, _WORDS, 200),
+    "growth": Target(growth, _floods, [*_WORDS, "\0"], 48),
+}
