@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from woc_ray import InputError
-from woc_ray.questions import cells, table
+from woc_ray.questions import cells, packed, table
 from woc_ray.questions.table import read_questions
 
 PATH = Path("q")
@@ -225,6 +225,12 @@ def test_parquets_own_types():
     assert (second.id[:2], second.answer, second.images) == ("b-", None, ())
 
 
+@pytest.fixture
+def in_this_process(monkeypatch):
+    """Where a lowered limit holds."""
+    monkeypatch.setattr(packed, "confined", lambda read, *file: read(*file))
+
+
 MANY = pd.DataFrame({"question": [f"How many {n}?" for n in range(30)], "answer": 1})
 
 
@@ -236,6 +242,7 @@ MANY = pd.DataFrame({"question": [f"How many {n}?" for n in range(30)], "answer"
         (table, "MOST_QUESTIONS", "more than 20 questions"),
     ],
 )
+@pytest.mark.usefixtures("in_this_process")
 def test_every_form_keeps_to_the_limits(monkeypatch, module, limit, message):
     monkeypatch.setattr(module, limit, 20)
     sheet = workbook(one=[list(MANY), *MANY.to_numpy().tolist()])
@@ -244,6 +251,7 @@ def test_every_form_keeps_to_the_limits(monkeypatch, module, limit, message):
             read(content)
 
 
+@pytest.mark.usefixtures("in_this_process")
 def test_a_small_file_that_unpacks_to_a_vast_one_is_refused(monkeypatch):
     monkeypatch.setattr(cells, "LARGEST_UNPACKED", 1 << 20)
     repeated = pd.DataFrame({"question": ["a" * 10_000] * 200}).to_parquet()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from woc_ray.errors import InputError, did_you_mean
-from woc_ray.questions.cells import Listed, items, quoted, words
+from woc_ray.questions.cells import Listed, items, quoted, require_whole, words
 from woc_ray.records import AnswerType
 
 TYPE_COLUMNS = ("type", "choices", "scale")
@@ -39,6 +39,7 @@ def type_settings(cells: dict[str, str], place: str) -> dict[str, Any]:
         found = items(choices)
         if len(found) == 1 and not isinstance(choices, Listed):
             found = choices.split("|" if "|" in choices else ",")
+        require_whole("".join(found), f"{place}: a choice")
         settings["choices"] = [str(choice) for choice in found]
     if ends := _SCALE.fullmatch(scale):
         settings["scale"] = ends.groups()

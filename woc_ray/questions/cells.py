@@ -4,6 +4,7 @@ import ast
 import math
 import re
 import unicodedata
+import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,6 +21,9 @@ LARGEST_UNPACKED = 500 << 20
 HEADER_WITHIN = 200  # rows
 
 Cells = list[str]
+Rows = list[tuple[int, Cells]]  # each with the number that the user knows it by
+
+_HALF_A_CHARACTER = re.compile(r"[\ud800-\udfff]")
 
 
 class Exact(str):
@@ -43,7 +47,7 @@ class Faulty(str):
 @dataclass(frozen=True)
 class Sheet:
     source: str  # the file, and the sheet if there are several
-    rows: list[tuple[int, Cells]]  # each with the number that the user knows it by; no empty ones
+    rows: Rows  # no empty ones
     unit: str = "row"
     separator: str = ""
     keyed: bool = False  # the format itself names the columns, in the first row
@@ -63,7 +67,8 @@ def cell(value: object) -> str:
     if isinstance(value, int) and not isinstance(value, bool):
         return Exact(value) if abs(value) < 10**308 else "inf"
     if isinstance(value, list | dict):
-        texts = [text for item in (value.values() if isinstance(value, dict) else value) if (text := cell(item))]
+        parts = value.values() if isinstance(value, dict) else value
+        texts = [str(text) for text in map(cell, parts) if text]  # a nested list would keep a copy at each depth
         listed = Listed("; ".join(texts))
         listed.items = texts
         return listed
@@ -72,7 +77,7 @@ def cell(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def numbered(rows: Iterable[Sequence[object]], path: Path, first: int = 1) -> list[tuple[int, Cells]]:
+def numbered(rows: Iterable[Sequence[object]], path: Path, first: int = 1) -> Rows:
     """Counts as it goes, since a small packed file can hold a vast table."""
     kept, cells, characters = [], 0, 0
     for number, row in enumerate(rows, first):
@@ -84,7 +89,7 @@ def numbered(rows: Iterable[Sequence[object]], path: Path, first: int = 1) -> li
     return kept
 
 
-def check_size(path: Path, *, rows: int = 0, cells: int = 0, unpacked: int = 0) -> None:
+def check_size(path: Path | str, *, rows: int = 0, cells: int = 0, unpacked: int = 0) -> None:
     if rows > MOST_ROWS:
         raise InputError(f"{path} has more than {MOST_ROWS:,} rows. Split it.")
     if cells > MOST_CELLS:
@@ -93,12 +98,19 @@ def check_size(path: Path, *, rows: int = 0, cells: int = 0, unpacked: int = 0) 
         raise InputError(f"{path} unpacks to more than {LARGEST_UNPACKED >> 20} MB. Save only the table, or split it.")
 
 
+def require_whole(text: str, what: str) -> None:
+    """An escape can spell half of a surrogate pair, which no run could store."""
+    if _HALF_A_CHARACTER.search(text):
+        raise InputError(f"{what} holds half of a character, as a cut emoji leaves. Remove it.")
+
+
 def items(cell: str) -> Cells:
     """The several values in one cell."""
     if isinstance(cell, Listed):
         return cell.items
-    if cell.startswith("[") and cell.endswith("]"):  # a list, as pandas writes one into a CSV file
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+    if cell.startswith("[") and cell.endswith("]") and len(cell) <= LONGEST_CELL:  # as pandas writes a list as text
+        unparsable = ValueError, SyntaxError, TypeError, OverflowError, RecursionError, MemoryError
+        with suppress(*unparsable), warnings.catch_warnings(action="ignore"):  # Python's, of odd escapes
             return [str(item) for item in ast.literal_eval(cell.replace("' '", "', '"))]
     return [name.strip() for name in re.split(r"[;\n]", cell) if name.strip()]
 

@@ -5,14 +5,12 @@ from collections import defaultdict
 from dataclasses import replace
 
 from woc_ray.errors import InputError
-from woc_ray.questions.cells import Cells, Sheet, quoted, words
+from woc_ray.questions.cells import Cells, Rows, Sheet, quoted, words
 from woc_ray.questions.names import Match, Names
 
 _STAMPS = {"startdate", "responseid", "respondentid"}
 _SUB_HEADER = {"start date", "response id", "response type", "open ended response"}
 _NOT_PEOPLE = {"status": {"survey preview", "survey test", "spam"}, "distributionchannel": {"preview", "test"}}
-
-Rows = list[tuple[int, Cells]]
 
 
 def is_export(header: Cells) -> bool:

@@ -10,9 +10,10 @@ from woc_ray.questions.cells import Cells, quoted, words
 from woc_ray.study import Question
 
 _RATING_NAME = re.compile(r"familiar|\bfam\b")
-_RATING = re.compile(r"(\d+(?:[.,]\d+)?)(?![\d.,]*\d| ?(?:-|to|or) ?\d).*|[^\d]*\((\d)\)", re.S)
+_RATING = re.compile(r"(\d++(?:[.,]\d++)?+)(?![\d.,]*\d| ?(?:-|to|or) ?\d).*|[^\d]*\((\d)\)", re.S)
 _LABELS = {"not familiar at all": 1, "not at all familiar": 1, "slightly familiar": 2, "moderately familiar": 3}
 _LABELS |= {"very familiar": 4, "extremely familiar": 5}  # Qualtrics' own five steps
+_LEGEND = re.compile(r"\((?=[^()]*\d ?(?:=|-|to))[^()]*\)")  # as in "(1 = not at all, 5 = very)"
 _NO_RATING = {"", "na", "n a", "nan", "null", "none"}
 _WORDING = re.compile(
     r"\b(?:\w*familiar\w*|fam|how|are|is|do|you|your|feel|with|the|an?|of|for|to|on|from|each|this|these|following|"
@@ -77,7 +78,7 @@ def _by_place(
 
 def _about(name: str, questions: Sequence[Question]) -> list[Question]:
     """The question that the name holds, or those whose id, or else whose text, holds all that the name is about."""
-    plain = words(re.sub(r"\([^()]*\d ?(?:=|-|to)[^()]*\)", "", name))  # as in "(1 = not at all, 5 = very)"
+    plain = words(_LEGEND.sub("", name))
     subject = _subject(name)
     for key in (lambda question: words(question.question), lambda question: words(question.id)):
         held = [question for question in questions if f" {key(question)} " in f" {plain} "]

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 import re
 import warnings
 from contextlib import suppress
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from woc_ray.errors import InputError
+from woc_ray.questions.cells import quoted, require_whole
 from woc_ray.records import Image
 
 if TYPE_CHECKING:
@@ -22,6 +24,16 @@ _ORIENTATION = 0x0112
 _TURNS = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}  # from EXIF's numbers to Pillow's
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
 _JPEG_METADATA = {*range(0xE0, 0xF0), 0xFE} - {0xEE}  # Adobe's segment says how the colours are coded
+
+
+def image_path(name: str, folder: Path, place: str) -> Path:
+    """As it is written, or else as a path from Windows or from the home folder."""
+    require_whole(name, f"{place}: an image's name")
+    if "\0" in name:
+        raise InputError(f"{place}: the image {quoted(name)} has a null character in its name. Remove it.")
+    if os.path.exists(folder / name):
+        return folder / name
+    return folder / os.path.expanduser(name.replace("\\", "/"))
 
 
 def load_image(path: Path) -> Image:
@@ -78,6 +90,8 @@ def _decoded(data: bytes) -> "Picture":
 
     # `open` refuses the largest phone photographs, though a JPEG can be decoded at a fraction of its size.
     picture = (JpegImageFile if data.startswith(b"\xff\xd8") else Pillow.open)(io.BytesIO(data))
+    if picture.format == "EPS":
+        raise ValueError("PostScript is a program, which Pillow would have Ghostscript run")
     if picture.width * picture.height > _MOST_PIXELS:
         raise Pillow.DecompressionBombError
     if picture.width * picture.height > _MOST_DECODED_WHOLE:

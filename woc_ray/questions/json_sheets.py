@@ -19,6 +19,7 @@ _GAP = re.compile(r"(?:[\s,]|//.*)*+")
 _SURELY_JSON = re.compile(r"""\[\s*(?:[\[{"'\]]|//|\Z)|\{\s*(?:["'}]|//|\w+\s*:|\Z)""")
 _LINE_END = re.compile(r"[ \t]*(?:\n|//|\Z)")
 _ROW_NUMBER = re.compile(r"0|[1-9]\d*")
+_DEEPEST = 3  # "questions" within "questions"; each level is one more copy of all that it holds
 
 
 def json_sheets(text: str, path: Path) -> list[Sheet] | None:
@@ -97,7 +98,7 @@ def _in_order(record: dict[str, Any], names: dict[str, str], path: Path) -> list
     return [lowered.get(name) for name in names]
 
 
-def _of_object(value: dict[str, Any], path: Path) -> Iterator[Sheet]:
+def _of_object(value: dict[str, Any], path: Path, depth: int = 0) -> Iterator[Sheet]:
     if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):  # pandas' "split"
         records = [dict(zip(map(str, value["columns"]), _as_list(row), strict=False)) for row in value["data"]]
         index = _as_list(value.get("index"))
@@ -119,17 +120,18 @@ def _of_object(value: dict[str, Any], path: Path) -> Iterator[Sheet]:
         yield _of_index({key: {"question": part} for key, part in value.items()}, path)
     elif not any(map(_holds_records, value.values())):
         yield _of_list([value], path)
-    yield from _nested(value, path)
+    if depth < _DEEPEST:
+        yield from _nested(value, path, depth)
 
 
-def _nested(value: dict[str, Any], path: Path) -> Iterator[Sheet]:
+def _nested(value: dict[str, Any], path: Path, depth: int) -> Iterator[Sheet]:
     """As in {"questions": [...]}."""
     for key, part in value.items():
         are_questions = words(key) == "questions"
         if are_questions and (settings := sorted(value.keys() & Study.model_fields.keys() - {key, "name"})):
             warnings.warn(f"{path}: '{settings[0]}' is not used. A study file's name ends in .yaml.", stacklevel=1)
         if are_questions and isinstance(part, dict):
-            yield from _of_object(part, path)
+            yield from _of_object(part, path, depth + 1)
         elif _holds_records(part) or (are_questions and isinstance(part, list)):
             sheet = _of_list(part, path)
             yield sheet if len(value) == 1 else replace(sheet, source=f"{path}, {quoted(key)}")

@@ -8,17 +8,17 @@ from itertools import pairwise
 from pathlib import Path
 
 from woc_ray.errors import InputError
-from woc_ray.questions.cells import HEADER_WITHIN, LONGEST_CELL, Cells, Sheet, quoted
+from woc_ray.questions.cells import HEADER_WITHIN, LONGEST_CELL, Rows, Sheet, quoted
 from woc_ray.questions.delimited import SEPARATORS, split
 
 _HEADING = re.compile(r"(?:#+ ?)?questions?:?", re.I)
-_COMMENT = re.compile(r"#+(?! ?(?:of\b|\d))[^?]*")
+_COMMENT = re.compile(r"#(?! ?(?:of\b|\d))[^?]*")
 _YAML = re.compile(r"^(?:(?:models|variants):|questions:(?: *[^\s?]+$| *\[|\n *- )| *- (?:question|id):)", re.M)
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _ASKS = re.compile(r"[?？؟]")
 # In prose a space follows a comma or a semicolon, unless it stands inside a number or brackets.
 _BARE_SEPARATOR = re.compile(r"[,;](?![\s\"”’)])(?<!\d,)|(?<=\d),(?!\d+[^\d,]|\d{3}\b|\s)|\t|\|")
-_THEN_A_NUMBER = re.compile(r'(?:[?？"] *[,;|]|\t)\s*[-+$]?[.,]?\d[\d.,]*\s*(?:[,;|\t]|$)|[^\d\s][,;|][\d.]+$')
+_THEN_A_NUMBER = re.compile(r'(?:[?？"] *[,;|]|\t)[^\S\t]*[-+$]?[.,]?\d[\d.,]*\s*(?:[,;|\t]|$)|[^\d\s][,;|][\d.]+$')
 _BRACKETED = re.compile(r"\([^()]{0,80}\)|\[[^\[\]]{0,80}\]|\{[^{}]{0,80}\}|(?<= )\|[^|]{1,20}\|(?=[ ?])")
 
 
@@ -83,7 +83,7 @@ def _unquoted(line: str, number: int, path: Path) -> str:
     return whole[1].replace('""', '"').strip() or line if whole else line
 
 
-def _is_a_title(rows: list[tuple[int, Cells]]) -> bool:
+def _is_a_title(rows: Rows) -> bool:
     (number, [first]), others = rows[0], rows[1:]
     if _ASKS.search(first) or first.endswith("。"):
         return False

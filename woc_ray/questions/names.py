@@ -68,5 +68,5 @@ def _unique(questions: Sequence[Question], key: Callable[[Question], str]) -> di
 
 def _without_padding(name: str) -> str:
     """Spreadsheets turn the id 007 into 7, pandas into 7.0 and R into X007."""
-    number = re.fullmatch(r"X?0*(\d+)(?:\.0)?", name)
-    return number[1] if number else ""
+    number = re.fullmatch(r"X?(\d+)(?:\.0)?", name)
+    return (number[1].lstrip("0") or "0") if number else ""

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from woc_ray.questions.cells import Exact
 
 _CURRENCY = re.compile(r"(?:US|[ACR])?[$€£¥₹] ?|\b(?:USD|EUR|GBP|CHF)\b ?")
-_NUMBER = {
-    point: re.compile(rf"[-+]?(?:[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+|\d*)(?:[{point}]\d+)?(?:[eE][-+]?\d+)?")
+_NUMBER = {  # the mark in 3.085e+18 groups no thousands
+    point: re.compile(rf"[-+]?(?:[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+(?![eE])|\d*)(?:[{point}]\d+)?(?:[eE][-+]?\d+)?")
     for group, point in ((",", "."), (".", ","))
 }
 

@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from woc_ray.errors import InputError, one_line
-from woc_ray.questions.cells import Cells, Exact, Faulty, Sheet, check_size, numbered, quoted
+from woc_ray.questions.cells import Exact, Faulty, Rows, Sheet, check_size, numbered, quoted
+from woc_ray.questions.confined import confined
 
 _ZIP, _OLD_EXCEL, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1\x15"
 _FORMULA = re.compile(rb"<(?:\w+:)?f[ >/]")
+_ESCAPED_SPACE = re.compile(r"_x(000[9ADad])_")  # a tab or a line's end, which openpyxl leaves so
 _LITERAL = re.compile(r'"[^"]*"|\\.')  # in a number format
 
 
@@ -23,19 +25,19 @@ def packed_sheets(data: bytes, path: Path) -> list[Sheet] | None:
         return None
     try:
         if data.startswith(_PARQUET):
-            return [_parquet(data, path)]
+            return [confined(_parquet, data, path)]
         with warnings.catch_warnings(action="ignore"):  # of styles and extensions that openpyxl does not keep
-            named = _zipped(data, path) if data.startswith(_ZIP) else _other_workbook(data, path)
-    except (InputError, KeyboardInterrupt):
+            named = _zipped(data, path) if data.startswith(_ZIP) else confined(_other_workbook, data, path)
+    except InputError:
         raise
-    except BaseException as error:  # a damaged file fails in countless ways, and a panic in calamine is no Exception
+    except Exception as error:  # a damaged file fails in countless ways
         raise InputError(
             f"Cannot read {path}, which may be damaged or have a password: {one_line(error, 100)}. Save it again."
         ) from None
     return [Sheet(f"{path}, sheet {quoted(name)}" if len(named) > 1 else str(path), named[name]) for name in named]
 
 
-def _zipped(data: bytes, path: Path) -> dict[str, list[tuple[int, Cells]]]:
+def _zipped(data: bytes, path: Path) -> dict[str, Rows]:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         check_size(path, unpacked=sum(entry.file_size for entry in archive.infolist()))
         names = archive.namelist()
@@ -45,10 +47,10 @@ def _zipped(data: bytes, path: Path) -> dict[str, list[tuple[int, Cells]]]:
             return _xlsx(data, path, has_formulas=has_formulas, calculated=b'fullCalcOnLoad="1"' not in about)
     if not {"xl/workbook.xml", "xl/workbook.bin", "content.xml"} & set(names):
         raise InputError(f"{path} is an archive or a document, not a workbook. Unzip it, or save it as CSV or xlsx.")
-    return _other_workbook(data, path)
+    return confined(_other_workbook, data, path)
 
 
-def _xlsx(data: bytes, path: Path, *, has_formulas: bool, calculated: bool) -> dict[str, list[tuple[int, Cells]]]:
+def _xlsx(data: bytes, path: Path, *, has_formulas: bool, calculated: bool) -> dict[str, Rows]:
     """With openpyxl, since calamine sees neither number formats nor formulas that lack a value."""
     from openpyxl import load_workbook
 
@@ -69,8 +71,10 @@ def _as_shown(stored: Any, written: Any, calculated: bool) -> object:
     # Libraries that write formulas cannot work them out: they leave no value, or a 0 and a request to recalculate.
     if written.data_type == "f" and stored.data_type == "n" and (value is None or (value == 0 and not calculated)):
         return Faulty(getattr(written.value, "text", written.value))
+    if isinstance(value, str) and stored.data_type == "e":
+        return Faulty(value)
     if isinstance(value, str):
-        return Faulty(value) if stored.data_type == "e" else value.replace("_x000D_", "\r")
+        return _ESCAPED_SPACE.sub(lambda code: chr(int(code[1], 16)), value)
     if type(value) in (int, float):
         shape = _LITERAL.sub("", stored.number_format or "")
         if "%" in shape:
@@ -80,7 +84,7 @@ def _as_shown(stored: Any, written: Any, calculated: bool) -> object:
     return value
 
 
-def _other_workbook(data: bytes, path: Path) -> dict[str, list[tuple[int, Cells]]]:
+def _other_workbook(data: bytes, path: Path) -> dict[str, Rows]:
     from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
     book, named = CalamineWorkbook.from_filelike(io.BytesIO(data)), {}

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from woc_ray.errors import InputError
-from woc_ray.questions.cells import HEADER_WITHIN, Cells, Sheet, check_size, quoted
+from woc_ray.questions.cells import HEADER_WITHIN, Cells, Rows, Sheet, check_size, quoted
 from woc_ray.questions.json_sheets import json_sheets
 from woc_ray.questions.packed import packed_sheets
 from woc_ray.questions.text import decode, read_bytes
@@ -49,9 +49,10 @@ def find_table(sheets: list[Sheet], score: HeaderScore) -> Sheet | None:
     return table
 
 
-def body(table: Sheet, is_data: Callable[[Cells], bool] = lambda _: False) -> list[tuple[int, Cells]]:
+def body(table: Sheet, is_data: Callable[[Cells], bool] = lambda _: False) -> Rows:
     """The rows under the header, each as wide as it. `is_data` keeps a row that only looks like a closing total."""
     (_, header), rows = table.rows[0], []
+    check_size(table.source, cells=len(header) * len(table.rows))
     for number, cells in table.rows[1:]:
         if table.separator and any(cells[len(header) :]):
             raise InputError(

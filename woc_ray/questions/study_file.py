@@ -6,11 +6,15 @@ from typing import Any
 
 import yaml
 
-from woc_ray.errors import InputError
+from woc_ray.errors import InputError, one_line
+from woc_ray.questions.cells import quoted
+from woc_ray.questions.images import image_path
 from woc_ray.questions.text import decode, read_bytes
 
 LARGEST_STUDY_FILE = 10 << 20
 _MOST_VALUES = 2_000_000
+_CHARACTERS_A_VALUE = 250  # a longer text counts as several
+_LONGEST_WHOLE_NUMBER = 300  # characters
 _TEXT_KEYS = ("id", "name", "question", "revision")
 _TEXT, _WHOLE_NUMBER = "tag:yaml.org,2002:str", "tag:yaml.org,2002:int"
 _HINTS = [
@@ -19,41 +23,13 @@ _HINTS = [
 ]
 
 
-class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, value in node.value:
-            if not isinstance(key, yaml.ScalarNode):
-                continue
-            if key.value in seen:  # YAML would keep the last and say nothing
-                raise yaml.MarkedYAMLError(problem=f"the key '{key.value}' is there twice", problem_mark=key.start_mark)
-            seen.add(key.value)
-            if key.value in _TEXT_KEYS and isinstance(value, yaml.ScalarNode) and value.value:
-                value.tag = _TEXT  # the id 007 is not the number 7
-            if key.value == "answer" and value.tag == _WHOLE_NUMBER and re.match(r"0\d|.*:", value.value):
-                value.tag = _TEXT  # YAML would read 010 as 8, and 1:30 as 90
-        return super().construct_mapping(node, deep)
-
-
 def read_study_file(path: Path) -> dict[str, Any]:
     """The settings, not yet validated. Images are found from the file's own folder."""
     if len(data := read_bytes(path)) > LARGEST_STUDY_FILE:
         raise InputError(
             f"{path} is larger than {LARGEST_STUDY_FILE >> 20} MB. Move its questions to a file of their own."
         )
-    text = decode(data, path)
-    try:
-        settings = yaml.load(text, _Loader)
-        too_large = _size(settings, {}) > _MOST_VALUES
-    except yaml.MarkedYAMLError as error:
-        index = error.problem_mark.line if error.problem_mark else 0
-        line = "".join(text.split("\n")[index : index + 1])
-        hint = next((hint for sign, hint in _HINTS if sign.search(line)), "")
-        raise InputError(f"{path}, line {index + 1} is not valid YAML: {error.problem}.{hint}") from None
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid YAML: {error}") from None
-    if too_large:
-        raise InputError(f"{path} holds more than {_MOST_VALUES:,} values, once its aliases are filled in.")
+    settings = _load(decode(data, path), path)
     if not isinstance(settings, dict):
         raise InputError(f"{path} should hold settings, such as 'questions: marbles' and 'n: 100', a line each.")
     if isinstance(settings.get("variants"), dict):
@@ -62,12 +38,70 @@ def read_study_file(path: Path) -> dict[str, Any]:
     for question in questions if isinstance(questions, list) else ():
         if isinstance(question, dict) and isinstance(images := question.get("images"), str | list):
             names = [images] if isinstance(images, str) else images
-            question["images"] = [path.parent / Path(str(name)).expanduser() for name in names]
+            question["images"] = [image_path(str(name), path.parent, str(path)) for name in names]
     return settings
 
 
-def _size(value: object, known: dict[int, int]) -> int:
-    """Aliases of aliases make a vast value of a few lines, so each is counted once and remembered."""
-    if isinstance(value, dict | list) and id(value) not in known:
-        known[id(value)] = sum(_size(part, known) for part in (value.values() if isinstance(value, dict) else value))
-    return 1 + known.get(id(value), 0)
+def _load(text: str, path: Path) -> object:
+    try:
+        root = yaml.compose(text, _Loader)
+        if root is None or _size(root, {}) <= _MOST_VALUES:
+            return root and _Loader("").construct_document(root)
+    except yaml.MarkedYAMLError as error:
+        index = error.problem_mark.line if error.problem_mark else 0
+        line = "".join(text.split("\n")[index : index + 1])
+        hint = next((hint for sign, hint in _HINTS if sign.search(line)), "")
+        raise InputError(f"{path}, line {index + 1} is not valid YAML: {error.problem}.{hint}") from None
+    except (yaml.YAMLError, ValueError, OverflowError, RecursionError) as error:
+        raise InputError(f"{path} is not valid YAML: {one_line(error)}") from None
+    raise InputError(f"{path} holds more than {_MOST_VALUES:,} values, once its aliases are filled in.")
+
+
+def _size(node: yaml.Node, known: dict[yaml.Node, int]) -> int:
+    """Aliases of aliases make a vast value of a few lines, so each is counted once, before any is filled in."""
+    if isinstance(node, yaml.ScalarNode):
+        return 1 + len(node.value) // _CHARACTERS_A_VALUE
+    if node not in known:
+        parts = [part for pair in node.value for part in pair] if isinstance(node, yaml.MappingNode) else node.value
+        known[node] = sum(_size(part, known) for part in parts)
+    return 1 + known[node]
+
+
+class _Loader(yaml.SafeLoader):
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node, seen = super().compose_mapping_node(anchor), set()
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                continue
+            if key.value in seen:  # YAML would keep the last and say nothing
+                raise _fault(key, f"the key {quoted(key.value)} is there twice")
+            seen.add(key.value)
+            if isinstance(value, yaml.ScalarNode) and _is_text(key.value, value):
+                value.tag = _TEXT
+        return node
+
+    def construct_scalar(self, node: Any) -> Any:
+        """An emoji may be escaped in two halves, as in JSON."""
+        return super().construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16")
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        if node.tag == _WHOLE_NUMBER and len(node.value) > _LONGEST_WHOLE_NUMBER:
+            raise _fault(node, "the number is too long")
+        try:
+            return super().construct_object(node, deep)
+        except UnicodeError:
+            raise _fault(node, "the text holds half of a character, as a cut emoji leaves") from None
+        except (ValueError, LookupError, AttributeError, TypeError, OverflowError):  # each tag fails in its own way
+            kind = node.tag.rpartition(":")[2]
+            raise _fault(node, f"the value is not a valid {kind}. If it is text, put quotes around it") from None
+
+
+def _is_text(key: str, value: yaml.ScalarNode) -> bool:
+    """The id 007 is not the number 7. And YAML would read the answer 010 as 8, and 1:30 as 90."""
+    if key == "answer":
+        return value.tag == _WHOLE_NUMBER and bool(re.match(r"0\d|.*:", value.value))
+    return key in _TEXT_KEYS and bool(value.value)
+
+
+def _fault(node: yaml.Node, problem: str) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)

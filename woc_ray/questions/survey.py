@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from woc_ray.errors import InputError, did_you_mean
-from woc_ray.questions.cells import Cells, Sheet, quoted, words
+from woc_ray.questions.cells import Cells, Sheet, quoted, require_whole, words
 from woc_ray.questions.delimited import find_header, split
 from woc_ray.questions.exports import (
     is_export,
@@ -188,6 +188,7 @@ def _with_conditions(responses: list[Response], table: Sheet) -> list[Response]:
         name: spellings.setdefault(" ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip("."), name)
         for name in dict.fromkeys(response.condition for response in responses)
     }
+    require_whole("".join(named), f"{table.source}: a condition")
     if "" in named and len(named) > 1:
         number = next(response.number for response in responses if not response.condition)
         raise InputError(f"{table.place(number)} has an estimate but no condition, where others have one. Fill it in.")

@@ -1,6 +1,5 @@
 """A questions file: the column `question` and, optionally, `id`, `answer`, `images` and those of an answer's type."""
 
-import os
 import re
 import warnings
 from collections import Counter
@@ -9,8 +8,9 @@ from typing import Any
 
 from woc_ray.errors import InputError
 from woc_ray.questions.answer_types import TYPE_COLUMNS, has_types, type_settings
-from woc_ray.questions.cells import LONGEST_CELL, Cells, Exact, Faulty, Listed, Sheet, items, quoted
+from woc_ray.questions.cells import LONGEST_CELL, Cells, Exact, Faulty, Listed, Sheet, items, quoted, require_whole
 from woc_ray.questions.delimited import find_header, split
+from woc_ray.questions.images import image_path
 from woc_ray.questions.lines import as_column, text_as_column
 from woc_ray.questions.numerals import decimal_marks, readings
 from woc_ray.questions.sheets import body, find_table, first_row, read_content, total_label
@@ -21,7 +21,6 @@ MOST_QUESTIONS = 200_000
 _COLUMNS = ("question", "id", "answer", "images")
 _NO_ANSWER = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—", "?"}
 _LIKE_IMAGES = re.compile(r"(?:image|img|photo|picture)s?(?:[ _-]?(?:\d+|paths?|files?))?")
-_HALF_A_CHARACTER = re.compile(r"[\ud800-\udfff]")
 _LIKE_ID = re.compile(r"question[ _-]?id|qid")
 
 
@@ -91,10 +90,11 @@ def _warn_of_unused(columns: Cells, path: Path) -> None:
     for name in unused:
         if _LIKE_IMAGES.fullmatch(name) or (_LIKE_ID.fullmatch(name) and "id" not in columns):
             home = "id" if _LIKE_ID.fullmatch(name) else "images"
-            warnings.warn(f"{path}: the column '{name}' is not used. Did you mean '{home}'?", stacklevel=1)
+            warnings.warn(f"{path}: the column {quoted(name)} is not used. Did you mean '{home}'?", stacklevel=1)
     others = [name for name in unused if not (_LIKE_IMAGES.fullmatch(name) or _LIKE_ID.fullmatch(name))]
     if others and "answer" not in columns:
-        warnings.warn(f"{path}: the column '{others[0]}' is not used. True answers go under 'answer'.", stacklevel=1)
+        first = quoted(others[0])
+        warnings.warn(f"{path}: the column {first} is not used. True answers go under 'answer'.", stacklevel=1)
 
 
 def _question(cells: dict[str, str], form: dict[str, Any], marks: set[str], place: str, folder: Path) -> Question:
@@ -106,8 +106,7 @@ def _question(cells: dict[str, str], form: dict[str, Any], marks: set[str], plac
             )
         if len(cell) > LONGEST_CELL:
             raise InputError(f"{place}: the {name} is longer than {LONGEST_CELL:,} characters. Shorten it.")
-        if _HALF_A_CHARACTER.search(cell):
-            raise InputError(f"{place}: the {name} holds half of a character, as a cut emoji leaves. Remove it.")
+        require_whole(cell, f"{place}: the {name}")
     if not cells["question"]:
         raise InputError(f"{place}: the question is empty. Fill it in, or remove the rest too.")
     if isinstance(cells["question"], Listed):
@@ -116,7 +115,7 @@ def _question(cells: dict[str, str], form: dict[str, Any], marks: set[str], plac
         "question": str(cells["question"]),
         "id": str(cells["id"]),
         "answer": _answer(cells["answer"], marks, place) if _is_numeric(form) else _label(cells["answer"], form),
-        "images": [_image_path(name, folder) for name in items(cells["images"])],
+        "images": [image_path(name, folder, place) for name in items(cells["images"])],
     }
     return validated(Question, settings | form, place)
 
@@ -140,15 +139,9 @@ def _answer(cell: str, marks: set[str], place: str) -> float | str | None:
         raise InputError(f"{place}: the answer {quoted(cell)} {doubt}. Write it as in 1250 or 1.25.")
     number = numbers.pop()
     if cell.endswith("%"):
-        warnings.warn(f"{place}: the answer '{cell}' is read as {number}, as a reply of '{cell}' is.", stacklevel=1)
+        shown = quoted(cell)
+        warnings.warn(f"{place}: the answer {shown} is read as {number}, as a reply of {shown} is.", stacklevel=1)
     return number
-
-
-def _image_path(name: str, folder: Path) -> Path:
-    """As it is written, or else as a path from Windows or from the home folder."""
-    if os.path.exists(folder / name):
-        return folder / name
-    return folder / os.path.expanduser(name.replace("\\", "/"))
 
 
 def _told_apart(questions: list[Question]) -> list[Question]:

@@ -15,7 +15,7 @@ from woc_ray.questions.numerals import readings
 from woc_ray.questions.survey import Response, Survey
 
 _LONGEST = 600  # characters
-_MARKED = re.compile(r"(?<![\d.,])\d+(?:[ '’]\d{3})*(?:[.,]\d+)+")
+_MARKED = re.compile(r"(?<![\d.,])\d+(?:[ '’]\d{3})*(?:[.,]\d+)+(?:[eE][-+]?\d+)?")
 _PLAIN = re.compile(r"[-+]?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?")
 # A model that writes these may still be working; a person is giving an estimate.
 _HEDGE = re.compile(r"^(?:i (?:think|guess|reckon)(?: it'?s| it is)?|like)\b|(?:\?|\.\.\.)+$", re.I)
