@@ -7,12 +7,10 @@ import os
 import random
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 import woc_ray
+from benchmarks.processes import family, footprint
 from tests.fake_api import FakeApi
 from tests.helpers import started, woc
 
@@ -28,13 +26,11 @@ def fast_replies():
 
 
 def measured(*command):
-    """Seconds, and the peak of all its processes' memory, with shared pages split among them (PSS)."""
+    """Seconds, and the peak of all its processes' memory in MB, with shared pages split among them (PSS)."""
     peak, began = 0, time.perf_counter()
     with started(*command) as process:
-        parent = psutil.Process(process.pid)
         while process.poll() is None:
-            with suppress(psutil.Error):
-                peak = max(peak, sum(each.memory_full_info().pss for each in [parent, *parent.children(True)]))
+            peak = max(peak, footprint(family(process.pid))["pss"])
             time.sleep(0.5)
         assert process.returncode == 0, process.stderr.read()
     return time.perf_counter() - began, peak
@@ -57,7 +53,7 @@ def main():
             figures.append(measured(*command, n))
             assert woc_ray.load(out).estimates.n_read.tolist() == [n] * QUESTIONS
             files = sum(path.is_file() for path in out.rglob("*"))
-            print(f"{n * QUESTIONS:,} samples: {figures[-1][0]:.1f} s, {figures[-1][1] / 1e6:.0f} MB, {files} files")
+            print(f"{n * QUESTIONS:,} samples: {figures[-1][0]:.1f} s, {figures[-1][1]:.0f} MB, {files} files")
         (small_time, small_peak), (time_taken, peak) = figures
         print(f"10 times as many: {time_taken / small_time:.2f} times the time, {peak / small_peak:.2f} the memory")
         print(f"woc show: {timed('show', out):.1f} s; the same command again: {timed(*command, n):.1f} s")
