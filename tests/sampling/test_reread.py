@@ -42,7 +42,7 @@ def test_the_same_reader_changes_no_sample(call):  # noqa: F811
 
 def test_another_reader_changes_the_answers_and_nothing_else(call, monkeypatch):  # noqa: F811
     shutil.copytree(FIXTURE, "run")
-    monkeypatch.setattr(reread, "_BATCH_ROWS", 5)
+    monkeypatch.setattr("woc_ray.store.log._BATCH_ROWS", 5)
     upgrade(monkeypatch, doubled)
     status, out, _ = call("reread", "run", "--json")
     old, new = woc_ray.load(FIXTURE), woc_ray.load("run")

@@ -97,6 +97,14 @@ def test_a_damaged_file_is_named(api):
         woc_ray.load("run")
 
 
+@pytest.mark.parametrize("name", ["samples/batches-000000090-000000091.parquet", "journal/samples-000000099.arrow"])
+def test_a_file_that_cannot_be_opened_is_named(api, name):
+    draw()
+    Path("run", name).mkdir()  # as good as a missing permission, which would not stop root
+    with pytest.raises(woc_ray.InputError, match=f"Cannot read {name} in run"):
+        woc_ray.load("run")
+
+
 @pytest.mark.parametrize("schema", [SAMPLES, REQUESTS])
 def test_the_docs_describe_every_column(schema):
     page = (Path(__file__).parents[2] / "docs" / "run-folder.md").read_text()

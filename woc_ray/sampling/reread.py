@@ -5,7 +5,7 @@ nothing but another reread opens the folder.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,13 +17,12 @@ from woc_ray.records import Form, Row
 from woc_ray.sampling.journal import LOCK_WAIT
 from woc_ray.sampling.rows import read_again
 from woc_ray.store.folder import Folder
-from woc_ray.store.log import SAMPLE_LOG
+from woc_ray.store.log import SAMPLE_LOG, read_sealed
 from woc_ray.store.manifest import HALF_REREAD, READER, Manifest, read_manifest
 
 _ANSWER = ("status", "value", "label", "source")
 _READ = ["crowd_id", "text", "ending", "extraction_text", "extraction_ending", *_ANSWER]
 _COUNTS = ("replies", "changed", "different", "now_read", "now_unread")
-_BATCH_ROWS = 4096
 
 Changes = dict[int, tuple[object, ...]]  # the new answer columns, by the row's number in its batch
 
@@ -54,10 +53,9 @@ class _Rereading:
         self._counts: Counter[str] = Counter()
 
     def carry_out(self) -> Counter[str]:
-        sealed = SAMPLE_LOG.sealed_files(self._folder)
-        for name in sealed:
+        for name in SAMPLE_LOG.sealed_files(self._folder):
             self._reread_sealed(name)
-        absorbed = max(sealed.values(), default=0)
+        absorbed = SAMPLE_LOG.last_absorbed(self._folder)
         numbers = [number for number in SAMPLE_LOG.journal_numbers(self._folder) if number > absorbed]
         for number, rows in zip(numbers, SAMPLE_LOG.read_journal(self._folder, numbers), strict=True):
             if changes := self._changes(rows):
@@ -72,25 +70,14 @@ class _Rereading:
 
     def _reread_sealed(self, name: str) -> None:
         """Only the new answers are held, so the texts are scanned again if the file has to be replaced."""
-        changes = [self._changes(rows) for rows in self._batches(name)]
+        changes = [self._changes(rows) for rows in read_sealed(self._folder, name)]
         if any(changes):
             self._set_version(HALF_REREAD)
             with self._folder.open(name) as old:
                 schema = pq.read_schema(old)
             with self._folder.writing(name) as file, pq.ParquetWriter(file, schema, compression="zstd") as out:
-                for rows, changed in zip(self._batches(name), changes, strict=True):
+                for rows, changed in zip(read_sealed(self._folder, name), changes, strict=True):
                     out.write_batch(_with(changed, rows))
-
-    def _batches(self, name: str) -> Iterator[pa.RecordBatch]:
-        with self._folder.open(name) as file:
-            try:
-                yield from pq.ParquetFile(file).iter_batches(_BATCH_ROWS, use_threads=False)
-            except (pa.ArrowInvalid, OSError) as error:
-                self._folder.raise_if_unreachable(error)
-                raise InputError(
-                    f"{name} in {self._folder.location} is damaged. Restore it from a copy, or move it out of the "
-                    "folder, and run this command again."
-                ) from None
 
     def _changes(self, rows: pa.RecordBatch) -> Changes:
         changes = {}

@@ -31,10 +31,12 @@ class Disk:
             raise InputError(f"Cannot read {self.location}: {error.strerror}.") from None
 
     def read(self, name: str) -> bytes:
-        return (self._root / name).read_bytes()
+        with self._reading(name):
+            return (self._root / name).read_bytes()
 
     def open(self, name: str) -> pa.NativeFile:
-        return pa.OSFile(str(self._root / name))
+        with self._reading(name):
+            return pa.OSFile(str(self._root / name))
 
     @contextmanager
     def writing(self, name: str) -> Iterator[IO[bytes]]:
@@ -92,6 +94,16 @@ class Disk:
 
     def raise_if_unreachable(self, error: Exception) -> None:
         pass
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            why = os.strerror(error.errno) if error.errno else error
+            raise InputError(f"Cannot read {name} in {self.location}: {why}. Check its permissions.") from None
 
     def _write_error(self, error: OSError) -> StorageError:
         return StorageError(

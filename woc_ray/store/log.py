@@ -21,6 +21,7 @@ from woc_ray.store.folder import Folder
 
 _ROW_GROUP_BYTES = 8 << 20
 _READ_AHEAD = 16
+_BATCH_ROWS = 8192
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,9 @@ class Log:
         matches = (re.fullmatch(r"batches-\d+-(\d+)\.parquet", name) for name in folder.names(self.name))
         return {f"{self.name}/{match[0]}": int(match[1]) for match in matches if match}
 
+    def last_absorbed(self, folder: Folder) -> int:
+        return max(self.sealed_files(folder).values(), default=0)
+
     def append(self, folder: Folder, number: int, rows: pa.RecordBatch) -> None:
         options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
         with (
@@ -53,12 +57,7 @@ class Log:
         journal = self.journal_numbers(folder)  # before the sealed files, lest a batch move between the two listings
         sealed = self.sealed_files(folder)
         for name in sealed:
-            with folder.open(name) as file:
-                try:
-                    yield from pq.ParquetFile(file).iter_batches(8192, columns=columns, use_threads=False)
-                except (pa.ArrowInvalid, OSError) as error:
-                    folder.raise_if_unreachable(error)
-                    raise _damaged(folder, name) from None
+            yield from read_sealed(folder, name, columns)
         absorbed = max(sealed.values(), default=0)
         yield from self.read_journal(folder, [number for number in journal if number > absorbed], columns)
 
@@ -72,7 +71,7 @@ class Log:
 
     def seal(self, folder: Folder, numbers: Sequence[int]) -> None:
         """Absorb these batches. Pending rows are left out: the caller has carried them into a later batch."""
-        absorbed = max(self.sealed_files(folder).values(), default=0)  # by an earlier try that only seemed to fail
+        absorbed = self.last_absorbed(folder)  # by an earlier try that only seemed to fail
         if fresh := [number for number in numbers if number > absorbed]:
             self._write_sealed(folder, fresh)
         with suppress(StorageError, OSError):  # readers ignore them, and the next writer deletes them
@@ -101,6 +100,15 @@ class Log:
             raise _damaged(folder, name) from None
 
 
+def read_sealed(folder: Folder, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
+    with folder.open(name) as file:
+        try:
+            yield from pq.ParquetFile(file).iter_batches(_BATCH_ROWS, columns=columns, use_threads=False)
+        except (pa.ArrowInvalid, OSError) as error:
+            folder.raise_if_unreachable(error)
+            raise _damaged(folder, name) from None
+
+
 def _damaged(folder: Folder, name: str) -> InputError:
     return InputError(
         f"{name} in {folder.location} is damaged. Restore it from a copy, or move it out of the folder "
@@ -121,7 +129,7 @@ class LogWriter:
 
     def __init__(self, log: Log, folder: Folder) -> None:
         self.log, self._folder = log, folder
-        absorbed = max(log.sealed_files(folder).values(), default=0)
+        absorbed = log.last_absorbed(folder)
         numbers = log.journal_numbers(folder)
         folder.delete(*(log.journal_name(number) for number in numbers if number <= absorbed))  # a kill in mid-seal
         self._unsealed = [number for number in numbers if number > absorbed]
