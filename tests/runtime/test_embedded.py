@@ -145,11 +145,16 @@ def test_sigterm_keeps_what_is_in_flight_and_sends_nothing_new(api):
     assert os.listdir("run/journal") == []
 
 
-def test_a_second_ctrl_c_does_not_wait(api):
+def test_a_second_ctrl_c_does_not_wait_and_leaves_nothing_behind(api, monkeypatch, tmp_path):
+    monkeypatch.delenv("RAY_TMPDIR", raising=False)
+    (too_long_for_a_socket := tmp_path / ("long" * 10)).mkdir()
+    monkeypatch.setenv("TMPDIR", str(too_long_for_a_socket))
     api.delay = lambda call: 7 if call.number else 0
     with started("run", "marbles", "-m", "anthropic:x", "--out", "run") as process:
         wait_for(lambda: api.count == 17 and stored())
         rays = family(process)
+        scratch = Path(titled(process, "janitor.py").cmdline()[-1])
+        assert list(scratch.glob("session_*/logs"))
         ctrl_c(process)
         next(line for line in process.stderr if line.startswith("Stopping"))
         ctrl_c(process)
@@ -157,6 +162,7 @@ def test_a_second_ctrl_c_does_not_wait(api):
         assert len(api.answered) == 1
         assert "marbles-cup" in process.stdout.read()
     wait_for(lambda: not alive(rays), 20)
+    assert not scratch.exists()
 
 
 def test_a_replica_that_cannot_start_ends_the_run(tiny_model):

@@ -1,11 +1,14 @@
 """A script that ends embedded Ray's processes once the driver is gone, however it went.
 
 Ray's agents would outlive a killed driver by a minute. The first line of input names Ray's processes; the end of
-input means that the driver has exited.
+input means that the driver has exited. Its argument, if any, is Ray's temporary folder, which it then deletes.
 """
 
+import os
+import shutil
 import sys
 import threading
+import time
 from contextlib import suppress
 
 import psutil
@@ -31,6 +34,16 @@ def main() -> None:
     for process in family:
         with suppress(psutil.Error):
             process.kill()
+    for folder in sys.argv[1:]:
+        _delete(folder)
+
+
+def _delete(folder: str) -> None:
+    for _ in range(10):  # a dying process may add a last file
+        shutil.rmtree(folder, ignore_errors=True)
+        if not os.path.exists(folder):
+            return
+        time.sleep(0.1)
 
 
 if __name__ == "__main__":

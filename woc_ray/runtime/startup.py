@@ -5,6 +5,7 @@ import os
 import secrets
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -36,6 +37,7 @@ _EMBEDDED = {
 }
 _TOKEN = secrets.token_hex(32)  # one for the whole process, since Ray reads it only once
 _OBJECT_STORE_BYTES = 512 << 20
+_LONGEST_TEMPORARY_ROOT = 25  # bytes; Ray's sockets lie 78 deeper, and a socket's path ends at 103
 
 
 @contextmanager
@@ -73,7 +75,8 @@ def _start_embedded(stack: ExitStack, level: int, verbose: bool) -> None:
         stack.enter_context(_replaced(node.Node, unused, lambda *_, **__: None))
     if "RAY_AUTH_TOKEN_PATH" not in os.environ and not (Path.home() / ".ray" / "auth_token").exists():
         stack.enter_context(_environment({"RAY_AUTH_TOKEN": _TOKEN}))  # or Ray would write one there, and say so
-    janitor = stack.enter_context(_janitor())
+    scratch = None if verbose or "RAY_TMPDIR" in os.environ else _scratch_folder()  # or Ray keeps its logs
+    janitor = stack.enter_context(_janitor(scratch))
     before = set(psutil.Process().children())
     stack.callback(ray.shutdown)
     ray.init(
@@ -82,6 +85,7 @@ def _start_embedded(stack: ExitStack, level: int, verbose: bool) -> None:
         object_store_memory=_OBJECT_STORE_BYTES,
         log_to_driver=verbose,
         logging_level=level,
+        _temp_dir=scratch,
     )
     assert janitor.stdin
     rays = (child.pid for child in psutil.Process().children() if child not in before and _is_rays(child))
@@ -96,11 +100,14 @@ def _is_rays(process: psutil.Process) -> bool:
         return False
 
 
-@contextmanager
-def _janitor() -> Iterator["subprocess.Popen[str]"]:
-    command = [sys.executable, "-P", str(Path(__file__).with_name("janitor.py"))]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, text=True, start_new_session=True) as process:
-        yield process
+def _scratch_folder() -> str:
+    fits = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMPORARY_ROOT or sys.platform == "win32"
+    return tempfile.mkdtemp(prefix="woc-", dir=None if fits else "/tmp")
+
+
+def _janitor(scratch: str | None) -> "subprocess.Popen[str]":
+    command = [sys.executable, "-P", str(Path(__file__).with_name("janitor.py")), *([scratch] if scratch else [])]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, text=True, start_new_session=True)
 
 
 @contextmanager
