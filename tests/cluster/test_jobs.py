@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -93,6 +94,20 @@ def test_a_block_that_kills_each_replica_is_given_up_and_reported(cluster, tmp_p
     assert "died each time on a block of 'poison-" in cluster.log(job)
     assert_every_index_once("run", 20, crowds=2)
     assert woc_ray.load("run").estimates.greedy.isna().tolist() == [False, True]
+
+
+@pytest.mark.opt_in
+def test_an_engine_that_hangs_is_replaced(cluster, tmp_path):
+    model = simulated_model("m", 1)
+    file = study([{"name": model, "replicas": 1, "start_timeout": 45}], n=100, max_tokens=1)
+    job = cluster.submit("jobs/sweep.py", file, "--out", tmp_path / "run")
+    wait_for(stored, every=0.5)
+    set_speed(model, 1e6)
+    time.sleep(3)  # for the engine to take up such requests
+    set_speed(model, 0)
+    assert cluster.ended(job) == 0, cluster.log(job)
+    assert_every_index_once("run", 100, crowds=2)
+    assert origins("run").pid.nunique() == 2
 
 
 def test_a_run_outlives_each_of_its_parts_and_a_whole_node(cluster, tmp_path):

@@ -5,12 +5,14 @@ import logging
 import os
 import secrets
 import tempfile
+import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
+import psutil
 import ray
 from filelock import AsyncFileLock
 from ray.exceptions import RayError
@@ -19,21 +21,26 @@ from woc_ray.backends.base import ModelSpec
 from woc_ray.errors import WocError, one_line
 from woc_ray.records import Failure, digest
 from woc_ray.runtime.failures import first_logged_error
+from woc_ray.runtime.silence import Silence
 from woc_ray.sampling.dispatch import Handout
 from woc_ray.sampling.reducer import Reducer
 from woc_ray.sampling.sampler import Sampler
 from woc_ray.sampling.shift import Shift
+
+_LISTENING_INTERVAL = 5  # seconds
 
 
 class Replica:
     async def __init__(self, dispatcher: Any, application: str) -> None:  # type: ignore[misc]
         self._dispatcher, self._who = dispatcher, (application, secrets.token_hex(8))
         self._sampler: Sampler | None = None
+        self._silence = Silence()
         # Not awaited: Serve cannot stop a replica in its constructor, and loading can take many minutes.
         self._life = asyncio.create_task(self._live())
 
     async def take(self, load: int) -> Handout:
         handout: Handout = await self._dispatcher.take.remote(*self._who, load)
+        self._silence.expect(handout.blocks.values(), time.monotonic())
         return handout
 
     async def finish(self, outcomes: Mapping[int, Failure | None]) -> None:
@@ -56,14 +63,30 @@ class Replica:
             spec, images, reducer = await self._dispatcher.arrive.remote(*self._who, me)
             self._sampler = await _started(replace(spec, images=await images), reducer)
             await self._dispatcher.begin.remote(*self._who, await self._sampler.ready())
-            await Shift(self._sampler, self).work()
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._listen(self._sampler, spec.model.start_timeout))
+                await Shift(self._sampler, self).work()
         except Exception as error:
             logging.getLogger(__name__).exception("The replica cannot go on")
-            cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+            cause = error
+            while isinstance(cause, ExceptionGroup):
+                cause = cause.exceptions[0]
             refused = isinstance(cause, WocError) and not self._sampler
             with suppress(RayError):
                 await self._dispatcher.leave.remote(*self._who, str(cause) if refused else one_line(cause), refused)
-            os._exit(1)  # Serve starts another
+            _exit_with_the_engine()  # Serve starts another
+
+    async def _listen(self, sampler: Sampler, start_timeout: float) -> None:
+        while True:
+            self._silence.check(sampler.load.size, time.monotonic(), start_timeout)
+            await asyncio.sleep(_LISTENING_INTERVAL)
+
+
+def _exit_with_the_engine() -> NoReturn:
+    for child in psutil.Process().children(recursive=True):  # one that hangs would keep its GPU
+        with suppress(psutil.Error):
+            child.kill()
+    os._exit(1)
 
 
 async def _started(spec: ModelSpec, reducer: Reducer) -> Sampler:
