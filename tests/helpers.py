@@ -1,6 +1,5 @@
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -87,8 +86,3 @@ def stored(out="run"):
     with suppress(woc_ray.InputError):
         return len(woc_ray.load(out).samples)
     return 0
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]

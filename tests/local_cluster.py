@@ -15,7 +15,8 @@ import pandas as pd
 import psutil
 
 import woc_ray
-from tests.helpers import free_port, wait_for
+from cluster.local import free_port
+from tests.helpers import wait_for
 from tests.shared_data import ROOT
 
 SIMULATED = ROOT / "tests" / "simulated"

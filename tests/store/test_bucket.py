@@ -14,7 +14,8 @@ import pytest
 from pyarrow import fs
 
 import woc_ray
-from tests.helpers import draw, free_port, started, stored, wait_for
+from cluster.local import free_port
+from tests.helpers import draw, started, stored, wait_for
 from woc_ray.cli import main
 from woc_ray.errors import StorageError
 from woc_ray.store import lease

@@ -17,7 +17,7 @@ from woc_ray.errors import WocError
 from woc_ray.records import Block, Failure, Image
 from woc_ray.runtime import metrics
 from woc_ray.runtime.dispatcher import DispatcherActor
-from woc_ray.runtime.failures import plain_errors
+from woc_ray.runtime.failures import despite_a_restart, plain_errors
 from woc_ray.runtime.reducing import ReducerActor, RemoteReducer, reducer_name
 from woc_ray.sampling.reducer import Reducer
 from woc_ray.sampling.runtime import Backlog, Worker
@@ -26,7 +26,6 @@ from woc_ray.store.folder import Folder
 from woc_ray.study import APIS
 
 _RESTARTS = 20
-_RESTART_WAIT = 60  # seconds
 
 
 class ApiActor:
@@ -54,15 +53,11 @@ class ApiWorker:
         self._settings = replace(spec, images={}), ray.put(spec.images), reducer
 
     async def ready(self) -> Readiness:
-        for _ in range(_RESTART_WAIT):
-            try:
-                with plain_errors():
-                    readiness: Readiness = await self._actor.ready.remote(*self._settings)
-                return readiness
-            except WorkerLost as loss:
-                last_loss = loss
-                await asyncio.sleep(1)
-        raise WocError(f"{self._model}: {last_loss}")
+        try:
+            readiness: Readiness = await despite_a_restart(lambda: self._actor.ready.remote(*self._settings))
+        except WorkerLost as loss:
+            raise WocError(f"{self._model}: {loss}") from None
+        return readiness
 
     async def draw(self, block: Block) -> Failure | None:
         try:
@@ -70,7 +65,7 @@ class ApiWorker:
                 failure: Failure | None = await self._actor.draw.remote(block)
             return failure
         except WorkerLost:
-            await self.ready()  # calls fail at once while Ray restarts an actor
+            await self.ready()  # so that the block is not sent again before the actor is back
             raise
 
 

@@ -1,14 +1,19 @@
 """Ray's errors in our terms, without their tracebacks."""
 
+import asyncio
 import re
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from ray.exceptions import RayError, RayTaskError
 
 from woc_ray.errors import WocError, one_line
 from woc_ray.sampling.sampler import WorkerLost
+
+T = TypeVar("T")
+_RESTART_WAIT = 60  # seconds
 
 
 @contextmanager
@@ -22,6 +27,16 @@ def plain_errors() -> Iterator[None]:
         raise WorkerLost(last_words(error.cause)) from None
     except RayError as error:
         raise WorkerLost(f"its process died ({last_words(error)})") from None
+
+
+async def despite_a_restart(call: Callable[[], Awaitable[T]]) -> T:
+    """Calls fail at once while Ray restarts an actor. Raises WorkerLost if it stays away."""
+    for _ in range(_RESTART_WAIT):
+        with suppress(WorkerLost), plain_errors():
+            return await call()
+        await asyncio.sleep(1)
+    with plain_errors():
+        return await call()
 
 
 def last_words(error: BaseException | str) -> str:

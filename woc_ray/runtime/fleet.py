@@ -13,7 +13,7 @@ from woc_ray.backends.base import ModelSpec
 from woc_ray.errors import InputError, WocError
 from woc_ray.records import Block, Failure
 from woc_ray.runtime import capacity, metrics
-from woc_ray.runtime.failures import plain_errors
+from woc_ray.runtime.failures import despite_a_restart, plain_errors
 from woc_ray.runtime.placement import Placement, placement_of
 from woc_ray.runtime.serving import Application
 from woc_ray.runtime.vacancy import Vacancy
@@ -26,7 +26,6 @@ from woc_ray.study import slug
 
 _ROLL_INTERVAL = 0.5
 _CLUSTER_INTERVAL = 2.0
-_RESTART_WAIT = 60  # seconds
 
 
 @dataclass(frozen=True)
@@ -72,12 +71,11 @@ class Fleet:
         self.replicas = 1
 
     async def open(self) -> None:
-        for _ in range(_RESTART_WAIT):  # calls fail at once while Ray restarts an actor
-            with suppress(WorkerLost):
-                await self._call("open", *self._settings, self._readiness)
-                return
-            await asyncio.sleep(1)
-        raise WocError(f"{self._model.name}: the process that hands out its work keeps dying. Run with --verbose.")
+        try:
+            await despite_a_restart(lambda: self._call("open", *self._settings, self._readiness))
+        except WorkerLost:
+            message = f"{self._model.name}: the process that hands out its work keeps dying. Run with --verbose."
+            raise WocError(message) from None
 
     async def ready(self) -> Readiness:
         async with self._while_there_is_hope():
