@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception
+from tenacity import AsyncRetrying, retry_if_exception
 
 from woc_ray.backends.base import Backend, RequestFailed
 from woc_ray.records import Completion, Crowd, Request
@@ -70,10 +70,18 @@ class Requester:
 
     async def send(self, job: Job) -> Completion:
         """Raises RequestFailed once trying again is pointless, and Halted if the job is no longer wanted."""
-        retrying = AsyncRetrying(
-            retry=retry_if_exception(lambda error: _may_retry(job, error)), wait=_backoff, sleep=self._no_new.sleep
-        )
-        return await retrying(self._try, job)
+        try:
+            return await self._try(job)  # apart, since setting up the retries would add a twentieth to every request
+        except RequestFailed as failure:
+            if not _may_retry(job, failure):
+                raise
+            pause = _backoff(job, failure)
+        await self._no_new.sleep(pause)
+        return await AsyncRetrying(
+            retry=retry_if_exception(lambda error: _may_retry(job, error)),
+            wait=lambda state: _backoff(job, state.outcome and state.outcome.exception()),
+            sleep=self._no_new.sleep,
+        )(self._try, job)
 
     async def _try(self, job: Job) -> Completion:
         self._require_wanted(job)
@@ -148,9 +156,8 @@ def _may_retry(job: Job, error: BaseException) -> bool:
     return isinstance(error, RequestFailed) and job.failures[error.kind] < MOST_TRIES.get(error.kind, 0)
 
 
-def _backoff(state: RetryCallState) -> float:
-    failure = state.outcome.exception() if state.outcome else None
+def _backoff(job: Job, failure: object) -> float:
     if not isinstance(failure, RequestFailed) or failure.kind in ("adapted", "dropped", "throttled"):
         return 0  # a throttled request waits at the gate, with all the others
-    ceiling = min(LONGEST_BACKOFF, FIRST_BACKOFF * 2.0 ** (state.attempt_number - 1))
+    ceiling = min(LONGEST_BACKOFF, FIRST_BACKOFF * 2.0 ** (job.failures.total() - 1))
     return (failure.retry_after or 0) + ceiling * random.uniform(0.5, 1)
