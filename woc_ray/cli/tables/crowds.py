@@ -13,6 +13,13 @@ from woc_ray.cli.tables.stopping import stop_of
 from woc_ray.records import Row
 
 
+def print_lone_question(out: Console, estimates: list[Row]) -> bool:
+    """The question as a title, if there is only one. Gives whether that is so."""
+    if is_alone := len({row["question_id"] for row in estimates}) == 1:
+        say(out, estimates[0]["question"] + "\n")
+    return is_alone
+
+
 def print_histogram(out: Console, row: Row, counts: Mapping[Any, int]) -> None:
     plain = out.options.ascii_only
     of_labels = isinstance(row["mode"], str)

@@ -6,7 +6,7 @@ from woc_ray.analysis.estimates import (
     total,
 )
 from woc_ray.analysis.people import ONE_PERSON, People
-from woc_ray.cli.tables.crowds import numbers_table, print_histogram
+from woc_ray.cli.tables.crowds import numbers_table, print_histogram, print_lone_question
 from woc_ray.cli.tables.layout import errors_table, say
 from woc_ray.records import Row
 from woc_ray.wording import counted
@@ -18,9 +18,7 @@ _INTERVAL_NOTE = "* For the median of people like these: it says how settled the
 def print_people(people: People) -> None:
     out, summary = console(), people.summary
     estimates = summary["estimates"]
-    one_question = len({row["question_id"] for row in estimates}) == 1
-    if one_question:
-        say(out, estimates[0]["question"] + "\n")
+    one_question = print_lone_question(out, estimates)
     groups = grouped(estimates)
     for group, rows in groups.items():
         name, _, condition = group

@@ -15,7 +15,7 @@ from woc_ray.analysis.estimates import (
 from woc_ray.analysis.summary import Summary
 from woc_ray.cli.tables.calibration import print_calibrated
 from woc_ray.cli.tables.costs import usage_line
-from woc_ray.cli.tables.crowds import labels_table, numbers_table, print_histogram
+from woc_ray.cli.tables.crowds import labels_table, numbers_table, print_histogram, print_lone_question
 from woc_ray.cli.tables.layout import METHOD_NAMES, answer, errors_table, say, table
 from woc_ray.cli.tables.pooled import print_pooled
 from woc_ray.cli.tables.stopping import stopping_notes
@@ -30,9 +30,7 @@ _INTERVAL_NOTE = "* For the model's own median: it says how settled the crowd is
 def print_tables(run: Contents) -> None:
     out, summary = console(), run.summary
     estimates = summary["estimates"]
-    one_question = len({row["question_id"] for row in estimates}) == 1
-    if one_question:
-        say(out, estimates[0]["question"] + "\n")
+    one_question = print_lone_question(out, estimates)
     with_intervals: list[Row] = []
     for group, rows in grouped(estimates).items():
         say(out, member_name(group), style="bold")
