@@ -1,0 +1,87 @@
+import logging
+import re
+import signal
+import socket
+import sys
+from contextlib import nullcontext
+from functools import cache
+from urllib.parse import urlsplit
+
+import pytest
+
+from tests.docs.exemptions import HIDDEN_MODULE
+from tests.docs.reader import Reader
+from tests.fake_api import seeded_reply
+from tests.fake_batches import FakeBatches
+from tests.shared_data import SHARED
+from woc_ray._api import execute
+from woc_ray.backends import local, vllm
+from woc_ray.experiments.cognition import data
+from woc_ray.questions import images
+from woc_ray.sampling.batches import context
+from woc_ray.sampling.runtime import InProcess
+
+_ANSWERS = {"Yes or no": "yes", 'One of: "(.*?)"': r"\1", "names? of (one|the) color": "blue", "from 0 to": "1"}
+_prepared_once = cache(images._prepared)  # or every command would encode the same pictures again
+
+
+def _reply(call, seed):
+    """An answer of the type that the prompt asks for."""
+    for wanted, answer in _ANSWERS.items():
+        if found := re.search(wanted, call.prompt):
+            return f"Final answer: {found.expand(answer)}"
+    return seeded_reply(call, call.number if seed is None else seed)
+
+
+@pytest.fixture
+def api(monkeypatch):
+    monkeypatch.setattr(context, "FIRST_WAIT", 0.01)
+    with FakeBatches() as server:
+        server.reply = _reply
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        yield server
+
+
+@pytest.fixture
+def _confined(api, monkeypatch):
+    """An example may name any server, cluster or model, and reaches only the fake API."""
+    url, connect, resolve = urlsplit(api.url), socket.socket.connect, socket.getaddrinfo
+
+    def connect_to_the_api(self, address):
+        if address != (url.hostname, url.port):
+            raise PermissionError(f"an example tried to reach {address}")
+        connect(self, address)
+
+    def resolve_the_api(host, *rest, **options):
+        if host != url.hostname:
+            raise PermissionError(f"an example tried to look up {host}")
+        return resolve(host, *rest, **options)
+
+    def refuse(model, *, here):
+        raise AssertionError(f"{model.name} is self-hosted: list the example in exemptions.py")
+
+    monkeypatch.setattr(socket.socket, "connect", connect_to_the_api)
+    monkeypatch.setattr(socket, "getaddrinfo", resolve_the_api)
+    monkeypatch.setattr(execute, "ray_runtime", lambda **_: nullcontext(InProcess()))
+    for engine in (local, vllm):
+        monkeypatch.setattr(engine, "prepare", refuse)
+
+
+@pytest.fixture
+def has_cognition_data(monkeypatch, tmp_path):
+    """In a cache of the test's own, as if it had been downloaded."""
+    monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path / "cache" / name)
+    monkeypatch.setitem(sys.modules, HIDDEN_MODULE, None)
+    monkeypatch.setattr(data, "download", lambda *_: None)
+    data.cache_folder().mkdir(parents=True)
+    (copy := data.cache_folder() / data.COMMIT[:7]).symlink_to(SHARED / "visual-cognition")
+    return copy.is_dir()
+
+
+@pytest.fixture
+def reader(api, _confined, has_cognition_data, monkeypatch):
+    monkeypatch.setattr(images, "_prepared", _prepared_once)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    yield Reader(api, monkeypatch, has_cognition_data=has_cognition_data)
+    logging.disable(logging.NOTSET)

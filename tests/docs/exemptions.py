@@ -1,0 +1,52 @@
+"""Every way in which the tests depart from the examples as written, and why.
+
+Whatever is not here is run, in this process: the classes that Ray's actors hold are called directly. A command that the
+tests cannot run, and that is not here, fails them.
+"""
+
+import re
+from typing import NamedTuple
+
+MOST_SAMPLES = 3  # in place of any larger -n
+MOST_IMAGES = 1  # of each visual cognition experiment; a dry run too would prepare all 231
+
+STAND_IN = "openai:gpt-4o-mini"
+PLACEHOLDERS = {
+    "openai:NAME": STAND_IN,
+    "anthropic:NAME": "anthropic:claude-haiku-4-5",
+    "http://localhost:8000": "{api}",
+    "s3://YOUR_BUCKET": "bucket",  # a local folder; tests/store has object storage
+    "s3://BUCKET": "bucket",
+}
+
+# `woc cognition` finds its data already downloaded, and runs as it does without NumPyro, whose fits take minutes.
+# tests/experiments has the download, and tests/analysis/cognition the fits.
+HIDDEN_MODULE = "woc_ray.analysis.cognition.posterior"
+
+# Files that a page leaves to its reader, and the pages that show one.
+BORROWED_FILES = {"questions.csv": "docs/questions.md", "survey.csv": "docs/people.md"}
+
+
+class Exemption(NamedTuple):
+    pattern: str  # searched for in the command
+    check: str  # the method of `Reader` that is called instead
+    reason: str
+
+
+EXEMPTIONS = [
+    Exemption(r"^ray job submit .*-- python jobs/", "run_the_job_here", "needs a cluster; tests/cluster has one"),
+    Exemption(r"^woc .*\b(vllm:|(study|gpus|open-models)\.yaml)", "run_on_a_stand_in", "needs a GPU"),
+    Exemption(r"^woc .*\blocal:", "run_on_a_stand_in", "takes minutes of CPU, or a download"),
+    Exemption(r"^(python3? -m )?(pip|uv) ", "check_the_extras", "installs packages"),
+    Exemption(r"^(python3? -m venv|\. \S+/activate|source \S+/activate)", "check_nothing", "makes the environment"),
+    Exemption(r"^pytest\b", "check_the_paths", "is this suite"),
+    Exemption(r"^python cluster/local\.py", "parse_the_flags", "runs until Ctrl-C; tests/cluster starts it"),
+    Exemption(r"^python benchmarks/(accuracy|stopping)\.py", "parse_the_flags", "takes minutes of CPU"),
+    Exemption(r"^python (-m )?(benchmarks|fuzz)\b", "check_the_module", "takes minutes of CPU"),
+    Exemption(r"^(ray (up|dashboard|down)|docker|kubectl) ", "check_the_paths", "needs a cloud"),
+    Exemption(r"^(env$|grep .*HF_TOKEN)", "check_nothing", "hands your keys to kubectl"),
+]
+
+
+def exemption_of(words):
+    return next((each for each in EXEMPTIONS if re.search(each.pattern, " ".join(words))), None)
