@@ -142,6 +142,8 @@ def test_a_line_may_hold_what_tables_and_json_do(lines):
         ('{"question": "a"}\n{"question": "b"', "line 2"),
         ('{"question": "a"}\n\n{"question": "b", "answer": true}', "line 3: the answer 'True'"),
         ("[{'question': 'a'}]", "not valid JSON"),
+        ('[{"question": "a"},\n]', "comma before"),
+        ("question\nHow many?\0", "line 2 holds a null character"),
         ('[{"question": "a", "question": "b"}]', "twice"),
         ('[{"question": {"en": "a"}}]', "one piece of text"),
         ('["a", 5]', "item 2"),

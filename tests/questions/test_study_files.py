@@ -53,6 +53,11 @@ def test_an_answer_with_a_leading_zero_is_not_octal():
     assert compose("s.yaml").questions[0].answer == 10
 
 
+def test_a_study_copied_from_a_chat():
+    Path("s.yaml").write_text("```yaml\nquestions: marbles\nn: 5\n```\n")
+    assert compose("s.yaml").n == 5
+
+
 ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
 
 

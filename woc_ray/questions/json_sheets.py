@@ -39,7 +39,9 @@ def json_sheets(text: str, path: Path) -> list[Sheet] | None:
     except json.JSONDecodeError as error:
         if not _SURELY_JSON.match(text, start):
             return None
-        raise InputError(f"{path}, line {error.lineno}, column {error.colno} is not valid JSON: {error.msg}.") from None
+        closes_after_a_comma = text.startswith(("]", "}"), error.pos) and text[: error.pos].rstrip().endswith(",")
+        cause = "remove the comma before the closing bracket" if closes_after_a_comma else error.msg
+        raise InputError(f"{path}, line {error.lineno}, column {error.colno} is not valid JSON: {cause}.") from None
     except (RecursionError, ValueError):
         raise InputError(f"{path} is nested too deeply, or has a number too long, for a table.") from None
 

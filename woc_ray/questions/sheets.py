@@ -10,11 +10,10 @@ from woc_ray.errors import InputError
 from woc_ray.questions.cells import HEADER_WITHIN, Cells, Rows, Sheet, check_size, quoted
 from woc_ray.questions.json_sheets import json_sheets
 from woc_ray.questions.packed import packed_sheets
-from woc_ray.questions.text import decode, read_bytes
+from woc_ray.questions.text import decode, read_bytes, unfenced
 
 HeaderScore = Callable[[Cells], int]  # how much a row looks like the wanted header; 0 for not at all
 
-_FENCED = re.compile(r"\s*```\w*(\n.*\n)```\s*", re.S)
 _DOCUMENT = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:%PDF-|\{\\rtf|<\?xml|<!doctype html|<html|<table)", re.I)
 _TOTAL = re.compile(r"(?:grand )?(?:totals?|sum|mean|average|median):?", re.I)
 
@@ -26,10 +25,8 @@ def read_content(path: Path) -> list[Sheet] | str:
         raise InputError(f"{path} is a formatted document. Save it as plain text, CSV or xlsx.")
     if (sheets := packed_sheets(data, path)) is not None:
         return sheets
-    text = decode(data, path)
+    text = unfenced(decode(data, path))
     check_size(path, rows=text.count("\n"), cells=max(map(text.count, ",;\t|")))
-    if fenced := _FENCED.fullmatch(text):
-        text = fenced[1]
     sheets = json_sheets(text, path)
     return text if sheets is None else sheets
 

@@ -9,7 +9,7 @@ import yaml
 from woc_ray.errors import InputError, one_line
 from woc_ray.questions.cells import quoted
 from woc_ray.questions.images import image_path
-from woc_ray.questions.text import decode, read_bytes
+from woc_ray.questions.text import decode, read_bytes, unfenced
 
 LARGEST_STUDY_FILE = 10 << 20
 _MOST_VALUES = 2_000_000
@@ -29,7 +29,7 @@ def read_study_file(path: Path) -> dict[str, Any]:
         raise InputError(
             f"{path} is larger than {LARGEST_STUDY_FILE >> 20} MB. Move its questions to a file of their own."
         )
-    settings = _load(decode(data, path), path)
+    settings = _load(unfenced(decode(data, path)), path)
     if not isinstance(settings, dict):
         raise InputError(f"{path} should hold settings, such as 'questions: marbles' and 'n: 100', a line each.")
     if isinstance(settings.get("variants"), dict):

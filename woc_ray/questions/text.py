@@ -16,6 +16,7 @@ _MARKS = [
 ]
 # What other code pages look like as Windows-1252: undefined bytes, whole words of accents, or signs inside words.
 _NOT_WESTERN = re.compile(r"\ufffd|[À-ÿ¡-¿]{4}|[a-z][ŽŸŠ]|[A-Za-z][‡ˆ‰‹†ƒ˜][a-z]")
+_FENCED = re.compile(r"\s*```\w*(\n.*\n)```\s*", re.S)
 _CODE_PAGES = ["mac_roman", "cp1251", "cp1253", "cp932", "gb18030", "cp950", "cp949"]
 
 
@@ -38,9 +39,18 @@ def decode(data: bytes, path: Path) -> str:
         text: str | None = data.decode(encoding)
     except UnicodeDecodeError:
         text = None if encoding != "utf-8-sig" or b"\0" in data else _from_code_page(data, path)
-    if text is None or "\0" in text:
+    if text is None:
         raise InputError(f"{path} is not text in an encoding that can be recognised. Save it as UTF-8.")
-    return plain_spaces(text).removesuffix("\x1a")
+    text = plain_spaces(text).removesuffix("\x1a")
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(f"{path} is not text: line {line} holds a null character. Remove it, or save it as UTF-8.")
+    return text
+
+
+def unfenced(text: str) -> str:
+    """Without the Markdown fence of a copy from a chat."""
+    return fenced[1] if (fenced := _FENCED.fullmatch(text)) else text
 
 
 def plain_spaces(text: str) -> str:
