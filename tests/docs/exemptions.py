@@ -8,7 +8,7 @@ import re
 from typing import NamedTuple
 
 MOST_SAMPLES = 3  # in place of any larger -n
-MOST_IMAGES = 1  # of each visual cognition experiment; a dry run too would prepare all 231
+MOST_IMAGES = 1  # of each visual cognition experiment, with one sample each; even a dry run would prepare all 231
 
 STAND_IN = "openai:gpt-4o-mini"
 PLACEHOLDERS = {
@@ -42,7 +42,7 @@ EXEMPTIONS = [
     Exemption(r"^pytest\b", "check_the_paths", "is this suite"),
     Exemption(r"^python cluster/local\.py", "parse_the_flags", "runs until Ctrl-C; tests/cluster starts it"),
     Exemption(r"^python benchmarks/(accuracy|stopping)\.py", "parse_the_flags", "takes minutes of CPU"),
-    Exemption(r"^python (-m )?(benchmarks|fuzz)\b", "check_the_module", "takes minutes of CPU"),
+    Exemption(r"^python3? (-m )?(benchmarks|fuzz)\b", "check_the_module", "takes minutes of CPU"),
     Exemption(r"^(ray (up|dashboard|down)|docker|kubectl) ", "check_the_paths", "needs a cloud"),
     Exemption(r"^(env$|grep .*HF_TOKEN)", "check_nothing", "hands your keys to kubectl"),
 ]

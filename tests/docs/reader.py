@@ -7,7 +7,6 @@ import runpy
 import shlex
 import subprocess
 import sys
-import tomllib
 from argparse import ArgumentParser
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
@@ -17,6 +16,7 @@ import pytest
 
 from tests.docs import exemptions
 from tests.docs.belongings import provide
+from tests.docs.checkout import require_extras, require_module
 from tests.docs.outcomes import check_outcome
 from tests.docs.pages import commands
 from tests.shared_data import ROOT
@@ -147,13 +147,10 @@ class Reader:
             runpy.run_path(str(script), run_name="__main__")
 
     def check_the_module(self, words):
-        path = words[2].replace(".", "/") if words[1] == "-m" else words[1].removesuffix(".py")
-        assert (ROOT / f"{path}.py").is_file() or (ROOT / path / "__main__.py").is_file(), "there is no such module"
+        require_module(words[2] if words[1] == "-m" else words[1].removesuffix(".py"))
 
     def check_the_extras(self, words):
-        project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-        for extras in re.findall(r"(?:\.|woc.ray|\.whl)\[(.*?)\]", " ".join(words)):
-            assert set(extras.split(",")) <= project["optional-dependencies"].keys(), "there is no such extra"
+        require_extras(" ".join(words))
 
     def check_the_paths(self, words):
         for word in words:

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import woc_ray
+from tests.docs.checkout import require_extras, require_module
 from tests.docs.pages import PAGES, anchors, inline_code, links, text_of, words_in_code
 from tests.helpers import draw
 from tests.shared_data import ROOT
@@ -45,10 +46,14 @@ def test_the_readme_leads_to_every_page():
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_the_files_and_flags_that_the_prose_names_exist(page):
+def test_the_files_extras_and_flags_that_the_prose_names_exist(page):
     for code in inline_code(page):
         for path in re.findall(r"(?<![\w/.])(?:benchmarks|cluster|docs|fuzz|jobs|tests|woc_ray)/[\w/.-]*", code):
             assert (ROOT / path).exists()
+        for module in re.findall(r"python3? -m ((?:benchmarks|fuzz)[a-z_.]*[a-z])(?![\w.])", code):
+            require_module(module)
+        if "install " in code:
+            require_extras(code)
         if code.startswith("woc "):
             command = max((name for name in FLAGS if f"{code} ".startswith(f"{name} ")), key=len)
             assert set(re.findall(r"(?<= )--?[a-z][\w-]*", code)) <= FLAGS[command], code
