@@ -13,8 +13,7 @@ def calibrator_for(study: "Study", file: str | os.PathLike[str] | None) -> "Cali
     if file is None:
         return None
     from woc_ray.analysis.calibrated import Calibrator
-    from woc_ray.sampling.crowds import crowds_of
-    from woc_ray.sampling.session import images_of
+    from woc_ray.sampling.crowds import crowds_of, images_of
 
     calibrator = Calibrator(file)
     calibrator.require_fit((entry for _, entry in crowds_of(study, 0, images_of(study))), of_all=True)

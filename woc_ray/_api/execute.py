@@ -11,7 +11,8 @@ from woc_ray.analysis.run import Run, contents_of
 from woc_ray.errors import InputError, WocError
 from woc_ray.records import Failure
 from woc_ray.runtime import in_a_job, on_a_cluster, ray_runtime
-from woc_ray.sampling.driver import Driver, Observer
+from woc_ray.sampling.driver import Driver
+from woc_ray.sampling.progress import Observer
 from woc_ray.sampling.runtime import InProcess, Runtime
 from woc_ray.sampling.session import Session, open_session
 from woc_ray.study import APIS, Study

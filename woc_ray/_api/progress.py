@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from woc_ray._api.terminal import console, number, printable
-from woc_ray.sampling.driver import Observer, Progress
+from woc_ray.sampling.progress import Observer, Progress
 
 _LINE_INTERVAL, _IDLE_LINE_INTERVAL = 15.0, 120.0
 _RATE_SPAN = 60.0

@@ -8,6 +8,7 @@ import importlib
 from typing import Any, Protocol, cast
 
 from woc_ray.backends.base import Backend, ModelSpec
+from woc_ray.backends.hosted.endpoint import Service
 from woc_ray.study import Model
 
 
@@ -23,3 +24,8 @@ class Provider(Protocol):
 
 def provider(model: Model) -> Provider:
     return cast(Provider, importlib.import_module(f"{__name__}.{model.provider}"))
+
+
+def service_of(model: Model) -> Service:
+    """Of an API model."""
+    return cast(Service, vars(provider(model))["SERVICE"])

@@ -3,14 +3,19 @@
 from typing import Any
 
 from woc_ray.backends.base import ModelSpec
-from woc_ray.backends.hosted import endpoint
 from woc_ray.backends.hosted.anthropic_batches import AnthropicBatches
 from woc_ray.backends.hosted.client import ApiBackend, Body, count
+from woc_ray.backends.hosted.endpoint import Service
 from woc_ray.backends.hosted.tokens import worth_caching
 from woc_ray.records import Completion, Ending, Reply, Request, Usage
 from woc_ray.study import Model
 
-SERVICE = endpoint.Service("ANTHROPIC", "https://api.anthropic.com")
+SERVICE = Service(
+    "ANTHROPIC",
+    "https://api.anthropic.com",
+    charges_the_cap=False,
+    no_greedy="Anthropic's API samples at temperature 1 only",
+)
 
 _ENDINGS: dict[str | None, Ending] = {
     "end_turn": "stop",
@@ -22,7 +27,7 @@ _ENDINGS: dict[str | None, Ending] = {
 
 
 def fingerprint(model: Model) -> dict[str, Any]:
-    return endpoint.fingerprint(SERVICE, model)
+    return SERVICE.fingerprint(model)
 
 
 def prepare(model: Model, *, here: bool) -> ModelSpec:
@@ -35,13 +40,12 @@ def create(spec: ModelSpec) -> "AnthropicBackend":
 
 class AnthropicBackend(ApiBackend):
     path = "/v1/messages"
-    charges_the_cap = False
+    service = SERVICE
 
     def __init__(self, spec: ModelSpec) -> None:
         import anthropic
 
         super().__init__(spec, anthropic, anthropic.AsyncAnthropic)
-        self.no_greedy = "Anthropic's API samples at temperature 1 only"
 
     def body(self, request: Request) -> Body:
         pictures = [

@@ -4,15 +4,14 @@ import re
 from typing import Any
 
 from woc_ray.backends.base import FailureKind, ModelSpec
-from woc_ray.backends.hosted import endpoint
 from woc_ray.backends.hosted.client import ApiBackend, Body, count
+from woc_ray.backends.hosted.endpoint import Service
 from woc_ray.backends.hosted.faults import Fault
 from woc_ray.backends.hosted.openai_batches import OpenAIBatches
 from woc_ray.records import Completion, Ending, Reply, Request, Usage
 from woc_ray.study import Model
 
-SERVICE = endpoint.Service("OPENAI", "https://api.openai.com/v1")
-MOST_CHOICES = 128
+SERVICE = Service("OPENAI", "https://api.openai.com/v1", charges_the_cap=True, most_choices=128)
 
 # Self-hosted servers fill omitted fields with defaults that truncate the distribution. The last is llama.cpp's name.
 _NEUTRAL = {
@@ -42,7 +41,7 @@ def is_self_hosted(model: Model) -> bool:
 
 
 def fingerprint(model: Model) -> dict[str, Any]:
-    return endpoint.fingerprint(SERVICE, model) | {"self_hosted setting": is_self_hosted(model)}
+    return SERVICE.fingerprint(model) | {"self_hosted setting": is_self_hosted(model)}
 
 
 def prepare(model: Model, *, here: bool) -> ModelSpec:
@@ -55,13 +54,12 @@ def create(spec: ModelSpec) -> "OpenAIBackend":
 
 class OpenAIBackend(ApiBackend):
     path = "/chat/completions"
-    charges_the_cap = True
+    service = SERVICE
 
     def __init__(self, spec: ModelSpec) -> None:
         import openai
 
         super().__init__(spec, openai, openai.AsyncOpenAI)
-        self.max_choices = MOST_CHOICES
         self._self_hosted = is_self_hosted(spec.model)
         # Ollama drops the newer name without a word, and OpenAI's reasoning models refuse the older.
         self._cap_name = self._first_cap_name = _CAP_NAMES[not self._self_hosted]
@@ -159,7 +157,7 @@ class OpenAIBackend(ApiBackend):
             self.max_choices, self._prompt_tried_without_n = 1, request.prompt
             return "adapted", "trying again without n"
         if request.prompt == self._prompt_tried_without_n:
-            self.max_choices, self._prompt_tried_without_n = MOST_CHOICES, None
+            self.max_choices, self._prompt_tried_without_n = SERVICE.most_choices, None
         return None
 
 

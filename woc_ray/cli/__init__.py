@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from woc_ray.errors import InputError, WocError
 from woc_ray.runtime import in_a_job
+from woc_ray.runtime.collector import collect_less_often
 
 COMPLETE, STOPPED_SHORT, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
@@ -18,6 +19,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    if argv is None:  # the process is the command's own
+        collect_less_often()
     arguments = parser().parse_args(argv)
     if argv is None and in_a_job() and hasattr(os, "fork"):
         from woc_ray.runtime.stand_in import leave_a_stand_in

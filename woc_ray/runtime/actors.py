@@ -16,6 +16,7 @@ from woc_ray.backends.base import ModelSpec
 from woc_ray.errors import WocError
 from woc_ray.records import Block, Failure, Image
 from woc_ray.runtime import metrics
+from woc_ray.runtime.collector import collect_less_often
 from woc_ray.runtime.dispatcher import DispatcherActor
 from woc_ray.runtime.failures import despite_a_restart, plain_errors
 from woc_ray.runtime.reducing import ReducerActor, RemoteReducer, reducer_name
@@ -35,6 +36,7 @@ class ApiActor:
     _starting: asyncio.Task[Sampler] | None = None
 
     async def ready(self, spec: ModelSpec, images: dict[str, Image], reducer: Reducer) -> Readiness:
+        collect_less_often()
         self._starting = self._starting or asyncio.create_task(Sampler.start(replace(spec, images=images), reducer))
         return await (await asyncio.shield(self._starting)).ready()
 

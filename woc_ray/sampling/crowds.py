@@ -6,11 +6,16 @@ from pathlib import Path
 
 from woc_ray.answers import READER_VERSION
 from woc_ray.backends import provider
+from woc_ray.questions.images import load_image
 from woc_ray.records import NUMERIC_TYPES, Crowd, Form, Image, digest
 from woc_ray.store.manifest import CrowdEntry
 from woc_ray.study import Question, Study, prompt_for
 
 _SEED_RANGE = 1 << 30  # with any index added, a seed still fits the signed 32 bits of llama.cpp
+
+
+def images_of(study: Study) -> dict[Path, Image]:
+    return {path: load_image(path) for path in {path for question in study.questions for path in question.images}}
 
 
 def crowds_of(study: Study, seed: int, images: Mapping[Path, Image]) -> Iterator[tuple[Crowd, CrowdEntry]]:

@@ -4,37 +4,21 @@ import asyncio
 import time
 from collections import Counter
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
-from typing import Protocol
 
 from woc_ray.backends.base import ModelSpec
 from woc_ray.errors import InputError, WocError
-from woc_ray.records import Crowd, Failure
+from woc_ray.records import Failure
 from woc_ray.sampling.batches import Batches
 from woc_ray.sampling.halt import Halt, Halted
 from woc_ray.sampling.lane import Lane
 from woc_ray.sampling.plan import Plan, block_size
-from woc_ray.sampling.reducer import CrowdProgress, Reducer
+from woc_ray.sampling.progress import Observer, backlogs, progress_of
+from woc_ray.sampling.reducer import Reducer
 from woc_ray.sampling.requester import GRACE
 from woc_ray.sampling.runtime import Runtime
 from woc_ray.sampling.session import Session
 
 PROGRESS_INTERVAL = 1.5
-
-
-@dataclass(frozen=True)
-class Progress:
-    done: int
-    total: int
-    crowds: list[tuple[Crowd, CrowdProgress]]
-    sampling: bool  # False while every model is still loading
-    steady: bool = True  # whether the rate so far says when it will end
-
-
-class Observer(Protocol):
-    def note(self, message: str) -> None: ...
-
-    def progress(self, progress: Progress) -> None: ...
 
 
 class Driver:
@@ -59,7 +43,7 @@ class Driver:
                 if failure := await reducer.failure():
                     return [failure]
                 await self._run_lanes(runtime, reducer)
-                await self._show_progress(reducer)
+                await self._take_stock(reducer)
             finally:
                 if failure := await reducer.close():
                     self._report(failure)
@@ -107,20 +91,14 @@ class Driver:
     async def _watch(self, reducer: Reducer) -> None:
         while True:
             started = time.monotonic()
-            await self._show_progress(reducer)
+            await self._take_stock(reducer)
             await asyncio.sleep(max(PROGRESS_INTERVAL, 20 * (time.monotonic() - started)))
 
-    async def _show_progress(self, reducer: Reducer) -> None:
-        found, each = await reducer.progress(), self._session.study.n + 1
-        crowds = [(crowd, found[crowd.id]) for crowd in self._session.crowds if crowd.id in found]
-        done = sum(min(each, progress.stored) for _, progress in crowds)
-        saved = sum(max(0, each - progress.stored) for _, progress in crowds if progress.settled)
-        self._backlogs = Counter()
-        for crowd in self._session.crowds:
-            self._backlogs[crowd.model] += _in_sight(found.get(crowd.id), each)
-        sampling = self._sampling or self._batches.started
-        steady = not (self._session.study.until or self._batches.started)
-        self._observer.progress(Progress(done, each * len(self._session.crowds) - saved, crowds, sampling, steady))
+    async def _take_stock(self, reducer: Reducer) -> None:
+        crowds, counts, in_batches = self._session.crowds, await reducer.progress(), self._batches.started
+        self._backlogs = backlogs(crowds, counts)
+        steady = not (self._session.study.until or in_batches)
+        self._observer.progress(progress_of(crowds, counts, sampling=self._sampling or in_batches, steady=steady))
 
     def _report(self, failure: Failure) -> None:
         if failure not in self._failures and failure.scope == "model" and len(self._session.specs) > 1:
@@ -128,10 +106,3 @@ class Driver:
         self._failures[failure] = None
         if failure.scope == "run":
             self.stop()
-
-
-def _in_sight(progress: CrowdProgress | None, replies: int) -> int:
-    """What a crowd is sure to draw yet."""
-    if progress is None:
-        return replies
-    return max(0, min(replies, (progress.horizon or replies) + 1) - progress.stored)

@@ -1,18 +1,18 @@
 """What a run would take, for `--dry-run`. It needs no key, and sends and writes nothing."""
 
+import math
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
+from woc_ray.backends import service_of
 from woc_ray.backends.hosted import tokens
 from woc_ray.backends.hosted.prices import BATCH_SHARE, cost, prices_of
 from woc_ray.records import GREEDY_INDEX, Image, Row, Usage
 from woc_ray.sampling.pace import SHARE_USED
-from woc_ray.sampling.plan import LARGEST_BLOCK
 from woc_ray.sampling.quota import charges
 from woc_ray.sampling.rows import EXTRACTION_TOKENS
-from woc_ray.sampling.session import Session, default_folder, images_of, inspect, require_sendable
-from woc_ray.store.folder import Folder
+from woc_ray.sampling.session import Session, preview_session
 from woc_ray.store.tickets import read_tickets
 from woc_ray.study import APIS, Model, Study
 
@@ -20,9 +20,7 @@ _EXTRACTED_TOKENS = 10
 
 
 def forecast(study: Study, out: str | None) -> dict[str, Any]:
-    images = images_of(study)
-    require_sendable(study, images)
-    session = inspect(study, Folder(out or default_folder(study, images)), images)
+    session, images = preview_session(study, out)
     by_digest = {image.digest: image for image in images.values()}
     awaited = _awaited(session)
     return {
@@ -49,19 +47,20 @@ def _forecast(model: Model, session: Session, images: dict[str, Image], awaited:
     stored = sum(tallies[key].n_stored for key, entry in session.manifest.crowds.items() if entry.model == model.name)
     measured = session.state.totals[model.name]["output_tokens"] / stored if stored else 0
     usual = round(measured) or min(tokens.USUAL_REPLY_TOKENS, max(crowd.max_tokens for crowd in crowds))
+    service = service_of(model) if model.provider in APIS else None
     replies = fewest = prompts = output = output_at_cap = 0
     against_the_limit = 0.0
     for crowd in crowds:
         request, greedy = crowd.request(images), GREEDY_INDEX in tallies[crowd.id].missing(0)
         samples = tallies[crowd.id].n_missing(crowd.n) - greedy - len(awaited[crowd.id] - {GREEDY_INDEX})
-        greedy &= model.provider != "anthropic" and GREEDY_INDEX not in awaited[crowd.id]
+        greedy &= not (service and service.no_greedy) and GREEDY_INDEX not in awaited[crowd.id]
         count = samples + greedy
         replies += count
-        fewest += greedy + -(-samples // LARGEST_BLOCK) if model.provider == "openai" else count
+        fewest += greedy + math.ceil(samples / (service.most_choices if service else 1))
         prompts += count * tokens.guess(request)
         output += count * min(usual, crowd.max_tokens)
         output_at_cap += count * crowd.max_tokens
-        against_the_limit += count * charges(request, sizes, model.provider == "openai", usual)["tokens"]
+        against_the_limit += count * charges(request, sizes, bool(service and service.charges_the_cap), usual)["tokens"]
     requests = replies
     if session.study.extract == "always":  # each reply goes back with its prompt
         requests, fewest, prompts = 2 * replies, fewest + replies, 2 * prompts + output

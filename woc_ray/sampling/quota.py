@@ -24,6 +24,7 @@ class Quota:
     def __init__(self, spec: ModelSpec, backend: ApiBackend, sizes: PromptSizes) -> None:
         model = spec.model
         self._model, self._backend, self._sizes = model, backend, sizes
+        self._charges_the_cap = backend.service.charges_the_cap
         self._given = {name: limit for name, limit in [("requests", model.rpm), ("tokens", model.tpm)] if limit}
         self._meters = {name: Meter(limit) for name, limit in self._given.items()}
         self._found = FoundLimit()
@@ -41,7 +42,7 @@ class Quota:
             await self._places.take(priority)
             try:
                 for name, meter in self._meters.items():
-                    require_fit(request, self._sizes, self._backend.charges_the_cap, name, meter.per_minute)
+                    require_fit(request, self._sizes, self._charges_the_cap, name, meter.per_minute)
                 while (wait := self._free_at() - time.monotonic()) > 0:  # noqa: ASYNC110
                     await asyncio.sleep(wait)
                 request = replace(request, n=self._choices(request))
@@ -77,7 +78,7 @@ class Quota:
         return max(1, min(request.n, most))
 
     def _charge(self, request: Request, now: float) -> None:
-        amounts = charges(request, self._sizes, self._backend.charges_the_cap, self._mean_output)
+        amounts = charges(request, self._sizes, self._charges_the_cap, self._mean_output)
         for name, meter in self._meters.items():
             meter.charge(amounts[name], now)
         self._found.charge(now)
@@ -101,7 +102,7 @@ class Quota:
         self._places.resize(min(most, first if self._answers == 1 else self._places.size + 1))
         if usage := completion.usage:
             self._sizes.learn(request, usage)
-            if not self._backend.charges_the_cap:
+            if not self._charges_the_cap:
                 mean = usage.output_tokens if self._mean_output is None else self._mean_output
                 self._mean_output = mean + (usage.output_tokens - mean) / 10
                 actual = _amounts(usage.input_tokens - usage.cache_read_tokens, usage.output_tokens)

@@ -9,13 +9,14 @@ from dataclasses import dataclass, field, replace
 
 from tenacity import AsyncRetrying, retry_if_exception
 
-from woc_ray.backends.base import Backend, RequestFailed
+from woc_ray.backends.base import Backend, ModelSpec, RequestFailed
 from woc_ray.records import Completion, Crowd, Request
 from woc_ray.sampling.gates import Gate, Result
 from woc_ray.sampling.halt import Halt, Halted
 from woc_ray.sampling.health import Health
 from woc_ray.sampling.outbox import Outbox
 from woc_ray.sampling.purse import Purse
+from woc_ray.sampling.stragglers import Stragglers
 
 GRACE = 10.0  # seconds that an orderly stop waits for what is in flight
 MOST_TRIES = {"transient": 10, "overloaded": 15, "timeout": 4, "throttled": 60, "adapted": 20, "dropped": 20}
@@ -49,11 +50,10 @@ class Job:
 
 
 class Requester:
-    def __init__(
-        self, backend: Backend, gate: Gate, purse: Purse | None, outbox: Outbox, served_model: str | None
-    ) -> None:
+    def __init__(self, spec: ModelSpec, backend: Backend, gate: Gate, purse: Purse | None, outbox: Outbox) -> None:
         self._backend, self._gate, self._purse, self._outbox = backend, gate, purse, outbox
-        self._served_model = served_model
+        self._served_model, self._has_own_timeout = spec.served_model, spec.model.timeout is not None
+        self._jobs, self._stragglers = 0, Stragglers(lambda: self._jobs)
         self._no_new, self._abandon = Halt(), Halt()
         self._closed_crowds: set[str] = set()
         self._health = Health()
@@ -70,18 +70,24 @@ class Requester:
 
     async def send(self, job: Job) -> Completion:
         """Raises RequestFailed once trying again is pointless, and Halted if the job is no longer wanted."""
+        self._jobs += 1
         try:
             return await self._try(job)  # apart, since setting up the retries would add a twentieth to every request
         except RequestFailed as failure:
             if not _may_retry(job, failure):
                 raise
-            pause = _backoff(job, failure)
+            return await self._try_again(job, _backoff(job, failure))
+        finally:
+            self._jobs -= 1
+
+    async def _try_again(self, job: Job, pause: float) -> Completion:
         await self._no_new.sleep(pause)
-        return await AsyncRetrying(
+        retrying = AsyncRetrying(
             retry=retry_if_exception(lambda error: _may_retry(job, error)),
             wait=lambda state: _backoff(job, state.outcome and state.outcome.exception()),
             sleep=self._no_new.sleep,
-        )(self._try, job)
+        )
+        return await retrying(self._try, job)
 
     async def _try(self, job: Job) -> Completion:
         self._require_wanted(job)
@@ -135,11 +141,19 @@ class Requester:
     async def _call(self, request: Request, timeouts: int) -> Completion:
         # The limit grows on retry, lest it weed out the long replies.
         limit = first_limit * 2**timeouts if (first_limit := self._gate.timeout(request)) else None
+        deadline, sent_at = asyncio.timeout(limit), time.monotonic()
         try:
-            async with self._abandon.scope(), asyncio.timeout(limit):
-                return await self._backend.complete(request)
+            async with self._abandon.scope(), deadline:
+                if limit and not (timeouts or self._has_own_timeout):
+                    self._stragglers.sent(request, deadline)
+                completion = await self._backend.complete(request)
         except TimeoutError:
-            raise RequestFailed("timeout", f"no answer within {limit or 0:.0f} s", maybe_billed=True) from None
+            waited = time.monotonic() - sent_at
+            raise RequestFailed("timeout", f"no answer within {waited:.0f} s", maybe_billed=True) from None
+        finally:
+            self._stragglers.forget(deadline)
+        self._stragglers.answered(completion, time.monotonic() - sent_at)
+        return completion
 
     def _record(self, job: Job, result: Result, measured: dict[str, float]) -> None:
         columns = job.ledger_columns() | measured

@@ -55,7 +55,7 @@ class Sampler:
         self._backend, self._images, self._window = backend, spec.images, gate.window
         self._outbox = Outbox(reducer, name, self._fail)
         self._purse = Purse(name, spec.prices, spec.max_cost, sizes, reducer, self._outbox) if spec.prices else None
-        self._requester = Requester(backend, gate, self._purse, self._outbox, spec.served_model)
+        self._requester = Requester(spec, backend, gate, self._purse, self._outbox)
         self._cache_writes: dict[str, asyncio.Event] = {}
         self._failure: Failure | None = None
         self._crowd_failures: dict[str, Failure] = {}

@@ -10,20 +10,17 @@ from typing import Any
 from woc_ray.analysis.state import Key, RunState, read_pending, read_state
 from woc_ray.analysis.tally import Tally
 from woc_ray.backends import provider
-from woc_ray.backends.base import ModelSpec, RequestFailed
-from woc_ray.backends.hosted.prices import cost, prices_of
-from woc_ray.backends.hosted.tokens import PromptSizes
+from woc_ray.backends.base import ModelSpec
 from woc_ray.backends.sight import require_sight
 from woc_ray.errors import InputError, StorageError
-from woc_ray.questions.images import load_image
-from woc_ray.records import Crowd, Image, Row, Usage, digest
-from woc_ray.sampling.crowds import crowds_of
+from woc_ray.records import Crowd, Image, Row, digest
+from woc_ray.sampling.budgets import cap_for_the_ledger, require_sendable
+from woc_ray.sampling.crowds import crowds_of, images_of
 from woc_ray.sampling.journal import LOCK_WAIT
-from woc_ray.sampling.quota import require_fit
 from woc_ray.store.folder import Folder
 from woc_ray.store.locations import default_location
 from woc_ray.store.manifest import Manifest, read_manifest
-from woc_ray.study import APIS, ENGINES, Model, Prices, Study, slug
+from woc_ray.study import ENGINES, Study, slug
 
 
 @dataclass
@@ -64,14 +61,12 @@ def open_session(study: Study, out: str | None, *, here: bool, wait: float = 0) 
 
     `here` says that self-hosted models will run on this machine.
     """
-    images = images_of(study)
-    require_sendable(study, images)
-    folder = Folder(out or default_folder(study, images))
+    folder, images = _locate(study, out)
     # Bad input should leave no new folder behind, and a busy folder be refused before a long download.
     specs = None if read_manifest(folder) else _prepare(study, images, here)
     with folder.locked("run", wait):
         with folder.locked("journal", LOCK_WAIT):
-            session = inspect(study, folder, images)
+            session = _inspect(study, folder, images)
             folder.delete_drafts()
         for spec in specs or _prepare(study, images, here):
             session.manifest.confirm_served(spec.model.name, spec.served, session.state.sampled)
@@ -79,10 +74,7 @@ def open_session(study: Study, out: str | None, *, here: bool, wait: float = 0) 
             crowds = session.crowds_of(spec.model.name)
             if session.n_missing(crowds) or session.awaits_batches(crowds):
                 session.specs.append(spec)
-        _apply_cost_cap(session)
-        engines = [spec for spec in session.specs if spec.model.provider in ENGINES]
-        for spec in engines:
-            spec.machine_share = 1 / len(engines)
+        _share_out(session)
         try:
             session.manifest.record_versions()
             session.manifest.save(folder)
@@ -91,12 +83,19 @@ def open_session(study: Study, out: str | None, *, here: bool, wait: float = 0) 
         yield session
 
 
-def images_of(study: Study) -> dict[Path, Image]:
-    return {path: load_image(path) for path in {path for question in study.questions for path in question.images}}
+def preview_session(study: Study, out: str | None) -> tuple[Session, dict[Path, Image]]:
+    """The session without its models, and its images. Locks and writes nothing."""
+    folder, images = _locate(study, out)
+    return _inspect(study, folder, images), images
 
 
-def inspect(study: Study, folder: Folder, images: Mapping[Path, Image]) -> Session:
-    """What the study adds to the folder. Writes nothing."""
+def _locate(study: Study, out: str | None) -> tuple[Folder, dict[Path, Image]]:
+    images = images_of(study)
+    require_sendable(study, images)
+    return Folder(out or _default_folder(study, images)), images
+
+
+def _inspect(study: Study, folder: Folder, images: Mapping[Path, Image]) -> Session:
     manifest = read_manifest(folder)
     if manifest is None:
         manifest = Manifest(seed=secrets.randbelow(1 << 31) if study.seed is None else study.seed, study=study)
@@ -110,17 +109,24 @@ def inspect(study: Study, folder: Folder, images: Mapping[Path, Image]) -> Sessi
         manifest.seed = study.seed or 0
     crowds = list(crowds_of(study, manifest.seed, images))
     manifest.take_in(study, {crowd.id: entry for crowd, entry in crowds}, state.sampled)
-    for crowd_id, entry in manifest.crowds.items():
-        if not entry.until and entry.n < state.tallies[crowd_id].frontier:  # the margin chose their number, not n
-            entry.until = margins.get(crowd_id)
-    if changed := [key for key, entry in manifest.crowds.items() if entry.until != margins.get(key)]:
-        for crowd_id in changed:
-            manifest.crowds[crowd_id].until_from = state.tallies[crowd_id].frontier
+    if _set_margins(manifest, state, margins):
         state = read_state(folder, manifest)
     return Session(study, folder, manifest, state, read_pending(folder, state), [crowd for crowd, _ in crowds], [])
 
 
-def default_folder(study: Study, images: Mapping[Path, Image]) -> str:
+def _set_margins(manifest: Manifest, state: RunState, before: Mapping[str, str | None]) -> bool:
+    """A new margin never takes back samples that already count. Gives whether any crowd's has changed."""
+    changed = False
+    for crowd_id, entry in manifest.crowds.items():
+        counted = state.tallies[crowd_id].frontier
+        if not entry.until and entry.n < counted:  # the margin chose their number, not n
+            entry.until = before.get(crowd_id)
+        if entry.until != before.get(crowd_id):
+            entry.until_from, changed = counted, True
+    return changed
+
+
+def _default_folder(study: Study, images: Mapping[Path, Image]) -> str:
     """The same for the same command, whatever its n, so that running it again resumes."""
     fingerprints = {crowd.id: entry.fingerprint for crowd, entry in crowds_of(study, 0, images)}
     return default_location(f"{slug(study.name, 40) or 'study'}-{digest(fingerprints, study.seed)[:8]}")
@@ -136,40 +142,11 @@ def _prepare(study: Study, images: Mapping[Path, Image], here: bool) -> list[Mod
     return specs
 
 
-def require_sendable(study: Study, images: Mapping[Path, Image]) -> None:
-    if study.max_cost is not None:
-        for model in study.models:
-            if model.provider in APIS:
-                _known_prices(model)
-    by_digest = {image.digest: image for image in images.values()}
-    limited = {model.name: model for model in study.models if model.tpm}
-    for crowd, _ in crowds_of(study, 0, images) if limited else ():
-        if crowd.model in limited:
-            model = limited[crowd.model]
-            try:
-                sizes, request = PromptSizes(model.name), crowd.request(by_digest)
-                require_fit(request, sizes, model.provider == "openai", "tokens", model.tpm or 0)
-            except RequestFailed as failure:
-                raise InputError(f"{model.name}: {failure}") from None
-
-
-def _apply_cost_cap(session: Session) -> None:
-    """The cap is over the whole folder, so requests made before a price was known are priced now."""
-    cap = session.manifest.study.max_cost
-    if cap is None:
-        return
-    for model in session.manifest.study.models:
-        unpriced = session.state.unpriced[model.name]
-        if model.provider in APIS and (unpriced.total() or session.crowds_of(model.name)):
-            cap -= cost(_known_prices(model), Usage(**unpriced))
+def _share_out(session: Session) -> None:
+    """The API models share the cost cap, and the engines the machine."""
+    cap = cap_for_the_ledger(session.manifest.study, session.state, {crowd.model for crowd in session.crowds})
+    engines = [spec for spec in session.specs if spec.model.provider in ENGINES]
     for spec in session.specs:
         spec.max_cost = cap
-
-
-def _known_prices(model: Model) -> Prices:
-    if prices := prices_of(model):
-        return prices
-    raise InputError(
-        f"The price of {model.name} is not known, so --max-cost cannot be kept. "
-        "Give it in US dollars per million tokens, with --price INPUT,OUTPUT or as the model's `prices`."
-    )
+    for spec in engines:
+        spec.machine_share = 1 / len(engines)

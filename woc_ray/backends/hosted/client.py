@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from woc_ray.backends.base import FailureKind, ModelSpec, RequestFailed
 from woc_ray.backends.hosted import headers
-from woc_ray.backends.hosted.endpoint import MOST_CONNECTIONS, allow_many_connections, secrets_of
+from woc_ray.backends.hosted.endpoint import MOST_CONNECTIONS, Service, allow_many_connections, secrets_of
 from woc_ray.backends.hosted.faults import Fault
 from woc_ray.errors import one_line
 from woc_ray.records import Completion, Request
@@ -40,7 +40,7 @@ _CANNOT_SEE = re.compile(
 
 class ApiBackend(ABC):
     path: str
-    charges_the_cap: bool  # whether the token limit counts the output cap up front, or the output as it is produced
+    service: Service
 
     def __init__(self, spec: ModelSpec, sdk: ModuleType, client_class: Any) -> None:
         import httpx2
@@ -48,8 +48,7 @@ class ApiBackend(ABC):
         allow_many_connections()
         self.served: dict[str, Any] = {}
         self.concurrency = spec.model.concurrency or MOST_CONNECTIONS
-        self.max_choices = 1
-        self.no_greedy: str | None = None
+        self.max_choices, self.no_greedy = self.service.most_choices, self.service.no_greedy
         self._model, self.sdk, self._secrets = spec.model, sdk, secrets_of(spec)
         self.response_class = httpx2.Response
         self._ever_answered = False

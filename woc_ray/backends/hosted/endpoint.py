@@ -17,6 +17,9 @@ MOST_CONNECTIONS = 1000  # the size of both SDKs' pools
 class Service:
     variable_prefix: str
     official_url: str
+    charges_the_cap: bool  # whether its token limit counts the output cap up front, or the output as it is produced
+    most_choices: int = 1  # in one request
+    no_greedy: str | None = None  # why it cannot decode at temperature 0, if it cannot
 
     def url(self, model: Model) -> str:
         variable = f"{self.variable_prefix}_BASE_URL"
@@ -36,6 +39,10 @@ class Service:
     def is_official(self, model: Model) -> bool:
         host, official = urlsplit(self.url(model)).hostname or "", urlsplit(self.official_url).hostname
         return host == official or host.endswith(f".{official}")
+
+    def fingerprint(self, model: Model) -> dict[str, object]:
+        extra = {f"request argument {key}": value for key, value in model.request_args.items()}
+        return {"endpoint": public_url(self.url(model)), **extra}
 
     def prepare(self, model: Model) -> ModelSpec:
         """Settled here, since the worker may have another environment."""
@@ -68,11 +75,6 @@ def secrets_of(spec: ModelSpec) -> list[str]:
     url = urlsplit(spec.model.base_url or "")
     found = [spec.secret, *(value for _, value in parse_qsl(url.query))]
     return [secret for secret in found if secret and len(secret) >= 6]
-
-
-def fingerprint(service: Service, model: Model) -> dict[str, object]:
-    extra = {f"request argument {key}": value for key, value in model.request_args.items()}
-    return {"endpoint": public_url(service.url(model)), **extra}
 
 
 def allow_many_connections() -> None:
