@@ -15,6 +15,7 @@ from woc_ray.errors import InputError, did_you_mean, one_line
 from woc_ray.extras import missing_extra
 from woc_ray.records import Completion, Ending, Reply, Request, Usage
 from woc_ray.study import Model
+from woc_ray.wording import counted
 
 # These change speed, not the distribution, so a run may resume with others. Revision and dtype are checked apart.
 _FREE_TO_CHANGE = {
@@ -60,7 +61,7 @@ def prepare(model: Model, *, here: bool) -> ModelSpec:
         # Stored weights may be quantised to half a byte each; vLLM makes the exact check when it loads them.
         at_least = (found.parameters or 0) / 2
         if gpus:
-            machine.require_room(model.name, at_least, sum(gpus[:used]), f"memory on {used} GPU(s)")
+            machine.require_room(model.name, at_least, sum(gpus[:used]), f"memory on {counted(used, 'GPU')}")
         elif not machine.has_other_accelerator():
             machine.require_room(model.name, weights.size_in_memory(found, "bfloat16"), machine.memory(), "memory")
     if not here:

@@ -8,6 +8,7 @@ from woc_ray.backends.base import ModelSpec
 from woc_ray.backends.chat import as_one_text
 from woc_ray.errors import InputError
 from woc_ray.records import Image, Request
+from woc_ray.wording import counted
 
 
 def image_limits(spec: ModelSpec) -> dict[str, Any]:
@@ -21,8 +22,8 @@ def image_limits(spec: ModelSpec) -> dict[str, Any]:
     count = limits["image"].get("count") if isinstance(limits["image"], dict) else limits["image"]
     if isinstance(count, int) and count < spec.most_images:
         raise InputError(
-            f"{spec.model.name}: limit_mm_per_prompt allows {count} image(s), and a question has {spec.most_images}. "
-            "Leave it out: the study sets it."
+            f"{spec.model.name}: limit_mm_per_prompt allows {counted(count, 'image')}, and a question has "
+            f"{spec.most_images}. Leave it out: the study sets it."
         )
     return {"limit_mm_per_prompt": limits}
 

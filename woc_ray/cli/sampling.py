@@ -1,16 +1,14 @@
 """What the commands that draw samples share."""
 
-import json
 import os
 import sys
-import warnings
 from argparse import Namespace
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from woc_ray._api.calibrating import calibrator_for
 from woc_ray.cli import COMPLETE, INTERRUPTED, STOPPED_SHORT
-from woc_ray.cli.results import print_run, tell
+from woc_ray.cli.results import print_results, print_run, tell, telling_warnings
 
 if TYPE_CHECKING:
     from woc_ray.analysis.run import Run
@@ -26,11 +24,8 @@ _REASONS_SHOWN = 8
 def composed(source: "Study | str", arguments: Namespace) -> "Study":
     from woc_ray._api.compose import compose
 
-    with warnings.catch_warnings(record=True) as caught:
-        study = compose(source, arguments.models, **{name: getattr(arguments, name, None) for name in _STUDY_OPTIONS})
-    for warning in caught:
-        tell(f"Warning: {warning.message}")
-    return study
+    with telling_warnings():
+        return compose(source, arguments.models, **{name: getattr(arguments, name, None) for name in _STUDY_OPTIONS})
 
 
 def sample(study: "Study", arguments: Namespace, *, use_ray: bool, show: "Callable[[Run], None] | None" = None) -> int:
@@ -68,8 +63,5 @@ def _dry_run(study: "Study", arguments: Namespace) -> int:
     from woc_ray.sampling.forecast import forecast
 
     expected = forecast(study, arguments.out)
-    if arguments.json:
-        print(json.dumps(expected, indent=2))
-    else:
-        print_forecast(expected, stops_early=bool(study.until))
+    print_results(expected, lambda: print_forecast(expected, stops_early=bool(study.until)), as_json=arguments.json)
     return COMPLETE

@@ -15,6 +15,7 @@ from woc_ray.sampling.journal import Journal
 from woc_ray.sampling.plan import LARGEST_BLOCK, runs
 from woc_ray.store.folder import Folder
 from woc_ray.store.log import REQUEST_LOG
+from woc_ray.wording import counted
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,10 @@ class Reducer:
     async def close(self) -> Failure | None:
         self._stopping.set()
         if lost := await self._journal.close():
-            return Failure("run", f"{self._failure and self._failure.message} {lost:,} replies could not be stored.")
+            return Failure(
+                "run",
+                f"{self._failure and self._failure.message} {counted(lost, 'reply', 'replies')} could not be stored.",
+            )
         return self._failure
 
     def _take_in(self) -> None:

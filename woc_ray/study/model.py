@@ -97,10 +97,12 @@ class Model(Settings):
 
     @property
     def provider(self) -> str:
+        """The name's prefix: vllm, local, openai or anthropic."""
         return self.name.partition(":")[0]
 
     @property
     def path(self) -> str:
+        """The name without its prefix."""
         return self.name.partition(":")[2]
 
 

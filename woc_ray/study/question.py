@@ -38,6 +38,7 @@ class Question(Settings):
 
     @property
     def form(self) -> Form:
+        """What counts as an answer. Its type is internal."""
         return Form(self.type, self.choices, self.scale, self.question)
 
     @field_validator("type", mode="before")

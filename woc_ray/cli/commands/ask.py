@@ -7,7 +7,7 @@ PURPOSE = "sample one question and draw its answers"
 
 
 def add_flags(command: ArgumentParser) -> None:
-    command.add_argument("question", metavar="QUESTION")
+    command.add_argument("question", metavar="QUESTION", help="in quotes; its answer should be a number")
     command.add_argument("--image", action="append", default=[], metavar="FILE", help="show this too; repeatable")
     add_sampling_flags(command, default_n=32)
 

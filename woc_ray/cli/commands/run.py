@@ -7,7 +7,11 @@ PURPOSE = "sample a study, or whatever its folder still lacks"
 
 
 def add_flags(command: ArgumentParser) -> None:
-    command.add_argument("study", metavar="marbles|QUESTIONS_FILE|STUDY.yaml")
+    command.add_argument(
+        "study",
+        metavar="marbles|QUESTIONS_FILE|STUDY.yaml",
+        help="the built-in study, a table of questions, or a study file",
+    )
     command.add_argument(
         "--photos", metavar="DIR", help="with marbles: also ask with these photographs, named as in marbles-cup-1.jpg"
     )
