@@ -93,9 +93,10 @@ def test_a_uv_tool_keeps_what_it_has(installed, checkout, others, start, wanted)
     assert command == [*start, f"{checkout}[{wanted}]"]
 
 
-def test_uvs_cache_is_left_alone(installed, checkout):
-    command = installed({"url": checkout.as_uri(), "dir_info": {}}, by="uv", prefix="archive-v0/abc")
-    assert command == ["uvx", "--from", f"{checkout}[local]", "woc", "..."]
+@pytest.mark.parametrize(("folder", "start"), [("archive-v0", "uvx --from"), ("builds-v0", "uv run --with")])
+def test_uvs_cache_is_left_alone(installed, checkout, folder, start):
+    command = installed({"url": checkout.as_uri(), "dir_info": {}}, by="uv", prefix=f"{folder}/abc")
+    assert command == [*start.split(), f"{checkout}[local]", "woc", "..."]
 
 
 def test_a_checkout_that_was_never_installed(monkeypatch):

@@ -18,7 +18,8 @@ from urllib.parse import urlsplit
 from woc_ray.errors import InputError
 
 _NAME = "woc-ray"
-_UVS_CACHE = re.compile(r"archive-v\d+")
+# The folders of uv's cache that hold environments made for one command, and how that command asks for more.
+_MADE_BY_UV = {"archive": ["uvx", "--from"], "builds": ["uv", "run", "--with"]}
 
 
 def missing_extra(what: str, extra: str) -> InputError:
@@ -37,8 +38,8 @@ def _command_for(extra: str) -> str:
     origin = _origin()
     if not _still_there(origin):
         return install_command(*_requirements(extra))
-    if _UVS_CACHE.fullmatch(Path(sys.prefix).parent.name):  # uvx, whose environments are not to be changed
-        return shlex.join(["uvx", "--from", _from_source(origin, [extra])[-1], "woc", "..."])
+    if cached := re.fullmatch(rf"({'|'.join(_MADE_BY_UV)})-v\d+", Path(sys.prefix).parent.name):
+        return shlex.join([*_MADE_BY_UV[cached[1]], _from_source(origin, [extra])[-1], "woc", "..."])
     if tool := _sole_uv_tool():
         return shlex.join(["uv", "tool", "install", *_from_source(origin, [*tool.get("extras", []), extra])])
     return install_command(*_from_source(origin, [extra]))
