@@ -60,9 +60,10 @@ def test_a_wheel_is_named_by_its_path(installed, checkout):
     assert installed({"url": wheel.as_uri(), "archive_info": {}}) == [*PIP, f"{wheel}[local]"]
 
 
-def test_a_git_url_stays_at_its_commit(installed, checkout):
+def test_a_git_url_stays_at_its_commit_and_has_a_host(installed, checkout):
     origin = {"url": checkout.as_uri(), "vcs_info": {"vcs": "git", "commit_id": "abc", "requested_revision": "main"}}
-    assert installed(origin) == [*PIP, f"woc-ray[local] @ git+{checkout.as_uri()}@abc"]
+    path = checkout.as_uri().removeprefix("file://")
+    assert installed(origin) == [*PIP, f"woc-ray[local] @ git+file://localhost{path}@abc"]
 
 
 def test_a_remote_source_keeps_its_subdirectory(installed):

@@ -62,6 +62,7 @@ def _still_there(origin: dict[str, Any]) -> bool:
 def _from_source(origin: dict[str, Any], extras: Iterable[str]) -> list[str]:
     url, wanted = origin["url"], f"[{','.join(sorted(set(extras)))}]"
     if vcs := origin.get("vcs_info"):
+        url = url.replace("file:///", "file://localhost/")  # pip 23, which Python 3.11 brings, wants a host here
         url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
     if "subdirectory" in origin:
         url += f"#subdirectory={origin['subdirectory']}"
