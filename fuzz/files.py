@@ -95,7 +95,7 @@ def round_trip(forms: Sequence[Callable[[writers.Table], bytes]], data: bytes) -
     write, count = draws.one_of(forms), 1 + draws.below(3)
     rows: list[list[writers.Value]] = []
     for number in range(count):
-        answer = draws.below(1 << 15) * draws.one_of([1, -1, 0.25, 1e-9, 1e15])
+        answer = float(f"{draws.below(1 << 15) - 999}e{draws.one_of([0, -2, -3, -9, 15])}")
         question = draws.some_of(_PIECES, 8).strip() or "Why?"
         rows.append([f"{draws.some_of(_PIECES, 2).strip()}{number}", question, answer or None])
     FILE.write_bytes(write([TABLE[0], *rows]))

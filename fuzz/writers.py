@@ -22,8 +22,8 @@ _END_OF_CHAIN, _FREE, _ALLOCATION = -2, -1, -3
 
 
 def delimited(table: Table, delimiter: str = ",", encoding: str = "utf-8", *, quote_all: bool = False) -> bytes:
-    quoting = csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL
-    csv.writer(text := io.StringIO(), delimiter=delimiter, quoting=quoting).writerows(table)
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter, quoting=csv.QUOTE_ALL if quote_all else csv.QUOTE_MINIMAL).writerows(table)
     return text.getvalue().encode(encoding)
 
 

@@ -14,7 +14,7 @@ from woc_ray.errors import InputError, one_line
 
 T = TypeVar("T")
 
-_BASE_MEMORY, _MEMORY_PER_BYTE = 1 << 30, 200
+_BASE_MEMORY, _MEMORY_PER_BYTE = 1 << 30, 500
 _BASE_SECONDS, _BYTES_PER_SECOND = 60, 20_000
 _LOOK_EVERY = 0.02  # seconds
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import _serve; _serve()"
