@@ -51,6 +51,14 @@ def test_the_image_has_the_ray_and_the_extras_that_the_project_has(kuberay):
     assert kuberay["rayClusterSpec"]["rayVersion"].split(".")[:2] == ray.__version__.split(".")[:2]
 
 
+def test_the_image_gets_every_file_that_the_package_is_built_from():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    copied = re.search(r"COPY (pyproject.*)", (ROOT / "cluster" / "Dockerfile").read_text())[1].split()
+    for name in [project["readme"], *project["license-files"]]:
+        assert name in copied
+        assert f"!{name}" in (ROOT / ".dockerignore").read_text().split()
+
+
 def test_the_head_takes_the_keys_that_there_are_and_prints_none():
     aws = 'aws() { case "$4" in */HF_TOKEN) echo "a secret";; *) return 1;; esac; }'
     script = f'{aws}; . {ROOT}/cluster/aws-keys.sh && sh -c \'test "$HF_TOKEN/$OPENAI_API_KEY" = "a secret/"\''
