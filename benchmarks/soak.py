@@ -26,7 +26,7 @@ from benchmarks.processes import family, footprint, is_alive
 from benchmarks.soak_server import PRICES, TIMEOUT, FaultyApi
 
 # OpenAI's requests hold up to 128 samples each, and Anthropic's one.
-RPM = {"openai:x": 240, "anthropic:x": 1500}
+RPM = {"openai:x": 360, "anthropic:x": 1500}
 ENDLESS = 1_000_000
 CALM = (0.2, 0.75)  # as shares of the time
 KILLS = ("API actor", "reducer", "SIGKILL", "SIGTERM", "SIGINT")
@@ -91,7 +91,8 @@ class Soak:
         _say("calm")
         began, ours = time.monotonic(), self._ours()
         while (elapsed := time.monotonic() - began) < seconds:
-            self.readings.append({"seconds": elapsed} | {role: footprint(of) for role, of in self._roles().items()})
+            when = {"seconds": elapsed, "files": len(list(self.out.glob("samples/*.parquet")))}
+            self.readings.append(when | {role: footprint(of) for role, of in self._roles().items()})
             time.sleep(2)
         if not all(map(is_alive, ours)):
             self.surprises.append("a process died while nothing was being killed")

@@ -10,9 +10,9 @@ from benchmarks.million import QUESTIONS
 from benchmarks.soak_server import FAULTS, request_of
 
 PROMISE = 2.0  # seconds within which a reply is on disk
-LAST_GASP = 10.0  # seconds for which actors may outlive a killed driver
-LOSSY = ("API actor", "SIGKILL")  # no other kill may lose anything
-EARLY, LATE = (0.2, 0.4), (0.8, 1.0)  # shares of the calm stretch; before them it warms up
+# The only kills that may lose anything, each with the seconds for which requests may still arrive after it.
+LOSSY = {"API actor": 0.5, "SIGKILL": 10.0}
+EARLY, LATE = (0.15, 0.35), (0.8, 1.0)  # shares of the readings that are compared
 # How far each may grow: by a share, and then by an amount.
 SLACK = {"pss": (0.1, 30), "heap": (0.05, 10), "descriptors": (0.1, 20), "threads": (0, 4)}
 
@@ -33,8 +33,10 @@ def report(soak, api, targets, survivors):
         _leftovers(soak, survivors),
     ]
     _table(["Check", "Found"], checks)
-    memory = [_memory(role, soak.readings) for role in ("driver", "reducer", "API actors", "Ray")]
-    print(f"\nEarly and late in {soak.readings[-1]['seconds'] / 60:.1f} minutes without a kill:\n")
+    readings = _comparable(soak.readings)
+    memory = [_memory(role, readings) for role in ("driver", "reducer", "API actors", "Ray")]
+    first, last = (reading["seconds"] / 60 for reading in (readings[0], readings[-1]))
+    print(f"\nEarly and late in minutes {first:.1f} to {last:.1f} of the stretch without a kill:\n")
     _table(["Processes", "PSS, MB", "Heap, MB", "Descriptors", "Threads"], memory)
     print(*soak.surprises, sep="\n")
     return int(not all(row[-1] for row in checks + memory))
@@ -100,6 +102,12 @@ def _leftovers(soak, survivors):
     return "Left behind", " ".join([found, *(path.name for path in files[:3])]), not (survivors or files)
 
 
+def _comparable(readings):
+    """Writing its first Parquet file raises a reducer's memory once, so the longer side of that is taken."""
+    before = [reading for reading in readings if reading["files"] == readings[0]["files"]]
+    return max(before, readings[len(before) :], key=len)
+
+
 def _memory(role, readings):
     def usual(measure, span):
         first, last = (round(share * len(readings)) for share in span)
@@ -112,11 +120,7 @@ def _memory(role, readings):
 
 def _age_at_a_kill(seen, kills):
     """How long a request had been over at the next kill that may lose it."""
-    ages = (
-        max(0, at - seen.ended_at)
-        for kill, at in kills
-        if kill in LOSSY and seen.at < at + LAST_GASP * (kill == "SIGKILL") + 0.5
-    )
+    ages = (max(0, at - seen.ended_at) for kill, at in kills if kill in LOSSY and seen.at < at + LOSSY[kill])
     return min(ages, default=math.inf)
 
 
