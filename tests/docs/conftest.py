@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.docs.exemptions import HIDDEN_MODULE
+from tests.docs.exemptions import FIGURE, HIDDEN_MODULE
 from tests.docs.reader import Reader
 from tests.fake_api import seeded_reply
 from tests.fake_batches import FakeBatches
@@ -82,6 +82,7 @@ def has_cognition_data(monkeypatch, tmp_path):
 @pytest.fixture
 def reader(api, _confined, has_cognition_data, monkeypatch):
     monkeypatch.setattr(images, "_prepared", _prepared_once)
+    monkeypatch.setattr("woc_ray.report.figures._saved", lambda *_: FIGURE)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     yield Reader(api, monkeypatch, has_cognition_data=has_cognition_data)
     logging.disable(logging.NOTSET)

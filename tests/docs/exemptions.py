@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 MOST_SAMPLES = 3  # in place of any larger -n
 MOST_IMAGES = 1  # of each visual cognition experiment, with one sample each; even a dry run would prepare all 231
+EXPERIMENT = "michotte"  # in place of all five
+FIGURE = b"<svg></svg>"  # in place of each that a report saves, which takes most of its time; tests/report has them
 
 STAND_IN = "openai:gpt-4o-mini"
 PLACEHOLDERS = {

@@ -107,7 +107,7 @@ class Reader:
         for word in words:
             provide(word)
         count = self._api.count
-        status, out, err = _call(words + _scaling_down(arguments))
+        status, out, err = _call(_scaled_down(words, arguments))
         assert status == 0, err
         check_outcome(words[0], arguments, out)
         assert not getattr(arguments, "dry_run", False) or self._api.count == count
@@ -182,12 +182,13 @@ def _parsed(words):
             raise AssertionError(err.getvalue()) from None
 
 
-def _scaling_down(arguments):
+def _scaled_down(words, arguments):
     if hasattr(arguments, "experiments"):
-        return ["-n", "1", "--images", str(exemptions.MOST_IMAGES)]
+        chosen = [] if arguments.experiments or arguments.variants else [exemptions.EXPERIMENT]
+        return [*words[:2], *chosen, *words[2:], "-n", "1", "--images", str(exemptions.MOST_IMAGES)]
     if hasattr(arguments, "n") and not arguments.dry_run:
-        return ["-n", str(min(arguments.n or exemptions.MOST_SAMPLES, exemptions.MOST_SAMPLES))]
-    return []
+        return [*words, "-n", str(min(arguments.n or exemptions.MOST_SAMPLES, exemptions.MOST_SAMPLES))]
+    return words
 
 
 def _call(words):
