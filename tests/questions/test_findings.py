@@ -140,6 +140,12 @@ def test_postscript_is_not_run(monkeypatch):
         load_image(saved(file.getvalue(), "a.jpg"))
 
 
+def test_an_image_millions_of_pixels_wide_is_not_decoded():
+    Image.new("1", (2_000_000, 1)).save("a.tif")
+    with pytest.raises(InputError, match="too many pixels"):
+        load_image(Path("a.tif"))
+
+
 def test_an_old_excel_workbook():
     found = questions(writers.xls([["id", "question", "answer"], [7.0, "Crème?", 1.125]]))
     assert [(each.id, each.question, each.answer) for each in found] == [("7", "Crème?", 1.125)]

@@ -20,6 +20,7 @@ LONGEST_SIDE = 1568  # pixels; both providers scale larger pictures down themsel
 _LARGEST_FILE = 200 << 20
 _LARGEST_AS_IS = 3 << 20  # Anthropic takes 5 MB an image, in base64
 _MOST_PIXELS, _MOST_DECODED_WHOLE = 300_000_000, 80_000_000  # of a JPEG; phones take up to 200 million
+_MOST_IN_A_ROW = 1_000_000  # pixels; only a damaged header says more
 _ORIENTATION = 0x0112
 _TURNS = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}  # from EXIF's numbers to Pillow's
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
@@ -92,7 +93,7 @@ def _decoded(data: bytes) -> "Picture":
     picture = (JpegImageFile if data.startswith(b"\xff\xd8") else Pillow.open)(io.BytesIO(data))
     if picture.format == "EPS":
         raise ValueError("PostScript is a program, which Pillow would have Ghostscript run")
-    if picture.width * picture.height > _MOST_PIXELS:
+    if picture.width * picture.height > _MOST_PIXELS or max(picture.size) > _MOST_IN_A_ROW:
         raise Pillow.DecompressionBombError
     if picture.width * picture.height > _MOST_DECODED_WHOLE:
         picture.draft(None, (LONGEST_SIDE + 1, LONGEST_SIDE + 1))
