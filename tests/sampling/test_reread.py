@@ -25,7 +25,7 @@ def upgrade(monkeypatch, change):
     read = rows.read_answer
     monkeypatch.setattr(rows, "read_answer", lambda text, form: change(text, read(text, form)))
     for module in (crowds, reread):
-        monkeypatch.setattr(module, "READER_VERSION", 99)
+        monkeypatch.setattr(module, "reader_version", lambda form: 99)
 
 
 def doubled(text, answer):
@@ -38,6 +38,19 @@ def test_the_same_reader_changes_no_sample(call):  # noqa: F811
     status, out, _ = call("reread", "run")
     assert (status, out.splitlines()[-1]) == (0, "No answer changed.")
     assert files() == before
+
+
+def test_only_crowds_of_labels_wait_for_the_second_label_reader(api, monkeypatch):
+    number, label = {"id": "a", "question": "How many?"}, {"id": "b", "question": "Is it?", "type": "yes_no"}
+    with monkeypatch.context() as earlier:
+        earlier.setattr(crowds, "reader_version", lambda form: 1)
+        draw(n=1, questions=[number, label])
+    draw(n=2, questions=[number])
+    with pytest.raises(woc_ray.InputError, match="woc reread"):
+        draw(n=2, questions=[number, label])
+    assert reread.reread(Folder("run"))["reader_version"] == 2
+    draw(n=2, questions=[number, label])
+    assert sampled().question_id.value_counts().to_dict() == {"a": 2, "b": 2}
 
 
 def test_another_reader_changes_the_answers_and_nothing_else(call, monkeypatch):  # noqa: F811

@@ -87,7 +87,7 @@ def test_a_change_of_distribution_is_refused_by_name(api, name, change):
 
 def test_another_number_reader_is_refused(api, monkeypatch):
     draw()
-    monkeypatch.setattr(crowds, "READER_VERSION", crowds.READER_VERSION + 1)
+    monkeypatch.setattr(crowds, "reader_version", lambda form: 99)
     with pytest.raises(woc_ray.InputError, match="number reader version was"):
         draw(n=20)
 

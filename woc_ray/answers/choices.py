@@ -3,15 +3,21 @@
 import re
 from functools import lru_cache
 
-from woc_ray.answers.passages import NEGATION, REJECTS, before_the_reason, is_open, read_label, unwrapped
+from woc_ray.answers.passages import NEGATION, REJECTS, before_the_reason, is_open, question_in, read_label, unwrapped
 from woc_ray.answers.text import plain
 from woc_ray.records import Form
 
 _CLAUSE = re.compile(r"[,;(—]|\b(?:but|while|whereas)\b", re.I)
+_RULES_OUT = re.compile(r"\b(?:(?:all|any|every)(?:thing)? but|rule out|eliminate|exclude) (?:\w+ )?\W?\0", re.I)
+_COMPARATIVE = r"(?:(?:less|more) \w+|(?!(?:eith|neith|oth|rath|nev|ov|und|aft)er)\w{2,20}er)"
+_ASKS_TO_COMPARE = re.compile(rf"\b(?:is|are) ({_COMPARATIVE})\b", re.I)
+_COMPARES = re.compile(rf" (?:is|are) (?:much |far |slightly )?({_COMPARATIVE})(?: than\b|\W*$)", re.I)
+_DOES_NOT = re.compile(r" (?:does|do|did|will|wo) ?(?:not|n't)\b", re.I)
 
 
 def read_choice(text: str, form: Form) -> str | None:
     spellings, mention = _choices(form.choices)
+    asked = question_in(form.question)
 
     def bare(sentence: str) -> str | None:
         return spellings.get(_spelling(sentence)) or spellings.get(_spelling(unwrapped(sentence)))
@@ -22,16 +28,23 @@ def read_choice(text: str, form: Form) -> str | None:
 
     def stated(sentence: str) -> str | None:
         sentence = mention.sub(numbered, sentence)  # a choice's own "or" or "not" is then no hedge
-        if is_open(sentence):
+        if is_open(sentence) or _RULES_OUT.search(sentence):
             return None
         affirmed = set()
         for clause in _CLAUSE.split(before_the_reason(sentence)):
             for found in re.finditer(r"\0(\d+)\0", clause):
-                if not (NEGATION.search(clause, 0, found.start()) or REJECTS.match(clause, found.end())):
+                if not (NEGATION.search(clause, 0, found.start()) or _is_turned_down(clause[found.end() :], asked)):
                     affirmed.add(form.choices[int(found[1])])
         return affirmed.pop() if len(affirmed) == 1 else None
 
     return read_label(text.replace("\0", ""), bare, stated)
+
+
+def _is_turned_down(after: str, asked: str) -> bool:
+    """Asked which is heavier, "lead is lighter" does not choose lead. Nor does "lead does not sink", unless asked."""
+    said, wanted = _COMPARES.match(after), _ASKS_TO_COMPARE.search(asked)
+    compares_otherwise = said and wanted and said[1].lower() != wanted[1].lower()
+    return bool(REJECTS.match(after) or compares_otherwise or (_DOES_NOT.match(after) and not NEGATION.search(asked)))
 
 
 @lru_cache(maxsize=256)

@@ -3,8 +3,16 @@
 import re
 from itertools import pairwise
 
-from woc_ray.answers.markers import is_marked
-from woc_ray.answers.passages import NEGATION, REJECTS, before_the_reason, is_open, question_in, read_label, unwrapped
+from woc_ray.answers.passages import (
+    NEGATION,
+    REJECTS,
+    before_the_reason,
+    is_open,
+    marked_passage,
+    question_in,
+    read_label,
+    unwrapped,
+)
 from woc_ray.answers.statement import LONGEST
 from woc_ray.records import COLOURS, Form
 
@@ -25,6 +33,7 @@ _VAGUE = re.compile(
     r"the|what|which|colou?r\w*|image|picture|photo\w*|this|that|are|has|does|its|they|would|say|looks?|appears|seems|"
     r"probably|likely|most(?:ly)?|main|(?:pre)?dominant|therefore|thus"
 )
+_PAIRS = re.compile(r"(?:,? and|,| to| ?&)?[ -](?:an? )?| (?:in|on|at) [\w ]{1,30},? (?:and|but) ")
 _IN_A_LIST = re.compile(
     r"(?:\b(?:and|then|an?|the|is|on|at|in|of|it|by|followed|next|last|finally|blocks?|cubes?|one|colou?r|top|middle|"
     r"bottom|first|second|third|fourth|fifth)\b|\b\d{1,2}[.):]|[^\w/])*",
@@ -77,10 +86,9 @@ def _is_said_of(topic: set[str], sentence: str, found: re.Match[str]) -> bool:
 
 
 def _is_paired(sentence: str, found: re.Match[str]) -> bool:
-    """As in "black and white" or "blue-green"."""
-    link = re.compile(r"(?:,? and|,| to| ?&)?[ -](?:an? )?")
+    """As in "black and white", "blue-green" or "red on the left and blue on the right"."""
     for first, second in pairwise(_COLOUR.finditer(sentence)):
-        if found.start() in (first.start(), second.start()) and link.fullmatch(sentence, first.end(), second.start()):
+        if found.start() in (first.start(), second.start()) and _PAIRS.fullmatch(sentence, first.end(), second.start()):
             return True
     return False
 
@@ -105,7 +113,8 @@ def read_colours(text: str, form: Form) -> str | None:
     label = read_label(text, bare, stated)
     if label is None or (len(text) <= LONGEST and bare(text)):
         return label
-    return None if _BROKEN_OFF.search(text) or (not is_marked(text) and _is_belied(label, text, start)) else label
+    marked = marked_passage(text)
+    return None if _BROKEN_OFF.search(marked or text) or (not marked and _is_belied(label, text, start)) else label
 
 
 def _is_belied(label: str, text: str, start: str | None) -> bool:

@@ -16,13 +16,15 @@ DOUBT = re.compile(
     re.I,
 )
 RETRACTS = re.compile(
-    r"\b(?:wait|correction|oops|i meant?|scratch that|on second thought|my mistake|(?:that is|that's|i was) wrong|"
-    r"let me re\w+)\b|(?:^|[.!,] |\bbut )(?:actually|hmm+)\b|^or\b",
+    r"\b(?:wait|correction|oops|i meant?|scratch that|on (?:second thought|reflection)|my mistake|"
+    r"(?:that is|that's|i was) wrong|let me re\w+)\b|(?:^|[.!,] |\bbut )(?:actually|hmm+)\b|^or\b",
     re.I | re.M,
 )
 NEGATION = re.compile(r"\b(?:not|no|never|nor|cannot|instead of|opposite of|unlike|than|except|without)\b|n't\b", re.I)
 REJECTS = re.compile(
-    r"\W{0,2} ?(?:is|are|would be|seems) ?(?:not|n't|wrong|incorrect|unlikely|impossible|false)\b", re.I
+    r"\W{0,2} ?(?:is|are|would be|seems) ?(?:not|n't|wrong|incorrect|unlikely|impossible|false)\b|"
+    r"\W{0,2} ?(?:cannot|can ?not|can't) be (?:right|correct|true|it|the answer)\b",
+    re.I,
 )
 _OPEN = re.compile(r"\b(?:or|if|unless|could|might|may)\b|/", re.I)
 _REASON = re.compile(r",? \(?(?:because|since|as|which|although|though)\b", re.I)
@@ -43,7 +45,7 @@ def read_label(text: str, bare: Reading, stated: Reading) -> str | None:
 
     if len(text) <= LONGEST and (whole := bare(text)):
         return whole
-    if (marked := _marked(text)) is not None:
+    if (marked := marked_passage(text)) is not None:
         first, *later = sentences(marked) or [""]
         label = read(first)
         return None if _is_taken_back(label, later, read) else label
@@ -74,7 +76,7 @@ def sentences(text: str) -> list[str]:
     return found if len(found) <= 2 * _MOST_SENTENCES else found[:_MOST_SENTENCES] + found[-_MOST_SENTENCES:]
 
 
-def _marked(text: str) -> str | None:
+def marked_passage(text: str) -> str | None:
     """What follows the last "final answer", or failing that the last box or "the answer is"."""
     for pattern in (FINAL, BOXED, ANSWER):
         if found := list(pattern.finditer(text)):

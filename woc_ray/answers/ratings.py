@@ -32,6 +32,17 @@ _RATES = re.compile(
     rf"rated|(?:rating|score|agreement) ?(?=:))[^\d\n]{{0,120}}?(?P<number>{_N})",
     re.I,
 )
+_NAMES = re.compile(  # "give image 2 a high rating", "rate path 2 as easy"
+    r" (?:an? (?:\w+ ){0,2}(?:rating|score)\b|as (?:(?:very|quite|extremely|fairly|rather|somewhat) )?\w+\W*$)", re.I
+)
+_RATES_ANOTHER = re.compile(
+    r"(?:\b(?:and|while|whereas|but) (?:(?!not |never |than )\w+ ){1,4}an?|\b(?:gets|deserves)(?: an?)?|"
+    rf"\b(?:second|other|latter)(?: \w+)?(?::| is)) ({_N})(?= ?(?:[.,;!)]|$)| for\b)",
+    re.I | re.M,
+)
+_SETTLES = re.compile(
+    r"\b(?:overall|final\w*|so|therefore|thus|hence|instead|actually|rather|answer|conclusion|average)\b", re.I
+)
 _ALONE = re.compile(rf"^ ?({_N}) ?%?(?:\.? ?$|\. (?=[A-Z]))", re.M)
 _NONE = re.compile(r"None\W{0,2}|(?:None of the|No) (?:\w+ ){1,3}(?:would|will|are|is) [\w ]{1,40}\.?", re.I)
 _SUPPOSES = re.compile(r"\b(?:would|will)\b", re.I)
@@ -43,6 +54,7 @@ _EXPLAINS = re.compile(
 _OF_THE_SCALE = re.compile(r"\b(?:midpoint|middle of|scale|means|represents|maximum|minimum|confidence|angle)\b", re.I)
 _COUNTS = re.compile(r" (?!(?:percent|because|since|as|for|on|in)\b|(?:point|star)s?\W*$)[a-z]", re.I)  # "2 packages"
 _PLURAL = re.compile(r" (?!points|stars)[a-z]{2,}[^\Ws]s\b", re.I)  # "I estimate that it took 6 steps"
+_SINGULAR = re.compile(r" (?!(?:point|star|percent|because|since|for|and|due|given|here|overall)\b)[a-z]{3,}\W*$", re.I)
 _UNSETTLED = re.compile(
     r"\b(?:if|unless|not|or|than|least|most(?! likely)|above|below|over|under|example|instance)\b|n't\b", re.I
 )
@@ -112,7 +124,7 @@ def _without_the_scale(text: str, low: float, high: float, *, is_rating: bool) -
 def _read(text: str, *, is_rating: bool) -> float | None:
     value = read_number(text) if is_marked(text) or not is_rating else None
     if brackets := list(_BRACKETED.finditer(text)):
-        bracketed = _in_brackets(text, brackets[-1])
+        bracketed = None if _stand_side_by_side(text, brackets) else _in_brackets(text, brackets[-1])
         return bracketed if value in (None, bracketed) else value if FINAL.search(text) else None
     if value is not None or FINAL.search(text):
         return value
@@ -121,8 +133,9 @@ def _read(text: str, *, is_rating: bool) -> float | None:
     if not is_rating and _NONE.fullmatch(text):
         return 0.0
     parts = [part for part in sentences(text) if len(part) <= LONGEST]
-    given = {_rated(part, found) for part in parts if (found := _RATES.search(part))} | _standing_alone(text)
-    if given:
+    given = {_rated(part, found, is_rating=is_rating) for part in parts if (found := _RATES.search(part))}
+    if given := given | _standing_alone(text):
+        given |= set(map(float, _RATES_ANOTHER.findall(text)))
         return given.pop() if len(given) == 1 else None
     return _only_number(parts, is_rating=is_rating) if len(text) <= LONGEST else None
 
@@ -134,6 +147,12 @@ def _standing_alone(text: str) -> set[float | None]:
         return set()
     opens_a_list = re.match(r"1\. ", text)
     return {None if opens_a_list else float(line[1]) for line in lines}
+
+
+def _stand_side_by_side(text: str, brackets: list[re.Match[str]]) -> bool:
+    """In "A: [7]. B: [3]" the last number is not the last word, as it is in "[3] at first, but overall [7]"."""
+    others = [found for found in brackets if float(found[1]) != float(brackets[-1][1])]
+    return bool(others) and not _SETTLES.search(text, others[-1].end(), brackets[-1].start())
 
 
 def _in_brackets(text: str, last: re.Match[str]) -> float | None:
@@ -149,12 +168,15 @@ def _in_brackets(text: str, last: re.Match[str]) -> float | None:
     return None if doubt and re.search(r"\d", after[doubt.start() :]) else float(last[1])
 
 
-def _rated(sentence: str, found: re.Match[str]) -> float | None:
+def _rated(sentence: str, found: re.Match[str], *, is_rating: bool) -> float | None:
     """The number in "I would rate my agreement at 80"."""
     stated = re.split(r",? (?:as|because|since|indicating|meaning|suggesting)\b", sentence[found.start("number") :])[0]
     if _UNSETTLED.search(sentence[: found.start("number")] + stated) or DOUBT.search(found[0] + stated):
         return None
-    statement = None if _PLURAL.match(sentence, found.end()) else read_statement(stated)
+    counts_one = is_rating and found["number"] == "1" and _SINGULAR.match(sentence, found.end())
+    if counts_one or _PLURAL.match(sentence, found.end()) or _NAMES.match(sentence, found.end()):
+        return None
+    statement = read_statement(stated)
     return statement.value if statement else None
 
 

@@ -15,6 +15,12 @@ _OPENS = re.compile(
     re.I,
 )
 _SURELY_NOT = re.compile(rf"{_SURELY} not", re.I)
+_AFFIRMS = re.compile(rf"(?:{_SURELY} )?(?:it|they) (?:{_SURELY} )?(?:will|would|is|are|does|do)", re.I)
+_DENIES = re.compile(
+    rf"(?:^|\bbut )(?:(?:{_SURELY}|maybe|perhaps) )?"
+    r"(?:(?:it|they|the \w+) (?:will|would|is|are|does|do|wo(?=n)) ?)?(?:not|n't)$",
+    re.I,
+)
 _ANSWERS_A_QUESTION = re.compile(rf"(?<=\?)\s{{0,4}}(?:{_WORD})\b", re.I)
 _IS_WILLING = re.compile(r"\W*i can (?:see|help|answer|do)\b", re.I)
 _WAVERS = re.compile(
@@ -46,7 +52,8 @@ def read_yes_no(text: str, form: Form) -> str | None:
         if not (opening := _OPENS.match(sentence)):
             return _restated(sentence, asked)
         verdict, rest = _WORDS[opening[1].lower()], sentence[opening.end() :]
-        contradicts = any(_restated(part, asked) not in (None, verdict) for part in (rest, *rest.split(" and ")))
+        again = {_in_short(rest), *(_restated(part, asked) for part in (rest, *rest.split(" and ")))}
+        contradicts = again - {None, verdict}
         return None if contradicts or _IS_WILLING.match(rest) or DOUBT.search(rest) or _WAVERS.search(rest) else verdict
 
     def if_to_our_question(found: re.Match[str]) -> str:
@@ -55,6 +62,12 @@ def read_yes_no(text: str, form: Form) -> str | None:
         return found[0] if own.strip() == asked.strip() or _restated(own, asked) == "yes" else ""
 
     return read_label(_ANSWERS_A_QUESTION.sub(if_to_our_question, text), bare, stated)
+
+
+def _in_short(rest: str) -> str | None:
+    """What "I think it will" or "but probably not" says, after a yes or a no."""
+    words = unwrapped(rest)
+    return "yes" if _AFFIRMS.fullmatch(words) else "no" if _DENIES.search(words) else None
 
 
 def _restated(sentence: str, asked: str) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import product
 from pathlib import Path
 
-from woc_ray.answers import READER_VERSION
+from woc_ray.answers import reader_version
 from woc_ray.backends import provider
 from woc_ray.questions.images import load_image
 from woc_ray.records import NUMERIC_TYPES, Crowd, Form, Image, digest
@@ -50,7 +50,7 @@ def crowds_of(study: Study, seed: int, images: Mapping[Path, Image]) -> Iterator
                 "temperature": crowd.temperature,
                 "token cap": crowd.max_tokens,
                 "extraction mode": crowd.extract,
-                "number reader version": READER_VERSION,
+                "number reader version": reader_version(question.form),
                 **_of_the_form(question.form),
                 **of_the_model,
             }

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from woc_ray.analysis.state import read_state
-from woc_ray.answers import READER_VERSION
+from woc_ray.answers import reader_version
 from woc_ray.errors import InputError
 from woc_ray.records import Form, Row
 from woc_ray.sampling.journal import LOCK_WAIT
@@ -32,8 +32,10 @@ def reread(folder: Folder) -> Row:
     _manifest_of(folder)  # first, since a lock would create the folder
     with folder.locked("run"), folder.locked("journal", LOCK_WAIT):
         folder.delete_drafts()
-        counts = _Rereading(folder, _manifest_of(folder)).carry_out()
-    return {"folder": folder.location, "reader_version": READER_VERSION} | {name: counts[name] for name in _COUNTS}
+        manifest = _manifest_of(folder)
+        counts = _Rereading(folder, manifest).carry_out()
+    newest = max(reader_version(question.form) for question in manifest.study.questions)
+    return {"folder": folder.location, "reader_version": newest} | {name: counts[name] for name in _COUNTS}
 
 
 def _manifest_of(folder: Folder) -> Manifest:
@@ -59,20 +61,20 @@ class _Rereading:
         numbers = [number for number in SAMPLE_LOG.journal_numbers(self._folder) if number > absorbed]
         for number, rows in zip(numbers, SAMPLE_LOG.read_journal(self._folder, numbers), strict=True):
             if changes := self._changes(rows):
-                self._set_version(HALF_REREAD)
+                self._set_versions(dict.fromkeys(self._ways, HALF_REREAD))
                 SAMPLE_LOG.append(self._folder, number, _with(changes, rows))
         if any(entry.until for entry in self._manifest.crowds.values()):  # other answers can settle elsewhere
             tallies = read_state(self._folder, self._manifest).tallies
             for crowd_id, entry in self._manifest.crowds.items():
                 entry.stopping_index = tallies[crowd_id].stopping_index
-        self._set_version(READER_VERSION)
+        self._set_versions({crowd_id: reader_version(form) for crowd_id, (form, _) in self._ways.items()})
         return self._counts
 
     def _reread_sealed(self, name: str) -> None:
         """Only the new answers are held, so the texts are scanned again if the file has to be replaced."""
         changes = [self._changes(rows) for rows in read_sealed(self._folder, name)]
         if any(changes):
-            self._set_version(HALF_REREAD)
+            self._set_versions(dict.fromkeys(self._ways, HALF_REREAD))
             with self._folder.open(name) as old:
                 schema = pq.read_schema(old)
             with self._folder.writing(name) as file, pq.ParquetWriter(file, schema, compression="zstd") as out:
@@ -96,11 +98,11 @@ class _Rereading:
             kind = "now_read" if old["status"] != "ok" else "now_unread" if new["status"] != "ok" else "different"
             self._counts.update(["changed", kind])
 
-    def _set_version(self, version: int | str) -> None:
-        crowds = self._manifest.crowds.values()
-        if any(entry.fingerprint.get(READER) != version for entry in crowds):
-            for entry in crowds:
-                entry.fingerprint[READER] = version
+    def _set_versions(self, versions: Mapping[str, int | str]) -> None:
+        crowds = self._manifest.crowds
+        if any(crowds[crowd_id].fingerprint.get(READER) != version for crowd_id, version in versions.items()):
+            for crowd_id, version in versions.items():
+                crowds[crowd_id].fingerprint[READER] = version
             self._manifest.record_versions()
             self._manifest.save(self._folder)
 
