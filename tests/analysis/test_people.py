@@ -177,7 +177,7 @@ def test_repeats_strangers_and_gaps_are_told():
     crowd = people("question_id,participant,estimate\nq1,a,80\nq1,a,90\nq1,,70\nq1,,-99\nq9,a,5\nq2,a,")
     assert values(crowd) == {"q1": [-99, 70, 80]}
     assert crowd.summary["estimates"][0]["n_repeated"] == 1
-    for part in ("only the first counts", "file: 'q9'", "1 row(s) have no estimate", "no estimates in", "code for no"):
+    for part in ("only the first counts", "file: 'q9'", "1 row has no estimate", "no estimates in", "code for no"):
         assert part in warned(crowd)
 
 

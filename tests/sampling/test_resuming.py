@@ -8,8 +8,9 @@ import pytest
 from PIL import Image
 
 import woc_ray
-from tests.helpers import assert_every_index_once, draw, sampled, summary
+from tests.helpers import assert_every_index_once, draw, sampled, study_of, summary
 from woc_ray.sampling import crowds
+from woc_ray.sampling.session import preview_session
 from woc_ray.store.folder import Folder
 
 
@@ -135,3 +136,10 @@ def test_a_second_writer_is_refused(api):
     with Folder("run").locked("run"), pytest.raises(woc_ray.InputError, match="Another run is writing"):
         draw()
     assert api.count == 0
+
+
+def test_the_default_folder_keeps_its_name_from_release_to_release():
+    """Or the same command would pay for everything again."""
+    questions = ["How many?", {"question": "Is it?", "type": "yes_no"}]
+    session, _ = preview_session(study_of(questions), None)
+    assert Path(session.folder.location).name == "study-518dec0c"

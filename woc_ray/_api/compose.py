@@ -27,7 +27,7 @@ def compose(source: Source, models: Models | None = None, **options: Any) -> Stu
     if (photos := options.pop("photos", None)) is not None:
         if not os.fspath(photos):
             raise InputError("--photos is empty. Name the folder of photographs.")
-        study = marbles.with_photos(study, Path(photos).expanduser())
+        study = marbles.with_photos(study, Path(os.path.expanduser(photos)))
     api_options = {name: options.pop(name) for name in _API_FLAGS if name in options}
     if models:
         listed = {model.name: model for model in study.models}
@@ -88,7 +88,7 @@ def _settings_of(source: Source) -> tuple[dict[str, Any], str]:
 def _questions(name: str, beside: Path) -> list[Question]:
     if name.lower() == "marbles":
         return marbles.questions()
-    path = beside / Path(name).expanduser()
+    path = beside / os.path.expanduser(name)
     if not os.path.exists(path):
         raise InputError(
             f"There is no file '{path}'. Name 'marbles', a questions file or a study file. "

@@ -51,7 +51,7 @@ def hub_token(model: Model) -> str | None:
 
 def locate(model: Model, token: str | None, revision: str | None = None) -> Weights:
     """Downloads nothing. With no network, the last download serves."""
-    folder = Path(model.path).expanduser()
+    folder = Path(os.path.expanduser(model.path))
     if folder.is_dir():
         return _in_folder(model, folder.absolute())
     from huggingface_hub import HfApi, errors, try_to_load_from_cache

@@ -7,6 +7,7 @@ from dataclasses import replace
 from woc_ray.errors import InputError
 from woc_ray.questions.cells import Cells, Rows, Sheet, quoted, words
 from woc_ray.questions.names import Match, Names
+from woc_ray.wording import agreeing
 
 _STAMPS = {"startdate", "responseid", "respondentid"}
 _SUB_HEADER = {"start date", "response id", "response type", "open ended response"}
@@ -42,7 +43,8 @@ def without_previews(table: Sheet, rows: Rows) -> Rows:
     tests = {number for column, values in marks if values for number, row in rows if row[column].lower() in values}
     if tests:
         first = table.place(min(tests))
-        warnings.warn(f"{len(tests):,} preview, test or spam response(s) are left out, first at {first}.", stacklevel=1)
+        responses = agreeing(len(tests), "preview, test or spam [response is|responses are]")
+        warnings.warn(f"{len(tests):,} {responses} left out, first at {first}.", stacklevel=1)
     return [row for row in rows if row[0] not in tests]
 
 

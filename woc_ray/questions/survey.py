@@ -23,6 +23,7 @@ from woc_ray.questions.familiarity import is_rating, rating_columns
 from woc_ray.questions.names import CONDITIONS, Names
 from woc_ray.questions.sheets import body, find_table, first_row, read_content
 from woc_ray.study import Question
+from woc_ray.wording import counted
 
 # The first of each that a table has is used.
 _QUESTION = ("questionid", "qid", "question", "itemid", "item", "id")
@@ -126,7 +127,8 @@ def _long(table: Sheet, names: Names) -> Iterator[Response]:
         else:
             unknown.setdefault(name, []).append(number)
     if blank:
-        warnings.warn(f"{len(blank):,} row(s) have no estimate, the first at {table.place(blank[0])}.", stacklevel=1)
+        some = counted(len(blank), "row has", "rows have")
+        warnings.warn(f"{some} no estimate, the first at {table.place(blank[0])}.", stacklevel=1)
     if unknown and not used:
         raise InputError(_about_unknown(unknown, table, names))
     if unknown:
@@ -145,9 +147,10 @@ def _naming_column(table: Sheet, names: Names) -> int | None:
 def _about_unknown(unknown: dict[str, list[int]], table: Sheet, names: Names) -> str:
     name, numbers = next(iter(unknown.items()))
     advice = did_you_mean(name, [question.id for question in names.questions])
+    some = counted(sum(map(len, unknown.values())), "estimate is left out, as its", "estimates are left out, as their")
     return (
-        f"{sum(map(len, unknown.values())):,} estimate(s) are left out, as their question is not in the questions "
-        f"file: {', '.join(map(quoted, list(unknown)[:5]))}{', ...' * (len(unknown) > 5)}, first at "
+        f"{some} question is not in the questions file: "
+        f"{', '.join(map(quoted, list(unknown)[:5]))}{', ...' * (len(unknown) > 5)}, first at "
         f"{table.place(numbers[0])}.{f' {advice}' * (len(advice) < 200)}"
     )
 

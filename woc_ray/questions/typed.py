@@ -13,6 +13,7 @@ from woc_ray.errors import InputError
 from woc_ray.questions.cells import Exact, Faulty, Listed, quoted
 from woc_ray.questions.numerals import readings
 from woc_ray.questions.survey import Response, Survey
+from woc_ray.wording import counted
 
 _LONGEST = 600  # characters
 _MARKED = re.compile(r"(?<![\d.,])\d+(?:[ '’]\d{3})*(?:[.,]\d+)+(?:[eE][-+]?\d+)?")
@@ -113,7 +114,7 @@ def _tell(cases: list[tuple[Response, float | None]], how: str, survey: Survey) 
     if cases:
         response, value = cases[0]
         warnings.warn(
-            f"{len(cases):,} estimate(s) with an unclear decimal mark {how}: {quoted(response.cell)} at "
+            f"{counted(len(cases), 'estimate')} with an unclear decimal mark {how}: {quoted(response.cell)} at "
             f"{survey.table.place(response.number)} as {'nothing' if value is None else format(value, '.12g')}. "
             "--decimal point or --decimal comma settles it.",
             stacklevel=1,

@@ -19,7 +19,7 @@ from woc_ray.sampling.crowds import crowds_of, images_of
 from woc_ray.sampling.journal import LOCK_WAIT
 from woc_ray.store.folder import Folder
 from woc_ray.store.locations import default_location
-from woc_ray.store.manifest import Manifest, read_manifest
+from woc_ray.store.manifest import READER, Manifest, read_manifest
 from woc_ray.study import ENGINES, Study, slug
 
 
@@ -127,8 +127,8 @@ def _set_margins(manifest: Manifest, state: RunState, before: Mapping[str, str |
 
 
 def _default_folder(study: Study, images: Mapping[Path, Image]) -> str:
-    """The same for the same command, whatever its n, so that running it again resumes."""
-    fingerprints = {crowd.id: entry.fingerprint for crowd, entry in crowds_of(study, 0, images)}
+    """The same for the same command, whatever its n or the release's reader, so that running it again resumes."""
+    fingerprints = {crowd.id: entry.fingerprint | {READER: 1} for crowd, entry in crowds_of(study, 0, images)}
     return default_location(f"{slug(study.name, 40) or 'study'}-{digest(fingerprints, study.seed)[:8]}")
 
 

@@ -18,7 +18,7 @@ _UNFINISHED = ".unfinished"
 class Disk:
     def __init__(self, location: str) -> None:
         self.location = location
-        self._root = Path(location).expanduser().absolute()
+        self._root = Path(os.path.expanduser(location)).absolute()
 
     def names(self, directory: str) -> list[str]:
         try:
