@@ -32,7 +32,7 @@ CALM = (0.2, 0.75)  # as shares of the time
 KILLS = ("API actor", "reducer", "SIGKILL", "SIGTERM", "SIGINT")
 MINUTES_PER_ROUND = 10  # of each kill once
 TITLES = {"ray::ReducerActor": "reducer", "ray::ApiActor": "API actors"}
-PATIENCE = 600  # seconds
+WARM_UP, PATIENCE = 30, 600  # seconds; a new actor takes a while to import its SDK
 
 
 class Soak:
@@ -92,7 +92,8 @@ class Soak:
         began, ours = time.monotonic(), self._ours()
         while (elapsed := time.monotonic() - began) < seconds:
             when = {"seconds": elapsed, "files": len(list(self.out.glob("samples/*.parquet")))}
-            self.readings.append(when | {role: footprint(of) for role, of in self._roles().items()})
+            if elapsed >= min(WARM_UP, seconds / 2):
+                self.readings.append(when | {role: footprint(of) for role, of in self._roles().items()})
             time.sleep(2)
         if not all(map(is_alive, ours)):
             self.surprises.append("a process died while nothing was being killed")
