@@ -25,6 +25,7 @@ _EMBEDDED = {
     "RAY_worker_niceness": "0",
     "RAY_raylet_start_wait_time_s": "120",
     "RAY_enable_worker_prestart": "0",
+    "ARROW_DEFAULT_MEMORY_POOL": "system",  # under mimalloc, the reducer grows with each file that it seals
     # Ray's housekeeping shares a laptop's cores with the engine.
     "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
     "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "10000",

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -64,16 +63,19 @@ class Log:
     def read_journal(
         self, folder: Folder, numbers: Sequence[int], columns: Sequence[str] | None = None
     ) -> Iterator[pa.RecordBatch]:
+        # The threads only fetch: Arrow's allocator would keep megabytes for each one that decoded.
         with ThreadPoolExecutor(_READ_AHEAD) as pool:
             for start in range(0, len(numbers), _READ_AHEAD):
-                names = map(self.journal_name, numbers[start : start + _READ_AHEAD])
-                yield from pool.map(partial(self._read_batch, folder, columns), names)
+                names = [self.journal_name(number) for number in numbers[start : start + _READ_AHEAD]]
+                for name, content in zip(names, pool.map(folder.read, names), strict=True):
+                    yield self._decoded(folder, name, content, columns)
 
     def seal(self, folder: Folder, numbers: Sequence[int]) -> None:
         """Absorb these batches. Pending rows are left out: the caller has carried them into a later batch."""
         absorbed = self.last_absorbed(folder)  # by an earlier try that only seemed to fail
         if fresh := [number for number in numbers if number > absorbed]:
             self._write_sealed(folder, fresh)
+            pa.default_memory_pool().release_unused()  # or each thread that seals would keep its own
         with suppress(StorageError, OSError):  # readers ignore them, and the next writer deletes them
             folder.delete(*map(self.journal_name, numbers))
 
@@ -90,8 +92,7 @@ class Log:
             if group:
                 out.write_table(pa.Table.from_batches(group))
 
-    def _read_batch(self, folder: Folder, columns: Sequence[str] | None, name: str) -> pa.RecordBatch:
-        content = folder.read(name)
+    def _decoded(self, folder: Folder, name: str, content: bytes, columns: Sequence[str] | None) -> pa.RecordBatch:
         wanted = [self.schema.get_field_index(column) for column in columns or self.schema.names]
         options = pa.ipc.IpcReadOptions(included_fields=wanted, use_threads=False)
         try:
