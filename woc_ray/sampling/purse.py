@@ -13,6 +13,7 @@ from woc_ray.backends.hosted.prices import cost, highest_cost
 from woc_ray.backends.hosted.tokens import PromptSizes
 from woc_ray.records import Completion, Request
 from woc_ray.sampling.gates import Result
+from woc_ray.sampling.halt import Halt
 from woc_ray.sampling.outbox import Outbox
 from woc_ray.sampling.reducer import Reducer
 from woc_ray.study import Prices
@@ -33,10 +34,10 @@ class Purse:
         self._overrun = 1.0
         self._turn, self._settled = asyncio.Lock(), asyncio.Event()
 
-    async def promise(self, request: Request) -> tuple[Request, float]:
+    async def promise(self, request: Request, halt: Halt) -> tuple[Request, float]:
         """The request, with fewer choices if need be, and the most that it can cost."""
         if self._cap is not None:
-            async with self._turn:
+            async with halt.scope(), self._turn:
                 await self._top_up(request, self._cap)
                 while request.n > 1 and self._worst(request) > self._held:
                     request = replace(request, n=request.n - 1)

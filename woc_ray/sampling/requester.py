@@ -100,8 +100,7 @@ class Requester:
             self._require_wanted(job)
             request = admitted
             if self._purse:
-                async with self._no_new.scope():
-                    request, promised = await self._purse.promise(admitted)
+                request, promised = await self._purse.promise(admitted, self._no_new)
                 self._require_wanted(job)
             job.shrink_to(request.n)
             sent_at = time.monotonic()

@@ -65,6 +65,7 @@ class ApiBackend(ABC):
             timeout=httpx2.Timeout(None, connect=15),
             http_client=sdk.DefaultAioHttpClient(limits=pool),
         )
+        self._url = str(self.client.base_url).rstrip("/") + self.path  # or the SDK would join them for each request
 
     @abstractmethod
     def body(self, request: Request) -> Body: ...
@@ -91,7 +92,7 @@ class ApiBackend(ABC):
         sent = self.body(request)
         try:
             # `post` is the SDK's way round its typed layer, which costs more CPU than the rest of a request.
-            response = await self.client.post(self.path, body=sent, cast_to=self.response_class)
+            response = await self.client.post(self._url, content=json.dumps(sent).encode(), cast_to=self.response_class)
         except self.sdk.APIStatusError as error:
             raise self.failure(_fault(error.response), request, sent) from None
         except Exception as error:  # the SDKs let some of aiohttp's errors through
