@@ -10,6 +10,7 @@ from woc_ray.answers.text import plain, visible
 from woc_ray.answers.verdicts import read_yes_no
 from woc_ray.records import Form
 
+_PLAIN_NUMBER = Form()
 _LABEL_READERS = {"yes_no": read_yes_no, "choice": read_choice, "colour": read_colour, "colours": read_colours}
 _DISPLAYED = re.compile(r"\\([\[\]])")
 _END_OF_TEXT = re.compile(r"<?\|(?:endoftext|im_end|eot_id)\|>?|<end_of_(?:utterance|turn)>|</s>", re.I)
@@ -18,7 +19,7 @@ _QUOTES = str.maketrans("“”‘", '""\'')
 
 def read_answer(text: str, form: Form) -> float | str | None:
     """A number for a number or a rating, else a label. As with numbers, doubt means None."""
-    if form == Form():
+    if form == _PLAIN_NUMBER:
         return read_number(text)
     said = _said(text)
     return read_on_scale(said, form) if form.scale else _LABEL_READERS[form.type](said, form)

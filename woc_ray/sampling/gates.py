@@ -3,6 +3,8 @@
 import asyncio
 import heapq
 import itertools
+import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol
 
@@ -10,6 +12,7 @@ from woc_ray.backends.base import RequestFailed
 from woc_ray.records import Completion, Request
 
 Result = Completion | RequestFailed | None  # None: dropped before an answer came
+Admit = Callable[[], Request]  # gives the request to send, or raises RequestFailed
 
 
 class Gate(Protocol):
@@ -25,39 +28,51 @@ class Gate(Protocol):
 
 
 class Places:
-    """A semaphore whose size can change, and which serves the lowest priority first."""
+    """A semaphore whose size can change, which serves the lowest priority first, and none before `free_at()`.
 
-    def __init__(self, size: float) -> None:
-        self.size = size
+    All who may go are let in at once: requests that are sent one after another cost less CPU than interleaved ones.
+    """
+
+    def __init__(self, size: float, free_at: Callable[[], float] = lambda: 0) -> None:
+        self.size, self._free_at = size, free_at
         self.taken = 0
-        self._waiters: list[tuple[int, int, asyncio.Future[None]]] = []
+        self._waiters: list[tuple[int, int, Admit, asyncio.Future[Request]]] = []
         self._order = itertools.count()
+        self._alarm: asyncio.TimerHandle | None = None
 
-    async def take(self, priority: int) -> None:
-        turn = asyncio.get_running_loop().create_future()
-        heapq.heappush(self._waiters, (priority, next(self._order), turn))
-        self._admit()
+    async def take(self, priority: int, admit: Admit) -> Request:
+        """`admit` is called at the very moment of the turn, so it can put off the next one."""
+        turn: asyncio.Future[Request] = asyncio.get_running_loop().create_future()
+        heapq.heappush(self._waiters, (priority, next(self._order), admit, turn))
+        self._let_in()
         try:
-            await turn
+            return await turn
         except asyncio.CancelledError:
-            if not turn.cancelled():
+            if turn.done() and not turn.cancelled() and not turn.exception():
                 self.give_back()
             raise
 
     def give_back(self) -> None:
+        """A new `size` takes effect here."""
         self.taken -= 1
-        self._admit()
+        self._let_in()
 
-    def resize(self, size: float) -> None:
-        self.size = size
-        self._admit()
-
-    def _admit(self) -> None:
-        while self._waiters and self.taken + 1 <= self.size:
-            _, _, turn = heapq.heappop(self._waiters)
+    def _let_in(self) -> None:
+        while self._waiters and self.taken + 1 <= self.size and not self._alarm:
+            if (wait := self._free_at() - time.monotonic()) > 0:
+                self._alarm = asyncio.get_running_loop().call_later(wait, self._wake)
+                return
+            _, _, admit, turn = heapq.heappop(self._waiters)
             if not turn.done():
-                self.taken += 1
-                turn.set_result(None)
+                try:
+                    turn.set_result(admit())
+                    self.taken += 1
+                except RequestFailed as failure:
+                    turn.set_exception(failure)
+
+    def _wake(self) -> None:
+        self._alarm = None
+        self._let_in()
 
 
 class EngineGate:
@@ -69,8 +84,7 @@ class EngineGate:
         self.window = 6 * concurrency
 
     async def enter(self, request: Request, priority: int) -> Request:
-        await self._places.take(priority)
-        return replace(request, n=1)
+        return await self._places.take(priority, lambda: replace(request, n=1))
 
     def timeout(self, request: Request) -> None:
         return None  # the token cap ends every reply, however slow the machine

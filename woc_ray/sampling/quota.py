@@ -1,6 +1,5 @@
 """An API model's gate: one budget of requests and tokens, on which samples, retries and extractions all draw."""
 
-import asyncio
 import random
 import time
 from dataclasses import replace
@@ -28,31 +27,15 @@ class Quota:
         self._given = {name: limit for name, limit in [("requests", model.rpm), ("tokens", model.tpm)] if limit}
         self._meters = {name: Meter(limit) for name, limit in self._given.items()}
         self._found = FoundLimit()
-        self._turn = Places(1)
         # The first request goes alone where it has to show the limits or, under a cost cap, how the server bills.
-        self._places = Places(backend.concurrency if model.rpm and spec.max_cost is None else 1)
+        self._places = Places(backend.concurrency if model.rpm and spec.max_cost is None else 1, self._free_at)
         self._charged: dict[int, dict[str, float]] = {}
         self._answers = self._faults_in_a_row = self._pauses_in_a_row = 0
         self._paused_until = self._slowed_at = self._slowest = 0.0
         self._mean_output: float | None = None
 
     async def enter(self, request: Request, priority: int) -> Request:
-        await self._turn.take(priority)
-        try:
-            await self._places.take(priority)
-            try:
-                for name, meter in self._meters.items():
-                    require_fit(request, self._sizes, self._charges_the_cap, name, meter.per_minute)
-                while (wait := self._free_at() - time.monotonic()) > 0:  # noqa: ASYNC110
-                    await asyncio.sleep(wait)
-                request = replace(request, n=self._choices(request))
-                self._charge(request, time.monotonic())
-            except BaseException:
-                self._places.give_back()
-                raise
-            return request
-        finally:
-            self._turn.give_back()
+        return await self._places.take(priority, lambda: self._admit(request))
 
     def timeout(self, request: Request) -> float:
         return max(self._model.timeout or 20 + request.max_tokens / 20, 3 * self._slowest)
@@ -69,6 +52,13 @@ class Quota:
 
     def _free_at(self) -> float:
         return max(self._paused_until, self._found.free_at, *(meter.free_at for meter in self._meters.values()))
+
+    def _admit(self, request: Request) -> Request:
+        for name, meter in self._meters.items():
+            require_fit(request, self._sizes, self._charges_the_cap, name, meter.per_minute)
+        request = replace(request, n=self._choices(request))
+        self._charge(request, time.monotonic())
+        return request
 
     def _choices(self, request: Request) -> int:
         most = self._backend.max_choices if self._answers else min(2, self._backend.max_choices)
@@ -99,7 +89,7 @@ class Quota:
         # Under a stated limit the pace alone holds requests back; without one, the flight doubles each round trip.
         most = self._backend.concurrency if self._meters or self._model.concurrency else _MOST_WITHOUT_LIMITS
         first = most if self._meters else _AFTER_FIRST_ANSWER
-        self._places.resize(min(most, first if self._answers == 1 else self._places.size + 1))
+        self._places.size = min(most, first if self._answers == 1 else self._places.size + 1)
         if usage := completion.usage:
             self._sizes.learn(request, usage)
             if not self._charges_the_cap:
@@ -119,7 +109,7 @@ class Quota:
         is_news = sent_at >= self._slowed_at  # what was already in flight says nothing about the new pace
         if is_news:
             self._slowed_at = now
-            self._places.resize(max(1, min(self._places.size, max(self._places.taken, _AFTER_FIRST_ANSWER)) * 0.7))
+            self._places.size = max(1, min(self._places.size, max(self._places.taken, _AFTER_FIRST_ANSWER)) * 0.7)
         if failure.kind == "throttled" or self._faults_in_a_row >= _FAULTS_BEFORE_PAUSING:
             own = min(_LONGEST_PAUSE, _FIRST_PAUSE * 2.0 ** min(self._pauses_in_a_row, 10)) * is_news
             trusted = failure.retry_after is not None and self._pauses_in_a_row < 3
@@ -137,8 +127,10 @@ def charges(request: Request, sizes: PromptSizes, charges_the_cap: bool, output:
 
 
 def require_fit(request: Request, sizes: PromptSizes, charges_the_cap: bool, meter: str, per_minute: float) -> None:
+    if meter == "requests":
+        return
     needed = charges(replace(request, n=1), sizes, charges_the_cap, output=1)[meter]
-    if meter != "requests" and needed > per_minute:
+    if needed > per_minute:
         raise RequestFailed(
             "fatal" if charges_the_cap and needed == request.max_tokens else "rejected",
             f"one request counts as {needed:,.0f} tokens, and the limit is {per_minute:,.0f} a minute, so it can "

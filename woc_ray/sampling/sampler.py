@@ -2,8 +2,6 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -118,8 +116,7 @@ class Sampler:
             crowd, indexes, "greedy" if greedy else "sample", crowd.request(self._images, greedy=greedy), draw_apart
         )
         try:
-            async with self._after_cache_write(job):
-                completion = await self._send(job)
+            completion = await self._send_after_cache_write(job)
         except Halted:
             return
         except RequestFailed as failure:
@@ -135,22 +132,19 @@ class Sampler:
         for shortfall in runs((index for index in job.indexes if index not in replies), LARGEST_BLOCK):
             draw_apart(shortfall)
 
-    @asynccontextmanager
-    async def _after_cache_write(self, job: Job) -> AsyncIterator[None]:
+    async def _send_after_cache_write(self, job: Job) -> Completion:
         """A provider's cache can be read only once one request has written it, so a crowd's first goes alone."""
-        if not (self._is_hosted and worth_caching(job.request)) or (
-            job.purpose == "greedy" and self._backend.no_greedy
-        ):
-            yield
-        elif job.crowd.id in self._cache_writes:
-            await self._cache_writes[job.crowd.id].wait()
-            yield
-        else:
-            written = self._cache_writes[job.crowd.id] = asyncio.Event()
-            try:
-                yield
-            finally:
-                written.set()
+        is_never_sent = job.purpose == "greedy" and self._backend.no_greedy
+        if is_never_sent or not (self._is_hosted and worth_caching(job.request)):
+            return await self._send(job)
+        if written := self._cache_writes.get(job.crowd.id):
+            await written.wait()
+            return await self._send(job)
+        written = self._cache_writes[job.crowd.id] = asyncio.Event()
+        try:
+            return await self._send(job)
+        finally:
+            written.set()
 
     async def _extract(self, crowd: Crowd, row: Row) -> None:
         index = row["sample_index"]
