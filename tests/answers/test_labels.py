@@ -93,6 +93,7 @@ CASES = {
             "gold": ["Gold is heavier than lead.", "Gold is the answer.", "Lead is lighter, so gold is heavier."],
             None: [
                 "Gold is lighter than lead.", "Lead is less heavy.", "Gold does not win.", "I would rule out lead.",
+                "Gold is denser, while lead is light.", "Gold does not float, but lead will.",
                 "Anything but gold", "Gold cannot be right.",
             ],
         },

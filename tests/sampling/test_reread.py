@@ -48,6 +48,8 @@ def test_only_crowds_of_labels_wait_for_the_second_label_reader(api, monkeypatch
     draw(n=2, questions=[number])
     with pytest.raises(woc_ray.InputError, match="woc reread"):
         draw(n=2, questions=[number, label])
+    with pytest.raises(woc_ray.InputError, match="woc reread"):
+        draw(n=2, questions=[label], models=["openai:another"])
     assert reread.reread(Folder("run"))["reader_version"] == 2
     draw(n=2, questions=[number, label])
     assert sampled().question_id.value_counts().to_dict() == {"a": 2, "b": 2}

@@ -30,21 +30,30 @@ def read_choice(text: str, form: Form) -> str | None:
         sentence = mention.sub(numbered, sentence)  # a choice's own "or" or "not" is then no hedge
         if is_open(sentence) or _RULES_OUT.search(sentence):
             return None
-        affirmed = set()
+        affirmed, as_asked, in_doubt = set(), set(), False
         for clause in _CLAUSE.split(before_the_reason(sentence)):
             for found in re.finditer(r"\0(\d+)\0", clause):
-                if not (NEGATION.search(clause, 0, found.start()) or _is_turned_down(clause[found.end() :], asked)):
-                    affirmed.add(form.choices[int(found[1])])
+                choice, after = form.choices[int(found[1])], clause[found.end() :]
+                if NEGATION.search(clause, 0, found.start()) or REJECTS.match(after):
+                    continue
+                if _says_something_else(after, asked):
+                    in_doubt = True
+                    continue
+                affirmed.add(choice)
+                if _COMPARES.match(after):
+                    as_asked.add(choice)
+        if in_doubt and affirmed != as_asked:  # "lead is denser, while wood is light" chooses no wood
+            return None
         return affirmed.pop() if len(affirmed) == 1 else None
 
     return read_label(text.replace("\0", ""), bare, stated)
 
 
-def _is_turned_down(after: str, asked: str) -> bool:
+def _says_something_else(after: str, asked: str) -> bool:
     """Asked which is heavier, "lead is lighter" does not choose lead. Nor does "lead does not sink", unless asked."""
     said, wanted = _COMPARES.match(after), _ASKS_TO_COMPARE.search(asked)
     compares_otherwise = said and wanted and said[1].lower() != wanted[1].lower()
-    return bool(REJECTS.match(after) or compares_otherwise or (_DOES_NOT.match(after) and not NEGATION.search(asked)))
+    return bool(compares_otherwise or (_DOES_NOT.match(after) and not NEGATION.search(asked)))
 
 
 @lru_cache(maxsize=256)

@@ -61,6 +61,8 @@ class Manifest(BaseModel):
                 names = [name for name in stored.fingerprint | entry.fingerprint if name not in unused]
                 _refuse_changes(stored, stored.fingerprint, entry.fingerprint, names)
                 entry = stored.model_copy(update={"n": entry.n, "until": entry.until})
+            if other:  # and its models are compared by one reader
+                _refuse_changes(other, other.fingerprint, entry.fingerprint, [READER])
             kept[crowd_id] = entry
         self.crowds = kept
         self.study = _merged(self.study, study, kept.values()).model_copy(update={"seed": self.seed})
