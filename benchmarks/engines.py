@@ -144,6 +144,8 @@ def main():
     mode.add_argument("--keep-loaded", action="store_true")
     mode.add_argument("--against-generate", action="store_true")
     given = parser.parse_args()
+    if given.against_generate and given.engine_arg:
+        parser.error("--against-generate compares on the CPU with the engine's defaults; leave out --engine-arg")
     study = compose(
         "marbles",
         given.model,
@@ -151,7 +153,7 @@ def main():
         max_tokens=given.max_tokens,
         seed=1,
         extract="never",
-        engine_args=given.engine_arg,
+        engine_args={"device": "cpu"} if given.against_generate else given.engine_arg,
     )
     other = generate if given.against_generate else direct
     results = {other: [], whole_path: []}

@@ -3,7 +3,8 @@
     python -m benchmarks.peers.environments    # once
     python -m benchmarks.peers
 
-Each asks the 15 MARBLES questions, with 200 requests in flight, and the clients take turns.
+Each asks the 15 MARBLES questions, with 200 requests in flight, and the clients take turns. A sample's cost is
+the difference between a long run and a short one, so that what a client spends on starting and exiting drops out.
 """
 
 import argparse
@@ -47,18 +48,21 @@ ENDINGS = [
 
 class Trial(NamedTuple):
     client: str
-    n: int  # a question; enough to make the cost of exiting small
+    n: int  # a question
     honours_n: bool = False
+
+    def shortened(self):
+        return self._replace(n=CHOICES if self.honours_n else 10)
 
 
 TRIALS = [
     Trial("plain", 1000),
-    Trial("woc", 1500),
+    Trial("woc", 1000),
     Trial("curator", 200),
     Trial("inspect", 50),
-    Trial("woc", 120 * CHOICES, honours_n=True),
+    Trial("woc", 80 * CHOICES, honours_n=True),
     Trial("curator", 20 * CHOICES, honours_n=True),
-    Trial("inspect", 10 * CHOICES, honours_n=True),
+    Trial("inspect", 20 * CHOICES, honours_n=True),
 ]
 
 
@@ -114,9 +118,10 @@ def main():
         api.keeps_calls, api.rpm = False, 10**7  # a limit, so that its headers are sent and read
         api.reply, api.delay = lambda call, seed: next(replies), lambda call: 0.05
         for trial in trials * given.rounds:
-            cost, samples = carry_out(trial, api), trial.n * len(QUESTIONS)
-            costs[trial].append(1000 * cost.by_process.total() / samples)
-            starts[trial].append(cost.starting)
+            short, cost = carry_out(trial.shortened(), api), carry_out(trial, api)
+            more_samples = (trial.n - trial.shortened().n) * len(QUESTIONS)
+            costs[trial].append(1000 * (cost.by_process.total() - short.by_process.total()) / more_samples)
+            starts[trial].append(short.starting)
             shares = ", ".join(f"{name} {seconds:.1f}" for name, seconds in cost.by_process.most_common(6))
             print(f"{trial}: {costs[trial][-1]:.3f} ms a sample, in {cost.seconds:.0f} s ({shares})", file=sys.stderr)
     print("| Client | Choices a request | Samples | CPU, ms a sample | Against the plain loop | CPU to start, s |")
@@ -129,4 +134,5 @@ def main():
         )
 
 
-main()
+if __name__ == "__main__":
+    main()
