@@ -8,7 +8,8 @@ from time import process_time
 from unittest import mock
 
 from fuzz.target import Draws, Target
-from woc_ray.answers import answers_off_scale, read_answer, read_extraction, read_number
+from woc_ray.answers import answers_off_scale, read_answer, read_extraction
+from woc_ray.answers.numbers import read_number
 from woc_ray.records import COLOURS, Form
 
 # Each form, with answers that are planted and what they are read as.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from woc_ray._api.public import ask, run
     from woc_ray.analysis.run import IncompleteRun, Run, load
-    from woc_ray.answers import read_number
+    from woc_ray.answers.numbers import read_number
     from woc_ray.errors import InputError
     from woc_ray.study import Model, Prices, Question, Study, Variant
 
@@ -32,7 +32,7 @@ __all__ = [
 _HOMES = {
     "_api.public": ("ask", "run"),
     "analysis.run": ("IncompleteRun", "Run", "load"),
-    "answers": ("read_number",),
+    "answers.numbers": ("read_number",),
     "errors": ("InputError",),
     "study": ("Model", "Prices", "Question", "Study", "Variant"),
 }

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.shared_data import shared_lines
-from woc_ray.answers import read_extraction, read_number
+from woc_ray.answers import read_extraction
+from woc_ray.answers.numbers import read_number
 from woc_ray.records import Form
 
 FINAL_ANSWERS = {

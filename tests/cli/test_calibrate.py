@@ -100,6 +100,7 @@ def test_a_calibration_for_something_else_is_refused_before_anything_is_sent(woc
     for file, more, reason in [
         ("a/calibration.json", ["-m", "openai:y"], "not for openai:y"),
         ("b/calibration.json", [], "another prompt"),
+        ("a", [], "calibration.json"),
         ("seeing.json", [], "not in the verbal condition"),
         ("damaged.json", [], "damaged at 'level'"),
         *[(name, [], "no calibration in") for name in ("missing", "binary", "a", "a/run.json", "")],

@@ -5,6 +5,7 @@ import pty
 import signal
 import subprocess
 import sys
+import textwrap
 from contextlib import suppress
 from pathlib import Path
 
@@ -161,6 +162,19 @@ def test_help_and_show_import_neither_ray_nor_an_engine(api, arguments):
     assert done.returncode == 0
     assert "woc_ray" in imported
     assert not imported & {"ray", "torch", "transformers", "vllm", "openai", "anthropic"}
+
+
+def test_ask_sends_its_first_request_before_importing_what_can_wait():
+    program = """
+        import os, sys
+        from woc_ray.cli import main
+        sys.addaudithook(lambda event, _: event == "socket.connect" and (print(*sys.modules), os._exit(0)))
+        main(["ask", "How many?", "-m", "openai:gpt-4o-mini"])
+    """
+    done = subprocess.run([sys.executable, "-uc", textwrap.dedent(program)], capture_output=True, text=True)
+    imported = set(done.stderr.split())
+    assert "openai" in imported
+    assert not imported & {"ray", "pandas", "scipy", "anthropic", "yaml", "genai_prices", "pyarrow.compute", "PIL"}
 
 
 def test_progress_is_a_bar_in_a_terminal_and_plain_lines_elsewhere(api):

@@ -8,8 +8,6 @@ from typing import Any
 from woc_ray.backends.sight import refuse_if_blind
 from woc_ray.errors import InputError
 from woc_ray.experiments import marbles
-from woc_ray.questions.study_file import read_study_file
-from woc_ray.questions.table import read_questions
 from woc_ray.study import APIS, DEFAULT_MODEL, ENGINES, Model, Question, Study, slug, validated
 
 Source = Study | str | os.PathLike[str]
@@ -79,6 +77,8 @@ def _settings_of(source: Source) -> tuple[dict[str, Any], str]:
     path = Path(source)
     if path.suffix.lower() not in (".yaml", ".yml"):
         return {"name": path.stem, "questions": _questions(str(source), Path())}, str(source)
+    from woc_ray.questions.study_file import read_study_file
+
     settings = {"name": path.stem} | read_study_file(path)
     if isinstance(settings.get("questions"), str):
         settings["questions"] = _questions(settings["questions"], path.parent)
@@ -94,4 +94,6 @@ def _questions(name: str, beside: Path) -> list[Question]:
             f"There is no file '{path}'. Name 'marbles', a questions file or a study file. "
             "For a single question, use `woc ask`."
         )
+    from woc_ray.questions.table import read_questions
+
     return read_questions(path)

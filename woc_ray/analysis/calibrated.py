@@ -12,12 +12,7 @@ from woc_ray import stats
 from woc_ray.analysis.calibration import Calibration, Member, question_of, read_calibration
 from woc_ray.analysis.conformal import Known, logs_of
 from woc_ray.analysis.contents import Contents
-from woc_ray.analysis.estimates import (
-    group_columns,
-    group_of,
-    grouped,
-    member_name,
-)
+from woc_ray.analysis.estimates import group_columns, group_of, grouped, member_name
 from woc_ray.analysis.learning import pairs_of, shortfalls
 from woc_ray.analysis.summary import Summary
 from woc_ray.errors import InputError

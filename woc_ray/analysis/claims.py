@@ -6,10 +6,7 @@ from dataclasses import dataclass, field
 
 from woc_ray import stats
 from woc_ray.analysis.curves import one_sample_error
-from woc_ray.analysis.estimates import (
-    GROUP,
-    is_scored,
-)
+from woc_ray.analysis.estimates import GROUP, is_scored
 from woc_ray.analysis.paired import FEWEST_PAIRS, paired_interval
 from woc_ray.records import Row
 

@@ -8,12 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from woc_ray import stats
-from woc_ray.analysis.estimates import (
-    GROUP,
-    group_columns,
-    group_of,
-    is_scored,
-)
+from woc_ray.analysis.estimates import GROUP, group_columns, group_of, is_scored
 from woc_ray.analysis.paired import Floats
 from woc_ray.records import Row, digest
 

@@ -21,11 +21,7 @@ from woc_ray.analysis.calibration import (
 )
 from woc_ray.analysis.conformal import FEWEST_TO_CORRECT, Known, logs_of, questions_needed
 from woc_ray.analysis.contents import Contents, settings_of
-from woc_ray.analysis.estimates import (
-    group_columns,
-    group_of,
-    member_name,
-)
+from woc_ray.analysis.estimates import group_columns, group_of, member_name
 from woc_ray.analysis.summary import Summary
 from woc_ray.errors import InputError, StorageError
 from woc_ray.records import Row

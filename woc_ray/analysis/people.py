@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from woc_ray import stats
-from woc_ray.analysis.estimates import (
-    grouped,
-)
+from woc_ray.analysis.estimates import grouped
 from woc_ray.analysis.sifting import MIN_FAMILIARITY, Crowd, sift
 from woc_ray.analysis.summary import Summary, errors
 from woc_ray.questions.survey import read_survey

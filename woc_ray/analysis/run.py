@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from woc_ray.analysis.contents import Contents, read_contents
-from woc_ray.analysis.estimates import (
-    total,
-)
+from woc_ray.analysis.estimates import total
 from woc_ray.analysis.state import despite_sealing
 from woc_ray.errors import WocError
 from woc_ray.store.log import REQUEST_LOG, SAMPLE_LOG, Log

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from woc_ray.analysis.stretches import joined, stretches
 from woc_ray.analysis.tally import Outcome, Tally
 from woc_ray.errors import InputError
+from woc_ray.lazy import pc
 from woc_ray.records import Row
 from woc_ray.stopping import Margin
 from woc_ray.store.folder import Folder

@@ -1,11 +1,10 @@
-"""Reading an answer out of a reply. Internal, but for `read_number`."""
+"""Reading an answer out of a reply. Internal, but for `numbers.read_number`."""
 
 from woc_ray.answers.forms import answers_off_scale, read_answer, read_extraction
-from woc_ray.answers.numbers import read_number
 from woc_ray.answers.text import visible
 from woc_ray.records import Form
 
-__all__ = ["answers_off_scale", "read_answer", "read_extraction", "read_number", "reader_version", "visible"]
+__all__ = ["answers_off_scale", "read_answer", "read_extraction", "reader_version", "visible"]
 
 # Raise one whenever a released reader would read some reply differently: one crowd never mixes two readers.
 _OF_PLAIN_NUMBERS = 1

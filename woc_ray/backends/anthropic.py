@@ -43,9 +43,7 @@ class AnthropicBackend(ApiBackend):
     service = SERVICE
 
     def __init__(self, spec: ModelSpec) -> None:
-        import anthropic
-
-        super().__init__(spec, anthropic, anthropic.AsyncAnthropic)
+        super().__init__(spec, "anthropic", "AsyncAnthropic")
 
     def body(self, request: Request) -> Body:
         pictures = [

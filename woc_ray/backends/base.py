@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from woc_ray.records import Completion, Image, Request
-from woc_ray.study import Model, Prices
+from woc_ray.study import Model
 
 FailureKind = Literal[
     "transient",  # may succeed if sent again
@@ -48,7 +48,6 @@ class ModelSpec:
     most_images: int = 0  # in one question
     secret: str | None = field(default=None, repr=False)
     withheld_headers: tuple[str, ...] = ()  # that the SDK would add from the environment
-    prices: Prices | None = None
     max_cost: float | None = None  # of the whole run, less what the ledger cannot price
     served_model: str | None = None  # what answered to this name in the stored requests
     machine_share: float = 1.0  # of the cores and the memory, when several engines run side by side

@@ -57,9 +57,7 @@ class OpenAIBackend(ApiBackend):
     service = SERVICE
 
     def __init__(self, spec: ModelSpec) -> None:
-        import openai
-
-        super().__init__(spec, openai, openai.AsyncOpenAI)
+        super().__init__(spec, "openai", "AsyncOpenAI")
         self._self_hosted = is_self_hosted(spec.model)
         # Ollama drops the newer name without a word, and OpenAI's reasoning models refuse the older.
         self._cap_name = self._first_cap_name = _CAP_NAMES[not self._self_hosted]

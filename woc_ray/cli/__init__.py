@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 from woc_ray.errors import InputError, WocError
 from woc_ray.runtime import in_a_job
-from woc_ray.runtime.collector import collect_less_often
 
 COMPLETE, STOPPED_SHORT, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 
@@ -19,13 +18,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    if argv is None:  # the process is the command's own
-        collect_less_often()
     arguments = parser().parse_args(argv)
     if argv is None and in_a_job() and hasattr(os, "fork"):
         from woc_ray.runtime.stand_in import leave_a_stand_in
 
         leave_a_stand_in()
+    if argv is None:  # the process is the command's own
+        from woc_ray.runtime.collector import collect_less_often
+
+        collect_less_often()
     # `ray job stop` sends SIGTERM. SIGINT is set too, since a shell starts background jobs with it ignored.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)

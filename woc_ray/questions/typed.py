@@ -8,7 +8,7 @@ import warnings
 from collections import Counter, defaultdict
 from functools import cache
 
-from woc_ray.answers import read_number
+from woc_ray.answers.numbers import read_number
 from woc_ray.errors import InputError
 from woc_ray.questions.cells import Exact, Faulty, Listed, quoted
 from woc_ray.questions.numerals import readings

@@ -2,10 +2,7 @@
 
 from collections.abc import Iterator
 
-from woc_ray.analysis.estimates import (
-    grouped,
-    is_scored,
-)
+from woc_ray.analysis.estimates import grouped, is_scored
 from woc_ray.experiments import marbles, marbles_published
 from woc_ray.records import Row
 from woc_ray.report.breakdowns import accuracy_tables, by_method

@@ -9,10 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from woc_ray.analysis.contents import Contents
-from woc_ray.analysis.estimates import (
-    GROUP,
-    grouped,
-)
+from woc_ray.analysis.estimates import GROUP, grouped
 from woc_ray.analysis.people import read_people
 from woc_ray.analysis.summary import Summary
 from woc_ray.records import Row

@@ -4,9 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from woc_ray.analysis.claims import CLAIMS, NOT_TESTABLE, comparisons, joint_verdict
-from woc_ray.analysis.estimates import (
-    is_scored,
-)
+from woc_ray.analysis.estimates import is_scored
 from woc_ray.experiments.marbles_published import CITATION
 from woc_ray.records import Row
 from woc_ray.report.parts import Cell, Heading, Numeric, Part, Section, Table, Verdict

@@ -20,6 +20,7 @@ from woc_ray.runtime.collector import collect_less_often
 from woc_ray.runtime.dispatcher import DispatcherActor
 from woc_ray.runtime.failures import despite_a_restart, plain_errors
 from woc_ray.runtime.reducing import ReducerActor, RemoteReducer, reducer_name
+from woc_ray.runtime.startup import ARROW_SETTINGS
 from woc_ray.sampling.reducer import Reducer
 from woc_ray.sampling.runtime import Backlog, Worker
 from woc_ray.sampling.sampler import Readiness, Sampler, WorkerLost
@@ -36,8 +37,9 @@ class ApiActor:
     _starting: asyncio.Task[Sampler] | None = None
 
     async def ready(self, spec: ModelSpec, images: dict[str, Image], reducer: Reducer) -> Readiness:
-        collect_less_often()
-        self._starting = self._starting or asyncio.create_task(Sampler.start(replace(spec, images=images), reducer))
+        if self._starting is None:
+            collect_less_often()
+            self._starting = asyncio.create_task(Sampler.start(replace(spec, images=images), reducer))
         return await (await asyncio.shield(self._starting)).ready()
 
     async def draw(self, block: Block) -> Failure | None:
@@ -95,7 +97,8 @@ class RayRuntime:
 
     @asynccontextmanager
     async def reducer(self, folder: Folder) -> AsyncIterator[Reducer]:
-        actor = _beside_the_driver(ReducerActor, name=reducer_name(self._run), max_task_retries=-1)
+        settings = {"runtime_env": {"env_vars": ARROW_SETTINGS}} if self._joined else {}
+        actor = _beside_the_driver(ReducerActor, name=reducer_name(self._run), max_task_retries=-1, **settings)
         holding = actor.hold.remote(folder)
         try:
             yield cast(Reducer, RemoteReducer(actor))

@@ -14,6 +14,7 @@ import psutil
 
 from woc_ray.errors import WocError, one_line
 
+ARROW_SETTINGS = {"ARROW_DEFAULT_MEMORY_POOL": "system"}  # under mimalloc, the reducer grows with each sealed file
 _ALWAYS = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` would upload the working directory, .env included
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -25,7 +26,7 @@ _EMBEDDED = {
     "RAY_worker_niceness": "0",
     "RAY_raylet_start_wait_time_s": "120",
     "RAY_enable_worker_prestart": "0",
-    "ARROW_DEFAULT_MEMORY_POOL": "system",  # under mimalloc, the reducer grows with each file that it seals
+    **ARROW_SETTINGS,
     # Ray's housekeeping shares a laptop's cores with the engine.
     "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
     "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "10000",

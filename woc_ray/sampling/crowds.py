@@ -8,7 +8,7 @@ from woc_ray.answers import reader_version
 from woc_ray.backends import provider
 from woc_ray.questions.images import load_image
 from woc_ray.records import NUMERIC_TYPES, Crowd, Form, Image, digest
-from woc_ray.store.manifest import CrowdEntry
+from woc_ray.store.manifest import READER, CrowdEntry
 from woc_ray.study import Question, Study, prompt_for
 
 _SEED_RANGE = 1 << 30  # with any index added, a seed still fits the signed 32 bits of llama.cpp
@@ -50,7 +50,7 @@ def crowds_of(study: Study, seed: int, images: Mapping[Path, Image]) -> Iterator
                 "temperature": crowd.temperature,
                 "token cap": crowd.max_tokens,
                 "extraction mode": crowd.extract,
-                "number reader version": reader_version(question.form),
+                READER: reader_version(question.form),
                 **_of_the_form(question.form),
                 **of_the_model,
             }

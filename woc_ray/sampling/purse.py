@@ -7,9 +7,11 @@ on disk first, so after a kill it still counts. Money is reserved for a few requ
 import asyncio
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
 
-from woc_ray.backends.base import RequestFailed
-from woc_ray.backends.hosted.prices import cost, highest_cost
+from woc_ray.backends.base import ModelSpec, RequestFailed
+from woc_ray.backends.hosted.prices import cost, highest_cost, prices_of
 from woc_ray.backends.hosted.tokens import PromptSizes
 from woc_ray.records import Completion, Request
 from woc_ray.sampling.gates import Result
@@ -22,11 +24,14 @@ _REQUESTS_AHEAD, _SHARE_AHEAD = 64, 0.02
 _POLL = 0.5
 
 
+class Promise(NamedTuple):
+    request: Request  # with fewer choices, if need be
+    reserved: float | None  # the most that it can cost, under a cap
+
+
 class Purse:
-    def __init__(
-        self, model: str, prices: Prices, cap: float | None, sizes: PromptSizes, reducer: Reducer, outbox: Outbox
-    ) -> None:
-        self._model, self._prices, self._cap, self._sizes = model, prices, cap, sizes
+    def __init__(self, spec: ModelSpec, sizes: PromptSizes, reducer: Reducer, outbox: Outbox) -> None:
+        self._model, self._cap, self._sizes = spec.model, spec.max_cost, sizes
         self._reducer, self._outbox = reducer, outbox
         self._held = 0.0  # reserved, and promised to no request
         self._enough = 0.0
@@ -34,41 +39,49 @@ class Purse:
         self._overrun = 1.0
         self._turn, self._settled = asyncio.Lock(), asyncio.Event()
 
-    async def promise(self, request: Request, halt: Halt) -> tuple[Request, float]:
-        """The request, with fewer choices if need be, and the most that it can cost."""
-        if self._cap is not None:
-            async with halt.scope(), self._turn:
-                await self._top_up(request, self._cap)
-                while request.n > 1 and self._worst(request) > self._held:
-                    request = replace(request, n=request.n - 1)
-                self._held -= self._worst(request)
-        self._promises += 1
-        return request, self._worst(request)
+    @cached_property
+    def _prices(self) -> Prices | None:
+        """Known under a cap. Without one, the price list can wait until a request has ended."""
+        return prices_of(self._model)
 
-    def settle(self, promised: float, result: Result, *, sent: bool = True) -> dict[str, float]:
+    async def promise(self, request: Request, halt: Halt) -> Promise:
+        if self._cap is None:
+            return Promise(request, None)
+        async with halt.scope(), self._turn:
+            await self._top_up(request, self._cap)
+            while request.n > 1 and self._worst(request) > self._held:
+                request = replace(request, n=request.n - 1)
+            self._held -= self._worst(request)
+        self._promises += 1
+        return Promise(request, self._worst(request))
+
+    def settle(self, promise: Promise, result: Result, *, sent: bool) -> dict[str, float]:
         """The ledger's money columns for a request that has ended."""
-        if isinstance(result, Completion) and result.usage:
-            columns = {"cost": cost(self._prices, result.usage)}
-        elif not sent or (isinstance(result, RequestFailed) and not result.maybe_billed):
+        if not (sent and self._prices) or (isinstance(result, RequestFailed) and not result.maybe_billed):
             columns = {}
+        elif isinstance(result, Completion) and result.usage:
+            columns = {"cost": cost(self._prices, result.usage)}
         else:
-            columns = {"cost_at_risk": promised}
-        self._promises -= 1
-        if self._cap is not None:
-            spent = sum(columns.values())
-            columns["reserved"] = -spent
-            if spent > promised * 1.001 > 0:  # this server bills past the token cap, so trust its bills instead
-                self._overrun = min(1000.0, 2 * self._overrun * spent / promised)
-            self._held += promised - spent
-            self._settled.set()
-            if self._held > 3 * self._enough:
-                self.give_back(keep=self._enough)
-        return columns
+            columns = {"cost_at_risk": promise.reserved or self._worst(promise.request)}
+        if promise.reserved is None:
+            return columns
+        spent = sum(columns.values())
+        self._release(promise.reserved, spent)
+        return columns | {"reserved": -spent}
 
     def give_back(self, keep: float = 0.0) -> None:
         if self._held != keep:
             self._outbox.add_request(event="reservation", reserved=keep - self._held)
             self._held = keep
+
+    def _release(self, reserved: float, spent: float) -> None:
+        self._promises -= 1
+        if spent > reserved * 1.001 > 0:  # this server bills past the token cap, so trust its bills instead
+            self._overrun = min(1000.0, 2 * self._overrun * spent / reserved)
+        self._held += reserved - spent
+        self._settled.set()
+        if self._held > 3 * self._enough:
+            self.give_back(keep=self._enough)
 
     async def _top_up(self, request: Request, cap: float) -> None:
         while self._held < (worst := self._worst(request)):
@@ -96,9 +109,12 @@ class Purse:
                     await asyncio.wait_for(self._settled.wait(), _POLL)
 
     async def _reserve(self, least: float, cap: float) -> bool:
-        granted, others = await self._reducer.reserve(self._model, least - self._held, self._enough - self._held, cap)
+        granted, others = await self._reducer.reserve(
+            self._model.name, least - self._held, self._enough - self._held, cap
+        )
         self._held += granted
         return others
 
     def _worst(self, request: Request) -> float:
+        assert self._prices
         return self._overrun * highest_cost(self._prices, self._sizes.at_most(request), request.n * request.max_tokens)

@@ -5,11 +5,11 @@ import secrets
 from dataclasses import dataclass
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from woc_ray import stats
 from woc_ray.analysis.state import MONEY, despite_sealing, read_pending, read_state
 from woc_ray.errors import StorageError, WocError
+from woc_ray.lazy import pc
 from woc_ray.records import REQUESTS, Block, Failure, Row, now
 from woc_ray.sampling.journal import Journal
 from woc_ray.sampling.plan import LARGEST_BLOCK, runs

@@ -95,12 +95,13 @@ class Requester:
         async with self._no_new.scope():
             admitted = await self._gate.enter(request, self._health.priority(job.crowd.id, job.indexes.start))
         result: Result = None
-        promised, sent_at = None, None
+        promise, sent_at = None, None
         try:
             self._require_wanted(job)
             request = admitted
             if self._purse:
-                request, promised = await self._purse.promise(admitted, self._no_new)
+                promise = await self._purse.promise(admitted, self._no_new)
+                request = promise.request
                 self._require_wanted(job)
             job.shrink_to(request.n)
             sent_at = time.monotonic()
@@ -116,9 +117,7 @@ class Requester:
             raise verdict from None
         finally:
             self._gate.leave(admitted, result if sent_at else None, sent_at or 0)
-            money = {}
-            if self._purse and promised is not None:
-                money = self._purse.settle(promised, result, sent=bool(sent_at))
+            money = self._purse.settle(promise, result, sent=bool(sent_at)) if self._purse and promise else {}
             if sent_at:
                 self._record(job, result, money | {"seconds": time.monotonic() - sent_at})
 

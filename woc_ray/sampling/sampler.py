@@ -52,7 +52,7 @@ class Sampler:
         gate: Gate = Quota(spec, backend, sizes) if isinstance(backend, ApiBackend) else EngineGate(backend.concurrency)
         self._backend, self._images, self._window = backend, spec.images, gate.window
         self._outbox = Outbox(reducer, name, self._fail)
-        self._purse = Purse(name, spec.prices, spec.max_cost, sizes, reducer, self._outbox) if spec.prices else None
+        self._purse = Purse(spec, sizes, reducer, self._outbox) if self._is_hosted else None
         self._requester = Requester(spec, backend, gate, self._purse, self._outbox)
         self._cache_writes: dict[str, asyncio.Event] = {}
         self._failure: Failure | None = None

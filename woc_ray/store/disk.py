@@ -99,7 +99,7 @@ class Disk:
     def _reading(self, name: str) -> Iterator[None]:
         try:
             yield
-        except FileNotFoundError:
+        except (FileNotFoundError, IsADirectoryError):
             raise
         except OSError as error:
             why = os.strerror(error.errno) if error.errno else error

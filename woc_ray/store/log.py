@@ -11,10 +11,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from woc_ray.errors import InputError, StorageError
+from woc_ray.lazy import pc, pq
 from woc_ray.records import REQUESTS, SAMPLES
 from woc_ray.store.folder import Folder
 

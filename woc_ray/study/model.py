@@ -5,11 +5,7 @@ import re
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit, urlunsplit
 
-from pydantic import (
-    Field,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, field_validator, model_validator
 
 from woc_ray.errors import did_you_mean
 from woc_ray.study.settings import Count, Positive, Price, Settings

@@ -4,14 +4,7 @@ import re
 from pathlib import Path
 from typing import Self, get_args
 
-from pydantic import (
-    Field,
-    FiniteFloat,
-    TypeAdapter,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, FiniteFloat, TypeAdapter, ValidationInfo, field_validator, model_validator
 
 from woc_ray.errors import did_you_mean
 from woc_ray.records import COLOURS, NUMERIC_TYPES, AnswerType, Form, digest

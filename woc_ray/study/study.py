@@ -5,11 +5,7 @@ from collections.abc import Iterable
 from itertools import product
 from typing import Any, Self
 
-from pydantic import (
-    Field,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, field_validator, model_validator
 
 from woc_ray.errors import did_you_mean
 from woc_ray.records import NUMERIC_TYPES, Extract

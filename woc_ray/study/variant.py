@@ -1,9 +1,6 @@
 """A named prompt, and what it becomes for each type of answer."""
 
-from pydantic import (
-    Field,
-    field_validator,
-)
+from pydantic import Field, field_validator
 
 from woc_ray.records import Form
 from woc_ray.study.question import Question

@@ -13,9 +13,7 @@ from woc_ray.analysis.cognition.replies import Answer, Replies
 from woc_ray.analysis.cognition.scoring import Respondent, attempt, benchmarks, result, score
 from woc_ray.analysis.cognition.tasks import Task, item_of, load_tasks
 from woc_ray.analysis.contents import Contents
-from woc_ray.analysis.estimates import (
-    has_greedy_reply,
-)
+from woc_ray.analysis.estimates import has_greedy_reply
 from woc_ray.experiments.cognition import EXPERIMENTS, parse_id, trials
 from woc_ray.experiments.cognition.prompting import CHARACTERS, CONDITIONS, DEFAULT
 from woc_ray.records import Row

@@ -1,10 +1,12 @@
 """Posting a request through an official SDK, and turning whatever goes wrong into a RequestFailed."""
 
+import importlib
 import json
 import re
+import ssl
 from abc import ABC, abstractmethod
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlsplit
 
@@ -42,9 +44,12 @@ class ApiBackend(ABC):
     path: str
     service: Service
 
-    def __init__(self, spec: ModelSpec, sdk: ModuleType, client_class: Any) -> None:
+    def __init__(self, spec: ModelSpec, sdk_name: str, client_name: str) -> None:
         import httpx2
 
+        with ThreadPoolExecutor(1) as beside:
+            certificates = beside.submit(_load_certificates)
+            sdk = importlib.import_module(sdk_name)
         allow_many_connections()
         self.served: dict[str, Any] = {}
         self.concurrency = spec.model.concurrency or MOST_CONNECTIONS
@@ -56,14 +61,14 @@ class ApiBackend(ABC):
         url = urlsplit(spec.model.base_url or "")
         pool = httpx2.Limits(max_connections=self.concurrency, max_keepalive_connections=self.concurrency)
         # The requester retries and times out, so that every try draws on the budget and is in the ledger.
-        self.client = client_class(
+        self.client = getattr(sdk, client_name)(
             api_key=spec.secret or "none",
             base_url=url._replace(query="").geturl(),
             default_query=dict(parse_qsl(url.query)),
             default_headers=dict.fromkeys(spec.withheld_headers, sdk.Omit()),
             max_retries=0,
             timeout=httpx2.Timeout(None, connect=15),
-            http_client=sdk.DefaultAioHttpClient(limits=pool),
+            http_client=sdk.DefaultAioHttpClient(limits=pool, verify=certificates.result()),
         )
         self._url = str(self.client.base_url).rstrip("/") + self.path  # or the SDK would join them for each request
 
@@ -155,6 +160,14 @@ class ApiBackend(ABC):
         for secret in self._secrets:
             text = text.replace(secret, "[hidden]")
         return one_line(text).encode(errors="replace").decode()
+
+
+def _load_certificates() -> ssl.SSLContext:
+    """OpenSSL needs no GIL for this, so it can overlap the SDK's import. aiohttp loads its own as it is imported."""
+    import aiohttp  # noqa: F401
+    import httpx2
+
+    return httpx2.create_ssl_context()
 
 
 def _refuses_images(fault: Fault, request: Request) -> bool:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from urllib.parse import parse_qsl, urlsplit
 
 from woc_ray.backends.base import ModelSpec
-from woc_ray.backends.hosted.prices import prices_of
 from woc_ray.errors import InputError
 from woc_ray.study import Model, public_url
 
@@ -48,7 +47,7 @@ class Service:
         """Settled here, since the worker may have another environment."""
         key, resolved = self._key(model), model.model_copy(update={"base_url": self.url(model)})
         withheld = () if self._is_the_usual_server(model) else self._account_headers()
-        return ModelSpec(resolved, secret=key, withheld_headers=withheld, prices=prices_of(resolved))
+        return ModelSpec(resolved, secret=key, withheld_headers=withheld)
 
     def _is_the_usual_server(self, model: Model) -> bool:
         """A study file must not send the usual credentials to a server of its own choosing."""

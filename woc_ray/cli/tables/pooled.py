@@ -3,10 +3,7 @@
 from rich.console import Console
 from rich.table import Table
 
-from woc_ray.analysis.estimates import (
-    group_of,
-    member_name,
-)
+from woc_ray.analysis.estimates import group_of, member_name
 from woc_ray.analysis.summary import Summary
 from woc_ray.cli.tables.layout import answer, decimals, errors_table, say, span, table, truth_column
 from woc_ray.records import Row

@@ -7,11 +7,7 @@ from rich.table import Table
 
 from woc_ray._api.terminal import console, number
 from woc_ray.analysis.contents import Contents
-from woc_ray.analysis.estimates import (
-    grouped,
-    member_name,
-    total,
-)
+from woc_ray.analysis.estimates import grouped, member_name, total
 from woc_ray.analysis.summary import Summary
 from woc_ray.cli.tables.calibration import print_calibrated
 from woc_ray.cli.tables.costs import usage_line

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from woc_ray.analysis.state import despite_sealing
-from woc_ray.backends.hosted.prices import BATCH_SHARE, cost, highest_cost
+from woc_ray.backends.hosted.prices import BATCH_SHARE, cost, highest_cost, prices_of
 from woc_ray.backends.hosted.tokens import PromptSizes
+from woc_ray.lazy import pc
 from woc_ray.records import REQUESTS, SAMPLES, Request, Row, Usage, now
 from woc_ray.sampling.batches.context import Context
 from woc_ray.sampling.halt import Halted
@@ -39,7 +39,7 @@ class SharedCap:
 class Books:
     def __init__(self, context: Context, reducer: Reducer, cap: SharedCap) -> None:
         self._context, self._reducer, self._cap = context, reducer, cap
-        self._prices, self._sizes = context.spec.prices, PromptSizes(context.model)
+        self._prices, self._sizes = prices_of(context.spec.model), PromptSizes(context.model)
         self._overrun = 1.0
         self._booked: dict[str, dict[str, float]] = {}  # for each open ticket, what each of its rows has reserved
         self._samples: list[Row] = []
