@@ -10,8 +10,10 @@ from scipy.stats import chisquare
 from woc_ray.backends import provider
 from woc_ray.backends.base import RequestFailed
 from woc_ray.backends.chat import prompt_tokens
-from woc_ray.backends.local.batcher import Batcher, Sequence, draw
+from woc_ray.backends.local import linear
+from woc_ray.backends.local.batcher import Batcher, Sequence
 from woc_ray.backends.local.decoders import PlainDecoder, SlotDecoder
+from woc_ray.backends.local.drawing import draw
 from woc_ray.backends.local.prompts import Prompt
 from woc_ray.backends.local.trial import choose_decoder
 from woc_ray.records import Request
@@ -65,11 +67,35 @@ def test_rows_that_join_and_leave_get_the_models_own_logits(kind, settings, expe
 @pytest.mark.parametrize("temperature", [1.0, 0.5])
 def test_tokens_follow_the_whole_distribution(temperature):
     logits, n = torch.linspace(0, -2, 200), 20_000
-    sequences = [Sequence(Prompt(()), temperature, 1, random.Random(seed)) for seed in range(n)]
-    counts = Counter(draw(logits.expand(n, -1), sequences))
+    counts = Counter(draw(logits.expand(n, -1), [temperature] * n, [random.Random(seed).random() for seed in range(n)]))
     expected = (logits.double() / temperature).softmax(0) * n
     assert len(counts) == 200
     assert chisquare([counts[token] for token in range(200)], expected).pvalue > 0.001
+
+
+def test_a_token_is_where_its_number_falls_among_the_cumulative_probabilities():
+    logits = 4 * torch.randn(500, 1000, generator=torch.Generator().manual_seed(0))
+    uniforms = torch.linspace(0.001, 0.999, 500, dtype=torch.float64)
+    expected = torch.searchsorted(logits.double().softmax(-1).cumsum(-1), uniforms[:, None])[:, 0]
+    assert draw(logits, [1] * 500, uniforms.tolist()) == expected.tolist()
+
+
+def test_the_rarest_token_can_be_drawn_and_an_impossible_one_cannot():
+    logits = torch.full((3, 300), -torch.inf)
+    logits[:, 5], logits[:, 200] = 0, -25
+    assert draw(logits, [1, 1, 0], [0, 1 - 2**-53, 1 - 2**-53]) == [5, 200, 5]
+
+
+@pytest.mark.parametrize("spare_memory", [0, 1e12])
+@pytest.mark.parametrize("rows", [1, 3, 200])
+def test_faster_linear_layers_give_the_same_logits(spare_memory, rows):
+    model, tokens = random_model("qwen2"), torch.arange(rows * 2).view(rows, 2) % 64
+    with torch.inference_mode():
+        expected = model(tokens).logits
+    linear.speed_up(model, spare_memory)
+    with torch.inference_mode():
+        assert torch.allclose(model(tokens).logits, expected, atol=1e-5)
+    assert ("forward" in vars(model.lm_head)) == bool(spare_memory and torch.backends.mkl.is_available())
 
 
 def test_no_work_is_spent_on_finished_replies_and_neighbours_do_not_matter():

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from woc_ray.backends.base import EngineDied
 from woc_ray.backends.local.decoders import Decoder
+from woc_ray.backends.local.drawing import draw
 from woc_ray.backends.local.prompts import Prompt
 from woc_ray.errors import one_line
 
@@ -89,7 +90,10 @@ class Batcher:
             logits.append(self._prefill(sequence)[None])
         if not self._running:
             return
-        for sequence, token in zip(self._running, draw(torch.cat(logits), self._running), strict=True):
+        temperatures = [sequence.temperature for sequence in self._running]
+        uniforms = [sequence.random.random() for sequence in self._running]
+        tokens = draw(torch.cat(logits) if len(logits) > 1 else logits[0], temperatures, uniforms)
+        for sequence, token in zip(self._running, tokens, strict=True):
             sequence.tokens.append(token)
         for row, sequence in reversed(list(enumerate(self._running))):
             ended = sequence.tokens[-1] in self._stop_tokens or len(sequence.tokens) >= sequence.max_tokens
@@ -114,18 +118,3 @@ class Batcher:
         longest = max(len(sequence.prompt) + sequence.max_tokens for sequence in batch)
         fits = len(batch) <= self._rows and len(batch) * longest * self._decoder.bytes_per_token <= self._memory
         return fits or not self._running
-
-
-def draw(logits: Tensor, sequences: list[Sequence]) -> list[int]:
-    """A token for each row, from its whole distribution, by inverting the cumulative probabilities."""
-    if logits.device.type == "mps":
-        logits = logits.cpu()  # it has no float64, and float32 sums would drop the rarest tokens
-    largest, likeliest = logits.max(-1, keepdim=True)
-    if not largest.isfinite().all():
-        raise FloatingPointError("the model's output overflowed; try --engine-arg dtype=float32")
-    settings = [[sequence.temperature, sequence.random.random()] for sequence in sequences]
-    temperature, uniform = torch.tensor(settings, dtype=torch.float64, device=logits.device).split(1, dim=1)
-    weights = (logits.float() - largest).div_(temperature.float().clamp(min=1e-6)).exp_()
-    cumulative = weights.cumsum(-1, dtype=torch.float64)
-    drawn = torch.searchsorted(cumulative, uniform * cumulative[:, -1:], right=True)
-    return torch.where(temperature == 0, likeliest, drawn)[:, 0].tolist()

@@ -11,6 +11,7 @@ import transformers
 from woc_ray.backends import machine, weights
 from woc_ray.backends.base import ModelSpec
 from woc_ray.backends.chat import prompt_tokens, require_context
+from woc_ray.backends.local import linear
 from woc_ray.backends.local.batcher import Batcher, Sequence
 from woc_ray.backends.local.eyes import Eyes
 from woc_ray.backends.local.prompts import Prompt
@@ -32,15 +33,16 @@ class LocalEngine:
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         self._eyes = _eyes(spec, folder)
         model = _load(spec, folder, precision, sees=self._eyes is not None).to(device).eval()
+        threads = arguments.get("threads", max(1, int(machine.cores() * spec.machine_share)))
         if device == "cpu":
-            _store_by_column(model)
+            torch.set_num_threads(threads)  # the weights are laid out for them
+            linear.speed_up(model, machine.free_memory() * spec.machine_share)
         self._context = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 1 << 20
         stops = model.generation_config.eos_token_id
         self._stop_tokens = {*(stops if isinstance(stops, list) else [stops]), self._tokenizer.eos_token_id}
 
         rows = arguments.get("max_num_seqs", 256 if device == "cuda" else 64)
         free = torch.cuda.mem_get_info()[0] if device == "cuda" else machine.free_memory() * spec.machine_share
-        threads = arguments.get("threads", max(1, int(machine.cores() * spec.machine_share)))
         decoder = choose_decoder(model, self._eyes.trial() if self._eyes and spec.images else None)
         if decoder is None:
             raise InputError(
@@ -101,13 +103,6 @@ def _load(spec: ModelSpec, folder: str, precision: str, *, sees: bool) -> Any:
             f"{spec.model.name} is not a whole text generator: it lacks {missing[0]}. Choose a chat model."
         )
     return model
-
-
-def _store_by_column(model: Any) -> None:
-    """The CPU's matrix product is markedly faster this way round for the half-empty batches that end a run."""
-    for module in model.modules():
-        if isinstance(module, torch.nn.Linear):
-            module.weight.data = module.weight.data.t().contiguous().t()
 
 
 def _device(spec: ModelSpec) -> str:
