@@ -1,6 +1,7 @@
 """`local:` models, on transformers. Nothing here imports torch until an engine is created."""
 
 import platform
+from concurrent.futures import ThreadPoolExecutor
 from importlib import util
 from typing import Any
 
@@ -40,7 +41,10 @@ def create(spec: ModelSpec) -> Backend:
     _require_packages()
     from woc_ray.backends.local.engine import LocalEngine
 
-    return LocalEngine(spec)
+    # In a thread that then ends, and its OpenMP workers with it. With more of those than cores, OpenMP puts the
+    # batcher's to sleep between any two operations.
+    with ThreadPoolExecutor(1, "woc-loader") as loader:
+        return loader.submit(LocalEngine, spec).result()
 
 
 def _require_packages() -> None:
