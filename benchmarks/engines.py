@@ -3,7 +3,6 @@
     python benchmarks/engines.py local:HuggingFaceTB/SmolLM2-135M-Instruct [--engine-arg KEY=VALUE]...
 
 Both sides get the same MARBLES prompts and seeds, in the order direct, whole, whole, direct. Loading is left out.
-With --against-generate, transformers' batched `generate` takes the direct side's place.
 
 By default each turn is a fresh process, and the whole path is `woc_ray.run`, from its first request until its Parquet
 file is sealed. With --keep-loaded both engines stay loaded and take short turns, which a machine whose speed drifts
@@ -36,8 +35,6 @@ from woc_ray.sampling.halt import Halt
 from woc_ray.sampling.lane import Lane
 from woc_ray.sampling.session import open_session
 
-BATCH = 64
-
 
 def whole_path(study):
     warnings.simplefilter("ignore")  # of the many replies that the low token cap cuts off
@@ -58,31 +55,6 @@ def direct(study):
         return result
 
     return asyncio.run(once())
-
-
-def generate(study):
-    """In batches as large as the local engine's, at its precision on a CPU. Padding after a reply's end is no token."""
-    import torch
-    import transformers
-
-    folder = provider(study.models[0]).prepare(study.models[0], here=True).weights
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, padding_side="left")
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    chats = [
-        [{"role": "system", "content": crowd.system}, {"role": "user", "content": crowd.prompt}]
-        for crowd, _ in crowds_of(study, study.seed, {})
-        for _ in range(study.n + 1)
-    ]
-    torch.manual_seed(study.seed)
-    tokens, started = 0, time.perf_counter()
-    for first in range(0, len(chats), BATCH):
-        inputs = tokenizer.apply_chat_template(
-            chats[first : first + BATCH], add_generation_prompt=True, padding=True, return_tensors="pt"
-        )
-        output = model.generate(**inputs, do_sample=True, top_k=0, top_p=1.0, max_new_tokens=study.max_tokens)
-        for reply in output[:, inputs["input_ids"].shape[1] :].tolist():
-            tokens += reply.index(tokenizer.eos_token_id) + 1 if tokenizer.eos_token_id in reply else len(reply)
-    return tokens, time.perf_counter() - started
 
 
 async def direct_turn(engine, crowds, indexes):
@@ -140,12 +112,8 @@ def main():
     parser.add_argument("--max-tokens", type=int, default=64)
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--engine-arg", action="append", type=parse_setting)
-    mode = parser.add_mutually_exclusive_group()
-    mode.add_argument("--keep-loaded", action="store_true")
-    mode.add_argument("--against-generate", action="store_true")
+    parser.add_argument("--keep-loaded", action="store_true")
     given = parser.parse_args()
-    if given.against_generate and given.engine_arg:
-        parser.error("--against-generate compares on the CPU with the engine's defaults; leave out --engine-arg")
     study = compose(
         "marbles",
         given.model,
@@ -153,19 +121,18 @@ def main():
         max_tokens=given.max_tokens,
         seed=1,
         extract="never",
-        engine_args={"device": "cpu"} if given.against_generate else given.engine_arg,
+        engine_args=given.engine_arg,
     )
-    other = generate if given.against_generate else direct
-    results = {other: [], whole_path: []}
+    results = {direct: [], whole_path: []}
 
     def record(side, tokens, seconds):
         results[side].append((tokens, seconds))
         print(f"{side.__name__:>10}: {tokens:,} tokens in {seconds:.1f} s, {tokens / seconds:.1f} a second", flush=True)
 
     measure = kept_loaded if given.keep_loaded else in_fresh_processes
-    measure(study, [other, whole_path, whole_path, other] * given.rounds, record)
+    measure(study, [direct, whole_path, whole_path, direct] * given.rounds, record)
     rates = {side: sum(t for t, _ in runs) / sum(s for _, s in runs) for side, runs in results.items()}
-    print(f"whole path / {other.__name__}: {rates[whole_path] / rates[other]:.1%}")
+    print(f"whole path / direct: {rates[whole_path] / rates[direct]:.1%}")
 
 
 if __name__ == "__main__":
