@@ -2,7 +2,7 @@
 
     python -m benchmarks.generate [-n 4] [--max-tokens 300]
 
-Each side is a process. They take turns of a second, the other being suspended, so a machine whose speed drifts slows
+Each side is a process. They take short turns, the other being suspended, so a machine whose speed drifts slows
 both alike. Loading is left out, and the padding after a reply's end is no token.
 """
 
@@ -21,7 +21,7 @@ from woc_ray.backends import provider
 from woc_ray.sampling.crowds import crowds_of
 
 BATCH = 64  # as in the local engine
-TURN = 1.0  # seconds
+TURNS = {"local_engine": 1.0, "generate": 1.7}  # seconds; uneven, so that both end at about the same time
 
 
 def local_engine(spec, crowds, pipe):
@@ -90,7 +90,7 @@ def main():
             for side, (process, pipe) in list(running.items()):
                 began = time.perf_counter()
                 process.resume()
-                has_finished = pipe.poll(TURN)
+                has_finished = pipe.poll(TURNS[side.__name__])
                 process.suspend()
                 seconds[side] += time.perf_counter() - began
                 if has_finished:
