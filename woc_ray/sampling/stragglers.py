@@ -6,13 +6,14 @@ a reply that fills the token cap would, at the speed of the others, and only a f
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Callable
 
 from woc_ray.records import Completion, Request
 
 SHORTEST_WAIT = 10.0  # seconds
 _TIMES_A_FULL_REPLY, _TIMES_THE_SLOWEST = 4, 3
-_FEWEST_REPLIES = 8  # to take a speed from
+_FEWEST_REPLIES, _REMEMBERED = 8, 500  # to take a speed from
 _LARGEST_SHARE = 0.02  # of the requests, or else a single one
 
 
@@ -22,7 +23,8 @@ class Stragglers:
         self._jobs = jobs
         self._in_flight: dict[asyncio.Timeout, tuple[Request, float]] = {}
         self._answers = self._replies = self._ended = 0
-        self._seconds = self._tokens = self._slowest = 0.0
+        self._slowest = 0.0
+        self._seconds_a_token: deque[float] = deque(maxlen=_REMEMBERED)
         self._next_look: asyncio.TimerHandle | None = None
 
     def sent(self, request: Request, deadline: asyncio.Timeout) -> None:
@@ -36,10 +38,8 @@ class Stragglers:
         self._answers += 1
         self._slowest = max(self._slowest, seconds)
         if completion.usage and completion.usage.output_tokens:
-            # Choices are made side by side. The time before the first token is counted too, which errs towards waiting.
-            self._replies += len(completion.replies)
-            self._seconds += seconds * len(completion.replies)
-            self._tokens += completion.usage.output_tokens
+            self._replies += len(completion.replies)  # which are made side by side
+            self._seconds_a_token.append(seconds * len(completion.replies) / completion.usage.output_tokens)
 
     def _look_soon(self) -> None:
         if self._in_flight and self._next_look is None:
@@ -57,5 +57,6 @@ class Stragglers:
         self._look_soon()
 
     def _patience(self, request: Request) -> float:
-        full_reply = request.max_tokens * self._seconds / self._tokens
+        # The quickest tenth shows how fast tokens come. The others mostly add waits, which do not grow with length.
+        full_reply = request.max_tokens * sorted(self._seconds_a_token)[len(self._seconds_a_token) // 10]
         return max(SHORTEST_WAIT, _TIMES_A_FULL_REPLY * full_reply, _TIMES_THE_SLOWEST * self._slowest)
