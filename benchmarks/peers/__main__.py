@@ -66,6 +66,17 @@ TRIALS = [
 ]
 
 
+class WholeApi(FakeApi):
+    """With the fields that the peers need and woc-ray does not."""
+
+    def _completion(self, call):
+        body = super()._completion(call)
+        body["usage"]["total_tokens"] = sum(body["usage"].values())
+        for choice in body["choices"]:
+            choice["message"]["role"] = "assistant"
+        return body | {"id": f"chatcmpl-{call.number}", "created": 0}
+
+
 def stock_of_replies():
     """Some 500 characters each, with Markdown, and with the last line in several of the forms that models use."""
     luck = random.Random(1)
@@ -113,7 +124,7 @@ def main():
     given = parser.parse_args()
     trials = [trial for trial in TRIALS if trial.client in ("plain", *(given.only or [trial.client]))]
     costs, starts = defaultdict(list), defaultdict(list)
-    with FakeApi() as api:
+    with WholeApi() as api:
         replies = stock_of_replies()
         api.keeps_calls, api.rpm = False, 10**7  # a limit, so that its headers are sent and read
         api.reply, api.delay = lambda call, seed: next(replies), lambda call: 0.05
