@@ -72,7 +72,7 @@ def test_a_sweep_places_each_model_in_its_turn_beside_another_job(cluster, tmp_p
     sweep = cluster.submit("jobs/sweep.py", study(models, n=40), "--out", tmp_path / "run")
 
     assert cluster.ended(sweep) == 1, cluster.log(sweep)
-    assert f"{huge} needs 4 GPUs on one node, and the cluster has 2 node(s) with 2 GPUs" in cluster.log(sweep)
+    assert f"{huge} needs 4 GPUs on one node, and the cluster has 2 nodes with 2 GPUs" in cluster.log(sweep)
     assert "Traceback" not in cluster.log(sweep)
     assert_every_index_once("run", 40, crowds=6)
     made = origins("run").groupby("model").first()

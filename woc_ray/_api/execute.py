@@ -16,6 +16,7 @@ from woc_ray.sampling.progress import Observer
 from woc_ray.sampling.runtime import InProcess, Runtime
 from woc_ray.sampling.session import Session, open_session
 from woc_ray.study import APIS, Study
+from woc_ray.wording import counted
 
 RAY_START_TIMEOUT = 240.0
 _STOPPED_JOB_WAIT = 20.0  # Ray calls a job stopped while its driver is still storing the last replies
@@ -49,7 +50,9 @@ def execute(study: Study, out: str | None, observer: Observer, *, use_ray: bool,
         for row in run.to_dict()["estimates"]
         if (row["model"], row["question_id"], row["variant"], row["condition"]) in wanted
     )
-    reasons = [failure.message for failure in drive.failures] or [f"{left:,} samples are missing."] * bool(left)
+    reasons = [failure.message for failure in drive.failures]
+    if left and not reasons:
+        reasons = [f"{counted(left, 'sample is', 'samples are')} missing."]
     if left == missing and drive.failures and all(failure.bad_input for failure in drive.failures):
         raise InputError("\n".join(reasons))
     return Ending(run, reasons, interrupts > 0, drive.is_alive())

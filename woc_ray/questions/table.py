@@ -45,7 +45,7 @@ def read_questions(path: Path) -> list[Question]:
             for (number, cells), form in zip(rows, forms, strict=True)
         ]
     )
-    _require_distinct(questions, [number for number, _ in rows], table)
+    _refuse_repeated_rows(questions, [number for number, _ in rows], table)
     return questions
 
 
@@ -155,7 +155,7 @@ def _told_apart(questions: list[Question]) -> list[Question]:
     ]
 
 
-def _require_distinct(questions: list[Question], numbers: list[int], table: Sheet) -> None:
+def _refuse_repeated_rows(questions: list[Question], numbers: list[int], table: Sheet) -> None:
     seen: dict[str, int] = {}
     for number, question in zip(numbers, questions, strict=True):
         if question.id in seen:

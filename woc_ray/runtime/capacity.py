@@ -10,6 +10,8 @@ from dataclasses import dataclass
 import ray
 from ray.exceptions import RayError
 
+from woc_ray.wording import counted
+
 Resources = Mapping[str, float]
 
 ACCELERATOR = "accelerator_type:"
@@ -34,7 +36,7 @@ def described() -> str:
         for node in _nodes()
         if node.get("GPU")
     )
-    parts = [f"{count} node(s) with {gpus(amount, kind)}" for (amount, kind), count in sorted(kinds.items())]
+    parts = [f"{counted(count, 'node')} with {gpus(amount, kind)}" for (amount, kind), count in sorted(kinds.items())]
     return " and ".join(parts) or "no GPU"
 
 

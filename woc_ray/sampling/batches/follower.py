@@ -7,6 +7,7 @@ from typing import TypeVar
 from woc_ray.backends.hosted.batches import CallFailed, Search, Status
 from woc_ray.sampling.batches.context import Context
 from woc_ray.store.tickets import Ticket
+from woc_ray.wording import counted
 
 T = TypeVar("T")
 
@@ -58,7 +59,7 @@ class Follower:
             self._said[ticket.token] = status, time.monotonic()
             context.note(
                 f"{context.name_of(ticket)}: {context.backend.quoted(status.state).replace('_', ' ')}; of "
-                f"{len(ticket.items):,} requests, {status.succeeded:,} succeeded and {status.failed:,} failed."
+                f"{counted(len(ticket.items), 'request')}, {status.succeeded:,} succeeded and {status.failed:,} failed."
             )
         return status
 

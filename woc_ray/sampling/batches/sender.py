@@ -18,6 +18,7 @@ from woc_ray.sampling.batches.reader import Reader
 from woc_ray.sampling.halt import Halted
 from woc_ray.store.tickets import Ticket
 from woc_ray.study import public_url
+from woc_ray.wording import counted
 
 MOST_SETBACKS = 8  # batches in a row that the provider did not take
 _RATE_LIMIT_TRIES = 3  # before a 429 that gives no reason is taken for a full queue
@@ -90,8 +91,9 @@ class Sender:
             await self._not_taken(ticket, failure)
             return False
         await self._accepted(ticket)
+        replies = counted(sum(item.n for item in ticket.items), "reply", "replies")
         context.note(
-            f"sent {context.name_of(ticket)}, for {sum(item.n for item in ticket.items):,} replies. It can take a day. "
+            f"sent {context.name_of(ticket)}, for {replies}. It can take a day. "
             "You may stop now, and run the same command later."
         )
         return True
@@ -151,7 +153,7 @@ class Sender:
                 return
         self._packer.queue = queued or max(1, size // 2)
         self._context.note(
-            f"the provider's queue is full ({said}). Keeping to {self._packer.queue:,} requests at once."
+            f"the provider's queue is full ({said}). Keeping to {counted(self._packer.queue, 'request')} at once."
         )
         self._shut_out += size == 1 and not queued
         if self._shut_out >= MOST_SETBACKS:
