@@ -90,13 +90,20 @@ CASES = {
     "heavier": (
         Form("choice", choices=("gold", "lead"), question="Which is heavier?"),
         {
-            "gold": ["Gold is heavier than lead.", "Gold is the answer.", "Lead is lighter, so gold is heavier."],
+            "gold": [
+                "Gold is heavier than lead.", "Gold is the answer.", "Lead is lighter, so gold is heavier.",
+                "Lead is not heavier, gold is.", "Lead isn't the answer; gold is.",
+            ],
             None: [
                 "Gold is lighter than lead.", "Lead is less heavy.", "Gold does not win.", "I would rule out lead.",
                 "Gold is denser, while lead is light.", "Gold does not float, but lead will.",
-                "Anything but gold", "Gold cannot be right.",
+                "Anything but gold", "Gold cannot be right.", "Gold is not light, while lead is light.",
             ],
         },
+    ),
+    "sinks": (
+        Form("choice", choices=("gold", "cork"), question="Which one sinks?"),
+        {"gold": ["Gold sinks."], None: ["Gold does not float, but cork is lighter."]},
     ),
     "denied": (Form("choice", choices=("oil", "tar"), question="Which won't float?"), {"tar": ["Tar does not float."]}),
     "letter": (

@@ -12,6 +12,8 @@ _RULES_OUT = re.compile(r"\b(?:(?:all|any|every)(?:thing)? but|rule out|eliminat
 _COMPARATIVE = r"(?:(?:less|more) \w+|(?!(?:eith|neith|oth|rath|nev|ov|und|aft)er)\w{2,20}er)"
 _ASKS_TO_COMPARE = re.compile(rf"\b(?:is|are) ({_COMPARATIVE})\b", re.I)
 _COMPARES = re.compile(rf" (?:is|are) (?:much |far |slightly )?({_COMPARATIVE})(?: than\b|\W*$)", re.I)
+_IS_NOT = re.compile(r" (?:is|are) ?(?:not|n't) (?:(?:an?|the|very|as|so) )?(\w+)", re.I)
+_VERDICTS = {"right", "correct", "true", "it", "answer", "one", "likely", "possible"}
 _DOES_NOT = re.compile(r" (?:does|do|did|will|wo) ?(?:not|n't)\b", re.I)
 
 
@@ -34,14 +36,14 @@ def read_choice(text: str, form: Form) -> str | None:
         for clause in _CLAUSE.split(before_the_reason(sentence)):
             for found in re.finditer(r"\0(\d+)\0", clause):
                 choice, after = form.choices[int(found[1])], clause[found.end() :]
-                if NEGATION.search(clause, 0, found.start()) or REJECTS.match(after):
+                if NEGATION.search(clause, 0, found.start()):
                     continue
                 if _says_something_else(after, asked):
                     in_doubt = True
-                    continue
-                affirmed.add(choice)
-                if _COMPARES.match(after):
-                    as_asked.add(choice)
+                elif not REJECTS.match(after):
+                    affirmed.add(choice)
+                    if _COMPARES.match(after) and _ASKS_TO_COMPARE.search(asked):
+                        as_asked.add(choice)
         if in_doubt and affirmed != as_asked:  # "lead is denser, while wood is light" chooses no wood
             return None
         return affirmed.pop() if len(affirmed) == 1 else None
@@ -50,7 +52,9 @@ def read_choice(text: str, form: Form) -> str | None:
 
 
 def _says_something_else(after: str, asked: str) -> bool:
-    """Asked which is heavier, "lead is lighter" does not choose lead. Nor does "lead does not sink", unless asked."""
+    """Asked which is heavier, "lead is lighter", "lead is not light" and "lead does not sink" decide nothing."""
+    if denied := _IS_NOT.match(after):
+        return denied[1].lower() not in {*_VERDICTS, *re.findall(r"\w+", asked.lower())}
     said, wanted = _COMPARES.match(after), _ASKS_TO_COMPARE.search(asked)
     compares_otherwise = said and wanted and said[1].lower() != wanted[1].lower()
     return bool(compares_otherwise or (_DOES_NOT.match(after) and not NEGATION.search(asked)))
