@@ -38,9 +38,10 @@ def compare(name, ours, plain, measure, turns):
 
 
 def stuck_request(api, name, **settings):
-    """How long the run goes on after its last reply but one."""
+    """How long the run goes on after its last reply but one. Replies come at 300 tokens a second."""
     api.calls, api.count, api.honours_n = [], 0, False
-    api.delay, api.fault = lambda call: 0.1, lambda call: "hang" if call.number == 295 else None
+    api.usage = {"completion_tokens": 300}
+    api.delay, api.fault = lambda call: 1, lambda call: "hang" if call.number == 295 else None
     with tempfile.TemporaryDirectory() as scratch:
         study = {"questions": [QUESTION], "n": 300, "models": [{"name": "openai:x", **settings}]}
         Path(scratch, "study.yaml").write_text(repr(study))

@@ -1,6 +1,9 @@
+from types import SimpleNamespace
+
 import pytest
 
 from tests.helpers import assert_every_index_once, draw
+from woc_ray.records import Completion, Reply, Usage
 from woc_ray.sampling import stragglers
 
 N = 30
@@ -38,3 +41,17 @@ def test_slow_requests_that_are_not_rare_are_waited_for(api):
 def test_a_timeout_that_the_user_set_holds(api):
     api.delay = lambda call: 2 if call.number == N - 1 else 0
     assert timeouts(timeout=60).empty
+
+
+@pytest.mark.parametrize(
+    ("tokens_and_seconds", "tokens_a_second"),
+    [
+        pytest.param([(100, 2.5)] * 5 + [(100, 0.3)], 40, id="a router with a few fast providers"),
+        pytest.param([(5, 1)] * 5 + [(500, 5)], 100, id="short replies that mostly waited"),
+    ],
+)
+def test_the_wait_goes_by_the_usual_speed_of_long_replies(tokens_and_seconds, tokens_a_second):
+    watch = stragglers.Stragglers(lambda: 0)
+    for tokens, seconds in tokens_and_seconds * 50:
+        watch.answered(Completion([Reply("1", "stop", "stop")], Usage(10, tokens)), seconds)
+    assert watch.patience(SimpleNamespace(max_tokens=1000)) == pytest.approx(4 * 1000 / tokens_a_second)

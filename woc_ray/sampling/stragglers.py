@@ -1,13 +1,15 @@
 """Ending the wait for a stuck request when nothing else is left to do.
 
 Giving up on slow requests favours short replies. So one counts as stuck only once it has taken several times as long as
-a reply that fills the token cap would, at the speed of the others, and only a few ever do.
+a reply that fills the token cap would, at the speed of the longest replies so far, and only a few ever do.
 """
 
 import asyncio
 import time
 from collections import deque
 from collections.abc import Callable
+from operator import itemgetter
+from statistics import median
 
 from woc_ray.records import Completion, Request
 
@@ -24,7 +26,7 @@ class Stragglers:
         self._in_flight: dict[asyncio.Timeout, tuple[Request, float]] = {}
         self._answers = self._replies = self._ended = 0
         self._slowest = 0.0
-        self._seconds_a_token: deque[float] = deque(maxlen=_REMEMBERED)
+        self._recent: deque[tuple[float, float]] = deque(maxlen=_REMEMBERED)  # tokens a reply, and seconds
         self._next_look: asyncio.TimerHandle | None = None
 
     def sent(self, request: Request, deadline: asyncio.Timeout) -> None:
@@ -39,7 +41,13 @@ class Stragglers:
         self._slowest = max(self._slowest, seconds)
         if completion.usage and completion.usage.output_tokens:
             self._replies += len(completion.replies)  # which are made side by side
-            self._seconds_a_token.append(seconds * len(completion.replies) / completion.usage.output_tokens)
+            self._recent.append((completion.usage.output_tokens / len(completion.replies), seconds))
+
+    def patience(self, request: Request) -> float:
+        # The longest replies show how fast tokens come. A short one's time is mostly a wait, which does not grow.
+        longest = sorted(self._recent, key=itemgetter(0))[-max(_FEWEST_REPLIES, len(self._recent) // 10) :]
+        full_reply = request.max_tokens * median(seconds / tokens for tokens, seconds in longest)
+        return max(SHORTEST_WAIT, _TIMES_A_FULL_REPLY * full_reply, _TIMES_THE_SLOWEST * self._slowest)
 
     def _look_soon(self) -> None:
         if self._in_flight and self._next_look is None:
@@ -50,13 +58,8 @@ class Stragglers:
         are_few = self._ended + len(self._in_flight) <= max(1, _LARGEST_SHARE * self._answers)
         if are_few and self._jobs() == len(self._in_flight) and self._replies >= _FEWEST_REPLIES:
             for deadline, (request, sent_at) in list(self._in_flight.items()):
-                if time.monotonic() - sent_at > self._patience(request) and not deadline.expired():
+                if time.monotonic() - sent_at > self.patience(request) and not deadline.expired():
                     deadline.reschedule(0)
                     self.forget(deadline)
                     self._ended += 1
         self._look_soon()
-
-    def _patience(self, request: Request) -> float:
-        # The quickest tenth shows how fast tokens come. The others mostly add waits, which do not grow with length.
-        full_reply = request.max_tokens * sorted(self._seconds_a_token)[len(self._seconds_a_token) // 10]
-        return max(SHORTEST_WAIT, _TIMES_A_FULL_REPLY * full_reply, _TIMES_THE_SLOWEST * self._slowest)
