@@ -1,5 +1,6 @@
 """That limits are kept. How fully they are used is in benchmarks/api.py."""
 
+import asyncio
 import random
 from collections import Counter
 
@@ -8,6 +9,7 @@ import pytest
 import woc_ray
 from tests.fake_api import error
 from tests.helpers import draw
+from woc_ray.sampling.gates import Places
 from woc_ray.sampling.pace import FoundLimit, Meter
 
 
@@ -95,3 +97,16 @@ def test_stray_refusals_do_not_talk_the_rate_down():
     luck.seed(1)
     in_all, _ = simulate(lambda now: luck.random() < 0.05, seconds=240)
     assert in_all - early > 0.7 * early > 120
+
+
+def test_a_fault_at_one_requests_turn_is_that_requests_alone():
+    async def take_turns():
+        places = Places(1)
+        await places.take(0, lambda: "first")
+        waiting = asyncio.gather(places.take(1, lambda: 1 / 0), places.take(2, lambda: "third"), return_exceptions=True)
+        await asyncio.sleep(0)
+        places.give_back()
+        return await waiting
+
+    fault, third = asyncio.run(take_turns())
+    assert (type(fault), third) == (ZeroDivisionError, "third")

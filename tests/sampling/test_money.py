@@ -1,5 +1,6 @@
 import random
 
+import genai_prices
 import pytest
 
 import woc_ray
@@ -25,6 +26,12 @@ def test_list_prices_count_cached_tokens_apart(api):
     known, unknown = draw(n=1, models=["anthropic:claude-sonnet-4-5", "anthropic:x"]).run.to_dict()["usage"]
     assert known["cost"] == pytest.approx((80 * 3 + 1000 * 0.3 + 200 * 3.75 + 40 * 15) / 1e6)
     assert unknown["cost"] is None
+
+
+def test_a_broken_price_list_loses_no_reply(api, monkeypatch):
+    monkeypatch.delattr(genai_prices, "calc_price")
+    results = draw(n=3, models=["anthropic:claude-sonnet-4-5"]).run.to_dict()
+    assert (results["complete"], results["usage"][0]["cost"]) == (True, None)
 
 
 def test_the_cap_holds_over_models_and_resumes_and_is_nearly_all_used(api):

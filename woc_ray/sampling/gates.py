@@ -67,7 +67,7 @@ class Places:
                 try:
                     turn.set_result(admit())
                     self.taken += 1
-                except RequestFailed as failure:
+                except Exception as failure:  # it is this waiter's, not that of whoever freed the place
                     turn.set_exception(failure)
 
     def _wake(self) -> None:

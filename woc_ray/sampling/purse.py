@@ -42,7 +42,10 @@ class Purse:
     @cached_property
     def _prices(self) -> Prices | None:
         """Known under a cap. Without one, the price list can wait until a request has ended."""
-        return prices_of(self._model)
+        try:
+            return prices_of(self._model)
+        except Exception:  # a fault in the list must not lose a reply that is already paid for
+            return None
 
     async def promise(self, request: Request, halt: Halt) -> Promise:
         if self._cap is None:

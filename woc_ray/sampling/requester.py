@@ -116,10 +116,11 @@ class Requester:
                 self._no_new.set()  # before this request's place goes to another
             raise verdict from None
         finally:
+            ended_at = time.monotonic()
             self._gate.leave(admitted, result if sent_at else None, sent_at or 0)
             money = self._purse.settle(promise, result, sent=bool(sent_at)) if self._purse and promise else {}
             if sent_at:
-                self._record(job, result, money | {"seconds": time.monotonic() - sent_at})
+                self._record(job, result, money | {"seconds": ended_at - sent_at})
 
     def _require_wanted(self, job: Job) -> None:
         if self._no_new.is_set or job.crowd.id in self._closed_crowds:
