@@ -38,7 +38,7 @@ def store_run(out, questions, answers=None, text=None, sealed=True, **settings):
     study = Study(**{"questions": questions, "models": ["openai:x"], "n": 20, "seed": 1} | settings)
     crowds = list(crowds_of(study, study.seed, defaultdict(lambda: Image("image/png", b"", 1, 1, "0"))))
     manifest, folder = Manifest(seed=study.seed, study=study), Folder(out)
-    manifest.take_in(study, {crowd.id: entry for crowd, entry in crowds}, ())
+    manifest.take_in(study, {crowd.id: entry for crowd, entry in crowds}, (), str(out))
     manifest.record_versions()
     manifest.save(folder)
     asked, answers = {question.id: question for question in study.questions}, answers or lognormal_answers()

@@ -46,9 +46,9 @@ def test_only_crowds_of_labels_wait_for_the_second_label_reader(api, monkeypatch
         earlier.setattr(crowds, "reader_version", lambda form: 1)
         draw(n=1, questions=[number, label])
     draw(n=2, questions=[number])
-    with pytest.raises(woc_ray.InputError, match="woc reread"):
+    with pytest.raises(woc_ray.InputError, match=r"woc reread run$"):
         draw(n=2, questions=[number, label])
-    with pytest.raises(woc_ray.InputError, match="woc reread"):
+    with pytest.raises(woc_ray.InputError, match=r"woc reread run$"):
         draw(n=2, questions=[label], models=["openai:another"])
     assert reread.reread(Folder("run"))["reader_version"] == 2
     draw(n=2, questions=[number, label])

@@ -108,7 +108,7 @@ def _inspect(study: Study, folder: Folder, images: Mapping[Path, Image]) -> Sess
             )
         manifest.seed = study.seed or 0
     crowds = list(crowds_of(study, manifest.seed, images))
-    manifest.take_in(study, {crowd.id: entry for crowd, entry in crowds}, state.sampled)
+    manifest.take_in(study, {crowd.id: entry for crowd, entry in crowds}, state.sampled, folder.location)
     if _set_margins(manifest, state, margins):
         state = read_state(folder, manifest)
     return Session(study, folder, manifest, state, read_pending(folder, state), [crowd for crowd, _ in crowds], [])

@@ -48,7 +48,7 @@ class Manifest(BaseModel):
     def save(self, folder: Folder) -> None:
         folder.write(_NAME, self.model_dump_json(indent=1).encode())
 
-    def take_in(self, study: Study, crowds: Mapping[str, CrowdEntry], sampled: Container[str]) -> None:
+    def take_in(self, study: Study, crowds: Mapping[str, CrowdEntry], sampled: Container[str], location: str) -> None:
         """Add a study to those that the folder holds. A crowd with no samples is free to change, or to be left out."""
         kept = {key: entry for key, entry in self.crowds.items() if key in sampled or key in crowds}
         asked = {entry.question_id: entry for key, entry in kept.items() if key in sampled}
@@ -58,11 +58,12 @@ class Manifest(BaseModel):
             if crowd_id in sampled:
                 stored = kept[crowd_id]
                 unused = () if entry.fingerprint.get("images") else _OF_THE_IMAGES
-                names = [name for name in stored.fingerprint | entry.fingerprint if name not in unused]
+                names = [name for name in stored.fingerprint | entry.fingerprint if name not in (*unused, READER)]
                 _refuse_changes(stored, stored.fingerprint, entry.fingerprint, names)
+                _require_same_reader(stored, entry, location)
                 entry = stored.model_copy(update={"n": entry.n, "until": entry.until})
             if other:  # and its models are compared by one reader
-                _refuse_changes(other, other.fingerprint, entry.fingerprint, [READER])
+                _require_same_reader(other, entry, location)
             kept[crowd_id] = entry
         self.crowds = kept
         self.study = _merged(self.study, study, kept.values()).model_copy(update={"seed": self.seed})
@@ -117,21 +118,25 @@ def _without_secrets(model: Model) -> Model:
 
 
 def _refuse_changes(crowd: CrowdEntry, stored: Fingerprint, given: Fingerprint, names: Iterable[str]) -> None:
-    changes = {
-        name: f"the {name} was {_shown(stored.get(name))} and is now {_shown(given.get(name))}"
+    changes = [
+        f"the {name} was {_shown(stored.get(name))} and is now {_shown(given.get(name))}"
         for name in names
         if stored.get(name) != given.get(name)
-    }
-    if changes.keys() == {READER}:
-        raise InputError(
-            f"This folder's replies were read by another release: {changes[READER]}. Run `woc reread` on the folder, "
-            "which needs no model, and then this command again."
-        )
+    ]
     if changes:
         raise InputError(
             f"This folder holds samples of {crowd.model} on '{crowd.question_id}' that were drawn differently: "
-            f"{'; '.join(changes.values())}. Mixing them would bias the results. Restore the setting, or choose "
+            f"{'; '.join(changes)}. Mixing them would bias the results. Restore the setting, or choose "
             "another --out."
+        )
+
+
+def _require_same_reader(stored: CrowdEntry, given: CrowdEntry, location: str) -> None:
+    before, now = stored.fingerprint.get(READER), given.fingerprint.get(READER)
+    if before != now:
+        raise InputError(
+            f"This folder's replies were read by another release: the {READER} was {_shown(before)} and is now "
+            f"{_shown(now)}. To go on, first run this, which needs no model: woc reread {shlex.quote(location)}"
         )
 
 
