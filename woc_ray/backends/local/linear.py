@@ -26,15 +26,16 @@ def speed_up(model: Any, spare_memory: float) -> None:
 
 def _packed(layer: torch.nn.Linear) -> partial[Tensor]:
     """MKL otherwise rearranges the weights for every product. They are copied, since some models also read them."""
-    return partial(_product, layer, torch.ops.mkl._mkl_reorder_linear_weight(layer.weight.data, _USUAL_ROWS))
+    packed = torch.ops.mkl._mkl_reorder_linear_weight(layer.weight.data, _USUAL_ROWS)
+    return partial(_product, packed, layer.weight, layer.bias)  # not the layer, which would then refer to itself
 
 
-def _product(layer: torch.nn.Linear, packed: Tensor, inputs: Tensor) -> Tensor:
-    rows = inputs.numel() // layer.in_features
+def _product(packed: Tensor, weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:
+    rows = inputs.numel() // weight.shape[1]
     if not rows:
-        return linear(inputs, layer.weight, layer.bias)
+        return linear(inputs, weight, bias)
     # The last argument is the number of rows that was packed for. Given any other, torch would not use the packing.
-    return torch.ops.mkl._mkl_linear(inputs, packed, layer.weight, layer.bias, rows)  # type: ignore[no-any-return]
+    return torch.ops.mkl._mkl_linear(inputs, packed, weight, bias, rows)  # type: ignore[no-any-return]
 
 
 def _packing_works(layer: torch.nn.Linear) -> bool:
