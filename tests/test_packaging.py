@@ -35,7 +35,7 @@ def imported(file):
 
 
 def test_what_is_imported_is_what_is_declared():
-    used = set()
+    used = {"openai", "anthropic"}  # which hosted/client.py imports by name
     for file in (ROOT / "woc_ray").rglob("*.py"):
         name, needed = file.relative_to(ROOT / "woc_ray").as_posix(), imported(file)
         extras = next((extras for start, extras in NEEDS_EXTRA.items() if name.startswith(start)), [None])

@@ -199,3 +199,9 @@ def test_request_arguments_are_sent_and_a_run_with_them_resumes(api):
     for n in (1, 2):
         assert draw(n=n, models=[{"name": "openai:x", "request_args": {"logit_bias": {5: -100}}}]).run.complete
     assert api.calls[-1].body["logit_bias"] == {"5": -100}
+
+
+@pytest.mark.parametrize("ending", ["/", "?api-version=1", "/#docs"])
+def test_a_base_url_may_go_on_after_its_path(api, monkeypatch, ending):
+    monkeypatch.setenv("OPENAI_BASE_URL", api.environment["OPENAI_BASE_URL"] + ending)
+    assert draw(n=1).run.complete

@@ -116,6 +116,8 @@ def require_replaceable(folder: Folder, name: str) -> None:
 
 
 def _stored(folder: Folder, name: str) -> object:
+    if os.path.isdir(os.path.join(folder.location, name)):
+        return None
     try:
         stored = json.loads(folder.read(name))
     except (OSError, ValueError, RecursionError):

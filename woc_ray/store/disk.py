@@ -99,7 +99,7 @@ class Disk:
     def _reading(self, name: str) -> Iterator[None]:
         try:
             yield
-        except (FileNotFoundError, IsADirectoryError):
+        except FileNotFoundError:
             raise
         except OSError as error:
             why = os.strerror(error.errno) if error.errno else error

@@ -63,7 +63,7 @@ class ApiBackend(ABC):
         # The requester retries and times out, so that every try draws on the budget and is in the ledger.
         self.client = getattr(sdk, client_name)(
             api_key=spec.secret or "none",
-            base_url=url._replace(query="").geturl(),
+            base_url=url._replace(query="", fragment="").geturl(),
             default_query=dict(parse_qsl(url.query)),
             default_headers=dict.fromkeys(spec.withheld_headers, sdk.Omit()),
             max_retries=0,
