@@ -58,10 +58,10 @@ class Trial(NamedTuple):
 TRIALS = [
     Trial("plain", 1000),
     Trial("woc", 1000),
-    Trial("curator", 150),
+    Trial("curator", 300),
     Trial("inspect", 40),
     Trial("woc", 80 * CHOICES, honours_n=True),
-    Trial("curator", 20 * CHOICES, honours_n=True),
+    Trial("curator", 80 * CHOICES, honours_n=True),
     Trial("inspect", 20 * CHOICES, honours_n=True),
 ]
 
