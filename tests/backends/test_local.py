@@ -86,16 +86,21 @@ def test_the_rarest_token_can_be_drawn_and_an_impossible_one_cannot():
     assert draw(logits, [1, 1, 0], [0, 1 - 2**-53, 1 - 2**-53]) == [5, 200, 5]
 
 
-@pytest.mark.parametrize("spare_memory", [0, 1e12])
+@pytest.mark.parametrize(("spare_memory", "is_amd"), [(0, False), (1e12, False), (1e12, True)])
 @pytest.mark.parametrize("rows", [1, 3, 200])
-def test_faster_linear_layers_give_the_same_logits(spare_memory, rows):
+def test_faster_linear_layers_give_the_same_logits(spare_memory, is_amd, rows, monkeypatch):
+    monkeypatch.setattr(linear.machine, "has_amd_processor", lambda: is_amd)
     model, tokens = random_model("qwen2"), torch.arange(rows * 2).view(rows, 2) % 64
+    for name, values in model.named_parameters():
+        if name.endswith("bias"):  # which start as zeros
+            values.data.normal_()
     with torch.inference_mode():
         expected = model(tokens).logits
     linear.speed_up(model, spare_memory)
     with torch.inference_mode():
         assert torch.allclose(model(tokens).logits, expected, atol=1e-5)
-    assert ("forward" in vars(model.lm_head)) == bool(spare_memory and torch.backends.mkl.is_available())
+    library = torch.backends.mkldnn if is_amd else torch.backends.mkl
+    assert ("forward" in vars(model.lm_head)) == bool(spare_memory and library.is_available())
 
 
 def test_no_work_is_spent_on_finished_replies_and_neighbours_do_not_matter():

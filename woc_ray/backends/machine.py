@@ -1,6 +1,7 @@
 """What this machine offers an engine, found without importing one."""
 
 import os
+import platform
 import shutil
 import subprocess
 from contextlib import suppress
@@ -32,6 +33,12 @@ def cores() -> int:
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
         usable.append(max(1, quota // period))
     return min(usable)
+
+
+def has_amd_processor() -> bool:
+    with suppress(OSError):
+        return b"AuthenticAMD" in Path("/proc/cpuinfo").read_bytes()
+    return "AuthenticAMD" in platform.processor()
 
 
 def nvidia_memory() -> list[int]:
