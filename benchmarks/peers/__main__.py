@@ -140,7 +140,7 @@ def main():
         ratios = [own / plain for own, plain in zip(costs[trial], costs[trials[0]], strict=True)]
         print(
             f"| {trial.client} | {CHOICES if trial.honours_n else 1} | {trial.n * len(QUESTIONS):,} "
-            f"| {median(costs[trial]):.3g} | {median(ratios):.2g} ({min(ratios):.2g} to {max(ratios):.2g}) "
+            f"| {median(costs[trial]):.3g} | {median(ratios):.3g} ({min(ratios):.3g} to {max(ratios):.3g}) "
             f"| {median(starts[trial]):.1f} |"
         )
 
