@@ -9,6 +9,7 @@ import pytest
 import woc_ray
 from tests.fake_api import error
 from tests.helpers import draw
+from woc_ray.sampling import quota
 from woc_ray.sampling.gates import Places
 from woc_ray.sampling.pace import FoundLimit, Meter
 
@@ -50,6 +51,15 @@ def test_a_refusal_pauses_everything_for_as_long_as_it_asks(api):
     api.fault = lambda call: error(429, headers={"retry-after": "1.5"}) if call.number == 3 else None
     draw(n=8, models=[{"name": "anthropic:x", "rpm": 240}])
     assert api.calls[4].at - api.calls[3].at >= 1.5
+
+
+def test_requests_do_not_all_go_at_once_after_a_pause(api, monkeypatch):
+    monkeypatch.setattr(quota, "_GAP_AFTER_PAUSE", 0.05)
+    api.honours_n, api.delay = False, lambda call: 0.5
+    api.fault = lambda call: error(429, headers={"retry-after": "1"}) if call.number == 16 else None
+    draw(n=40, models=["openai:x"])
+    resumed = [call for call in api.calls if call.at >= api.calls[16].at + 1]
+    assert span(resumed[:8]) > 0.2
 
 
 def test_a_request_that_can_never_fit_is_an_error(api):

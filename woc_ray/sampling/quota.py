@@ -15,6 +15,8 @@ WINDOW = 8192
 _AFTER_FIRST_ANSWER, _MOST_WITHOUT_LIMITS = 16, 256  # requests in flight
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 15.0
 _FAULTS_BEFORE_PAUSING = 6
+# Seconds. Were the whole flight to go at once after a pause, all of it would be gone before a refusal could stop it.
+_GAP_AFTER_PAUSE, _GAPS_LAST = 0.002, 0.5
 
 
 class Quota:
@@ -31,7 +33,7 @@ class Quota:
         self._places = Places(backend.concurrency if model.rpm and spec.max_cost is None else 1, self._free_at)
         self._charged: dict[int, dict[str, float]] = {}
         self._answers = self._faults_in_a_row = self._pauses_in_a_row = 0
-        self._paused_until = self._slowed_at = self._slowest = 0.0
+        self._paused_until = self._gap_until = self._slowed_at = self._slowest = 0.0
         self._mean_output: float | None = None
 
     async def enter(self, request: Request, priority: int) -> Request:
@@ -51,7 +53,8 @@ class Quota:
         self._places.give_back()
 
     def _free_at(self) -> float:
-        return max(self._paused_until, self._found.free_at, *(meter.free_at for meter in self._meters.values()))
+        paced = (meter.free_at for meter in self._meters.values())
+        return max(self._paused_until, self._gap_until, self._found.free_at, *paced)
 
     def _admit(self, request: Request) -> Request:
         for name, meter in self._meters.items():
@@ -72,6 +75,8 @@ class Quota:
         for name, meter in self._meters.items():
             meter.charge(amounts[name], now)
         self._found.charge(now)
+        if now < self._paused_until + _GAPS_LAST:
+            self._gap_until = now + _GAP_AFTER_PAUSE
         self._charged[id(request)] = amounts
 
     def _learn_limits(self, limits: dict[str, float], charged: dict[str, float], sent_at: float) -> None:
