@@ -67,7 +67,7 @@ def test_a_request_that_can_never_fit_is_an_error(api):
         draw(models=[{"name": "openai:x", "tpm": 1000}])
     assert api.count == 0
     api.tpm = 1000
-    assert "never be sent" in draw().reasons[0]
+    assert "never be sent" in draw(max_tokens=100_000).reasons[0]  # not after the 100 minutes that one is charged
 
 
 def test_a_meter_makes_up_no_idle_time_with_a_burst():

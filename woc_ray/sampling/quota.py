@@ -83,7 +83,8 @@ class Quota:
         for name, limit in limits.items():
             if name not in self._meters:
                 self._meters[name] = Meter(limit)
-                self._meters[name].charge(charged[name], sent_at)
+                if charged[name] <= limit:  # else the news that no request fits would wait for minutes
+                    self._meters[name].charge(charged[name], sent_at)
             self._meters[name].per_minute = min(limit, self._given.get(name, limit))
 
     def _answered(self, request: Request, completion: Completion, charged: dict[str, float], sent_at: float) -> None:
