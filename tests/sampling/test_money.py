@@ -103,3 +103,13 @@ def test_the_cap_holds_on_a_server_that_bills_past_the_token_cap(api, usage):
 def test_a_forecast_counts_extractions_that_are_certain():
     (model,) = forecast(study_of(n=100, models=["anthropic:x"], extract="always"), "run")["models"]
     assert (model["replies"], model["requests"]) == (100, 200)
+
+
+@pytest.mark.parametrize("model", PRICED, ids=["several choices a request", "one"])
+@pytest.mark.parametrize("max_cost", [1, 5])
+def test_the_last_of_the_money_buys_samples_that_count(api, model, max_cost):
+    """A sample counts only once all those before it are in, and the cap may never be raised."""
+    luck = random.Random(1)
+    api.delay = lambda call: luck.uniform(0, 0.02)
+    estimates = draw(questions=["a", "b"], n=2000, models=[model], max_tokens=400, max_cost=max_cost).run.estimates
+    assert estimates.n_ahead.sum() <= 0.02 * estimates.n.sum()

@@ -52,6 +52,9 @@ class Places:
                 self.give_back()
             raise
 
+    def is_wanted_before(self, priority: int) -> bool:
+        return bool(self._waiters) and self._waiters[0][0] < priority
+
     def give_back(self) -> None:
         """A new `size` takes effect here."""
         self.taken -= 1

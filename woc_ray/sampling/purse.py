@@ -14,7 +14,7 @@ from woc_ray.backends.base import ModelSpec, RequestFailed
 from woc_ray.backends.hosted.prices import cost, highest_cost, prices_of
 from woc_ray.backends.hosted.tokens import PromptSizes
 from woc_ray.records import Completion, Request
-from woc_ray.sampling.gates import Result
+from woc_ray.sampling.gates import Places, Result
 from woc_ray.sampling.halt import Halt
 from woc_ray.sampling.outbox import Outbox
 from woc_ray.sampling.reducer import Reducer
@@ -37,7 +37,7 @@ class Purse:
         self._enough = 0.0
         self._promises = 0
         self._overrun = 1.0
-        self._turn, self._settled = asyncio.Lock(), asyncio.Event()
+        self._turn, self._settled = Places(1), asyncio.Event()
 
     @cached_property
     def _prices(self) -> Prices | None:
@@ -47,16 +47,20 @@ class Purse:
         except Exception:  # a fault in the list must not lose a reply that is already paid for
             return None
 
-    async def promise(self, request: Request, halt: Halt) -> Promise:
+    async def promise(self, request: Request, priority: int, halt: Halt) -> Promise:
+        """The lowest priority is paid first: samples count only up to the first gap, which the cap would leave open."""
         if self._cap is None:
             return Promise(request, None)
-        async with halt.scope(), self._turn:
-            await self._top_up(request, self._cap)
-            while request.n > 1 and self._worst(request) > self._held:
-                request = replace(request, n=request.n - 1)
-            self._held -= self._worst(request)
-        self._promises += 1
-        return Promise(request, self._worst(request))
+        async with halt.scope():
+            while True:
+                await self._turn.take(priority, lambda: request)
+                try:
+                    await asyncio.sleep(0)  # for what is left of the request before this one to line up
+                    await self._top_up(request, self._cap)
+                    if not self._turn.is_wanted_before(priority):
+                        return self._set_aside(request)
+                finally:
+                    self._turn.give_back()
 
     def settle(self, promise: Promise, result: Result, *, sent: bool) -> dict[str, float]:
         """The ledger's money columns for a request that has ended."""
@@ -76,6 +80,13 @@ class Purse:
         if self._held != keep:
             self._outbox.add_request(event="reservation", reserved=keep - self._held)
             self._held = keep
+
+    def _set_aside(self, request: Request) -> Promise:
+        while request.n > 1 and self._worst(request) > self._held:
+            request = replace(request, n=request.n - 1)
+        self._held -= self._worst(request)
+        self._promises += 1
+        return Promise(request, self._worst(request))
 
     def _release(self, reserved: float, spent: float) -> None:
         self._promises -= 1

@@ -92,15 +92,16 @@ class Requester:
     async def _try(self, job: Job) -> Completion:
         self._require_wanted(job)
         request = replace(job.request, n=len(job.indexes), seed=job.crowd.seed(job.indexes.start))
+        priority = self._health.priority(job.crowd.id, job.indexes.start)
         async with self._no_new.scope():
-            admitted = await self._gate.enter(request, self._health.priority(job.crowd.id, job.indexes.start))
+            admitted = await self._gate.enter(request, priority)
         result: Result = None
         promise, sent_at = None, None
         try:
             self._require_wanted(job)
             request = admitted
             if self._purse:
-                promise = await self._purse.promise(admitted, self._no_new)
+                promise = await self._purse.promise(admitted, priority, self._no_new)
                 request = promise.request
                 self._require_wanted(job)
             job.shrink_to(request.n)
