@@ -8,12 +8,12 @@ python:
   IncompleteRun: run
   InputError: ""
   Model: name max_tokens engine_args start_timeout replicas gpus accelerator base_url api_key_env self_hosted rpm tpm
-    concurrency timeout prices request_args listed_under path provider
-  Prices: input output cache_read cache_write listed_under
-  Question: question id type choices scale answer images prompts form listed_under
+    concurrency timeout prices request_args path provider
+  Prices: input output cache_read cache_write
+  Question: question id type choices scale answer images prompts form
   Run: complete errors estimates folder requests samples to_dict
-  Study: questions models variants name n until seed max_tokens extract max_cost batch both_conditions listed_under
-  Variant: name system prompt temperature max_tokens wording listed_under
+  Study: questions models variants name n until seed max_tokens extract max_cost batch both_conditions
+  Variant: name system prompt temperature max_tokens wording
   ask(): question@0 models@1 n until images out seed max_tokens extract engine_args replicas rpm tpm max_cost batch
     calibration progress
   load(): folder@0 calibration
@@ -22,7 +22,7 @@ python:
     calibration progress
 
 commands:
-  woc: -h --help ask run show calibrate cognition crowd report reread
+  woc: -h --help --version ask run show calibrate cognition crowd report reread
   woc ask: -h --help QUESTION --image --json -m --model -n --until --out --seed --max-tokens --extract --extract=missing
     --extract=always --extract=never --engine-arg --replicas --rpm --tpm --max-cost --price --batch --calibration
     --dry-run -v --verbose

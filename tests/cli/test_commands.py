@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import tomllib
 from contextlib import suppress
 from pathlib import Path
 
@@ -117,6 +118,7 @@ FILES = {
         ("show s3://", "names no folder in a bucket"),
         ("ask a -m openai:x --image none.png", "Cannot read the image"),
         ("ask a -m openai:x --image file.txt", "not an image"),
+        ("ask file.txt -m openai:x", "use `woc run`"),
         ("show nowhere", "no run in nowhere"),
     ],
 )
@@ -127,6 +129,11 @@ def test_bad_input_gets_one_message_and_leaves_nothing(api, call, arguments, mes
     assert (status, out, err.count("\n"), api.count) == (2, "", 1, 0)
     assert message in err
     assert sorted(os.listdir()) == sorted(FILES)
+
+
+def test_the_version(call):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert call("--version")[:2] == (0, f"woc-ray {project['version']}\n")
 
 
 def test_an_unknown_model(monkeypatch):

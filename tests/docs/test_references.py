@@ -57,7 +57,7 @@ def test_the_files_extras_and_flags_that_the_prose_names_exist(page):
         if code.startswith("woc "):
             command = max((name for name in FLAGS if f"{code} ".startswith(f"{name} ")), key=len)
             assert set(re.findall(r"(?<= )--?[a-z][\w-]*", code)) <= FLAGS[command], code
-            assert command != "woc" or code == "woc --help", f"{code} is no command"
+            assert command != "woc" or code in ("woc --help", "woc --version"), f"{code} is no command"
 
 
 @pytest.mark.parametrize("command", sorted(FLAGS.keys() - {"woc", "woc cognition"}))

@@ -22,8 +22,19 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"Error: {message}. See `{command} --help`.\n")
 
 
+class _PrintVersion(argparse.Action):
+    """Unlike argparse's own, this looks the version up only when asked."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
+        from importlib import metadata
+
+        print("woc-ray", metadata.version("woc-ray"))
+        parser.exit()
+
+
 def parser() -> argparse.ArgumentParser:
     woc = _Parser(prog="woc", description="Estimate numbers with the median of many samples from a language model.")
+    woc.add_argument("--version", action=_PrintVersion, nargs=0, help="show the version and exit")
     subparsers = woc.add_subparsers(required=True, metavar="COMMAND")
     for name in dict.fromkeys([*_FIRST, *(module.name for module in pkgutil.iter_modules(commands.__path__))]):
         module = importlib.import_module(f"woc_ray.cli.commands.{name}")

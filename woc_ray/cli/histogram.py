@@ -13,7 +13,7 @@ _BINS, _WIDTH = 12, 40
 def histogram(counts: Counts, *, ascii_only: bool = False) -> list[str]:
     """A line per answer, or per span of answers where there are many."""
     if not counts:
-        return ["No answers to draw."]
+        return ["No answer was read."]
     values, median = sorted(counts), lower_median(counts)
     edges = values[1:] if len(values) <= _BINS else _edges(counts)
     bins: dict[int, Counter[float]] = {}

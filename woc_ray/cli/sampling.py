@@ -51,7 +51,8 @@ def sample(study: "Study", arguments: Namespace, *, use_ray: bool, show: "Callab
         more = len(ending.reasons) - _REASONS_SHOWN
         reasons = ending.reasons[:_REASONS_SHOWN] + [f"... and {more} more like these."] * (more > 0)
         tell(("Interrupted. " if ending.interrupted else "Stopped short. ") + "\n".join(reasons))
-        tell(f"What was drawn is kept in {ending.run.folder}. Run the same command again to go on.")
+        run = "Run" if ending.interrupted else "Once the cause is put right, run"
+        tell(f"What was drawn is kept in {ending.run.folder}. {run} the same command again to go on.")
     if ending.abandoned:  # an orderly exit would wait for Ray; the janitor ends it instead
         sys.stdout.flush()
         os._exit(status)

@@ -32,7 +32,7 @@ class Prices(Settings):
 class Model(Settings):
     """A model and how to reach it. docs/studies.md explains each setting."""
 
-    listed_under = "models"
+    _listed_under = "models"
 
     name: str
     max_tokens: Count | None = None

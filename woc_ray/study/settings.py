@@ -22,7 +22,7 @@ Price = Annotated[float, BeforeValidator(_not_a_truth_value), Field(ge=0)]
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
-    listed_under: ClassVar[str | None] = None  # in a study file, where a stray key of this kind belongs
+    _listed_under: ClassVar[str | None] = None  # in a study file, where a stray key of this kind belongs
 
     @model_validator(mode="before")
     @classmethod
@@ -30,7 +30,7 @@ class Settings(BaseModel):
         for key in given if isinstance(given, dict) else ():
             if key not in cls.model_fields:
                 parts = {
-                    kind.listed_under: kind.model_fields for kind in Settings.__subclasses__() if kind.listed_under
+                    kind._listed_under: kind.model_fields for kind in Settings.__subclasses__() if kind._listed_under
                 }
                 homes = [home for home, fields in parts.items() if key in fields]
                 advice = f"It belongs under '{homes[0]}'." if homes else did_you_mean(str(key), cls.model_fields)

@@ -18,7 +18,7 @@ EXTRACTION_PROMPT = "{initial_response}. Therefore the final answer (arabic nume
 class Variant(Settings):
     """A named prompt with its sampling settings. `{question}` in the prompt stands for the question."""
 
-    listed_under = "variants"
+    _listed_under = "variants"
 
     name: str = Field(default="default", min_length=1)
     system: str = SYSTEM_PROMPT

@@ -49,7 +49,9 @@ def create(spec: ModelSpec) -> Backend:
 
 def _require_packages() -> None:
     if not (util.find_spec("torch") and util.find_spec("transformers")):
-        raise missing_extra("The local engine", "local")
+        raise InputError(
+            f"{missing_extra('The local engine', 'local')}\nAn API model, as in -m openai:NAME, needs none."
+        )
 
 
 def _check_arguments(model: Model) -> None:

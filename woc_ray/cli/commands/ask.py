@@ -1,7 +1,9 @@
+import os
 from argparse import ArgumentParser, Namespace
 
 from woc_ray.cli.flags import add_sampling_flags
 from woc_ray.cli.sampling import composed, sample
+from woc_ray.errors import InputError
 
 PURPOSE = "sample one question and draw its answers"
 
@@ -16,5 +18,7 @@ def main(arguments: Namespace) -> int:
     from woc_ray._api.compose import one_question
     from woc_ray._api.execute import needs_ray_to_ask
 
+    if os.path.isfile(arguments.question):
+        raise InputError(f"'{arguments.question}' is a file, not a question. For a questions file, use `woc run`.")
     study = composed(one_question(arguments.question, arguments.image), arguments)
     return sample(study, arguments, use_ray=needs_ray_to_ask(study))
