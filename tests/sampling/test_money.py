@@ -106,10 +106,21 @@ def test_a_forecast_counts_extractions_that_are_certain():
 
 
 @pytest.mark.parametrize("model", PRICED, ids=["several choices a request", "one"])
-@pytest.mark.parametrize("max_cost", [1, 5])
-def test_the_last_of_the_money_buys_samples_that_count(api, model, max_cost):
+@pytest.mark.parametrize("max_tokens", [400, OUTPUT_TOKENS], ids=["most money comes back", "none does"])
+def test_the_last_of_the_money_buys_samples_that_count(api, model, max_tokens):
     """A sample counts only once all those before it are in, and the cap may never be raised."""
     luck = random.Random(1)
-    api.delay = lambda call: luck.uniform(0, 0.02)
-    estimates = draw(questions=["a", "b"], n=2000, models=[model], max_tokens=400, max_cost=max_cost).run.estimates
-    assert estimates.n_ahead.sum() <= 0.02 * estimates.n.sum()
+    api.rpm, api.delay = 10**7, lambda call: luck.uniform(0, 0.02)
+    estimates = draw(n=2000, models=[model], max_tokens=max_tokens, max_cost=2).run.estimates
+    assert estimates.n.item() > 380
+    assert estimates.n_ahead.item() < 10
+
+
+@pytest.mark.parametrize("rpm", [6000, 10**7], ids=["waiting for the pace", "waiting for money"])
+def test_a_question_that_recovers_from_faults_gets_its_share_of_the_cap(api, rpm):
+    faults = iter([TRANSIENT["500"]] * 6)
+    api.delay = lambda call: 0.05
+    api.fault = lambda call: next(faults, lambda: None)() if call.number > 7 and "flaky" in call.prompt else None
+    models = [PRICED[1] | {"rpm": rpm}]
+    estimates = draw(questions=["flaky", "b"], n=2000, models=models, max_tokens=400, max_cost=1).run.estimates
+    assert estimates.n.min() > 80

@@ -47,17 +47,17 @@ class Purse:
         except Exception:  # a fault in the list must not lose a reply that is already paid for
             return None
 
-    async def promise(self, request: Request, priority: int, halt: Halt) -> Promise:
-        """The lowest priority is paid first: samples count only up to the first gap, which the cap would leave open."""
+    async def promise(self, request: Request, index: int, halt: Halt) -> Promise:
+        """The lowest index is paid for first: samples count only up to the first gap, and the cap may leave one."""
         if self._cap is None:
             return Promise(request, None)
         async with halt.scope():
             while True:
-                await self._turn.take(priority, lambda: request)
+                await self._turn.take(index, lambda: request)
                 try:
                     await asyncio.sleep(0)  # for what is left of the request before this one to line up
                     await self._top_up(request, self._cap)
-                    if not self._turn.is_wanted_before(priority):
+                    if not self._turn.is_wanted_before(index):
                         return self._set_aside(request)
                 finally:
                     self._turn.give_back()

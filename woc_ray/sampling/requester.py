@@ -5,6 +5,7 @@ import random
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from tenacity import AsyncRetrying, retry_if_exception
@@ -92,16 +93,15 @@ class Requester:
     async def _try(self, job: Job) -> Completion:
         self._require_wanted(job)
         request = replace(job.request, n=len(job.indexes), seed=job.crowd.seed(job.indexes.start))
-        priority = self._health.priority(job.crowd.id, job.indexes.start)
         async with self._no_new.scope():
-            admitted = await self._gate.enter(request, priority)
+            admitted = await self._enter(job, request)
         result: Result = None
         promise, sent_at = None, None
         try:
             self._require_wanted(job)
             request = admitted
             if self._purse:
-                promise = await self._purse.promise(admitted, priority, self._no_new)
+                promise = await self._purse.promise(admitted, job.indexes.start, self._no_new)
                 request = promise.request
                 self._require_wanted(job)
             job.shrink_to(request.n)
@@ -122,6 +122,13 @@ class Requester:
             money = self._purse.settle(promise, result, sent=bool(sent_at)) if self._purse and promise else {}
             if sent_at:
                 self._record(job, result, money | {"seconds": ended_at - sent_at})
+
+    async def _enter(self, job: Job, request: Request) -> Request:
+        while recovery := self._health.recovery(job.crowd.id):
+            with suppress(Halted):  # it lines up anew, or it would leave a gap in its crowd until the run's end
+                async with recovery.scope():
+                    return await self._gate.enter(request, self._health.priority(job.crowd.id, job.indexes.start))
+        return await self._gate.enter(request, job.indexes.start)
 
     def _require_wanted(self, job: Job) -> None:
         if self._no_new.is_set or job.crowd.id in self._closed_crowds:
