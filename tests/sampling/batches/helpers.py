@@ -27,10 +27,11 @@ def replies_for(model, n, crowds=1):
 
 def bill(api):
     """What the server would charge."""
-    return sum(
-        (0.5 if "batch" in call.headers else 1) * (2 * INPUT_TOKENS + 8 * OUTPUT_TOKENS * len(call.texts)) / 1e6
+    millionths = sum(
+        (0.5 if "batch" in call.headers else 1) * (2 * INPUT_TOKENS + 8 * OUTPUT_TOKENS * len(call.texts))
         for call in api.answered
     )
+    return millionths / 1e6
 
 
 def assert_settled(api):

@@ -104,4 +104,5 @@ def test_the_dry_run_halves_the_price_and_leaves_out_what_is_in_a_batch(api):
 
 
 def _counted():
-    return sum((row["cost"] or 0) + row["cost_at_risk"] for row in summary()["usage"])
+    # Rounded, since a sum of floats that meets the cap exactly can end a bit above it.
+    return round(sum((row["cost"] or 0) + row["cost_at_risk"] for row in summary()["usage"]), 12)
