@@ -4,11 +4,12 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib import util
+from pathlib import Path
 
 import pytest
 from huggingface_hub import constants
 
-from woc_ray.backends import provider
+from woc_ray.backends import provider, weights
 from woc_ray.errors import InputError
 from woc_ray.study import Model
 
@@ -19,7 +20,8 @@ pytestmark = pytest.mark.parametrize("engine", ["local", "vllm"])
 class GatedHub(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append(("GET", self.path, self.headers["Authorization"]))
-        self.answer(200, json.dumps({"id": "some/model", "sha": SHA, "siblings": [{"rfilename": n} for n in FILES]}))
+        sha = SHA if self.path.endswith("/revision/main") else "b" * 40  # as a mirror that is out of step answers
+        self.answer(200, json.dumps({"id": "some/model", "sha": sha, "siblings": [{"rfilename": n} for n in FILES]}))
 
     def do_HEAD(self):
         self.server.asked.append(("HEAD", self.path, token := self.headers["Authorization"]))
@@ -70,9 +72,15 @@ def test_the_token_is_sent_and_nothing_is_downloaded(engine, hub, monkeypatch):
     spec = for_a_cluster(engine)
     assert (spec.secret, spec.weights, spec.served["model revision"]) == ("good", None, SHA)
     assert hub.asked == [
-        ("GET", "/api/models/some/model", "Bearer good"),
+        ("GET", "/api/models/some/model/revision/main", "Bearer good"),
         ("HEAD", f"/some/model/resolve/{SHA}/config.json", "Bearer good"),
     ]
+
+
+def test_the_revision_is_the_one_that_a_download_of_main_gets(engine, hub, tmp_path):
+    cache(tmp_path, FILES)
+    model = Model(name=f"{engine}:some/model")
+    assert Path(weights.download(model, weights.locate(model, None), None)).name == SHA
 
 
 @pytest.mark.parametrize("token", ["", "unapproved"])

@@ -56,7 +56,7 @@ def locate(model: Model, token: str | None, revision: str | None = None) -> Weig
         return _in_folder(model, folder.absolute())
     from huggingface_hub import HfApi, errors, try_to_load_from_cache
 
-    revision = revision or (str(asked) if (asked := model.engine_args.get("revision")) else None)
+    revision = revision or _named_revision(model)
     try:
         info = HfApi(token=token).model_info(model.path, revision=revision, timeout=15)
     except errors.HFValidationError:
@@ -108,11 +108,9 @@ def download(model: Model, weights: Weights, token: str | None) -> str:
     if cached := _in_cache(model, weights):
         return cached
     # By name where possible: only then does the cache note which revision to use with no network.
-    for revision in (model.engine_args.get("revision"), weights.revision):
+    for revision in (_named_revision(model), weights.revision):
         try:
-            folder = snapshot_download(
-                model.path, revision=revision and str(revision), allow_patterns=list(weights.files), token=token
-            )
+            folder = snapshot_download(model.path, revision=revision, allow_patterns=list(weights.files), token=token)
         except Exception as error:
             raise _hub_error(model, error) from None
         if os.path.basename(folder) == weights.revision:
@@ -125,6 +123,11 @@ def fetch(spec: ModelSpec) -> str:
     return spec.weights or download(
         spec.model, locate(spec.model, spec.secret, spec.served["model revision"]), spec.secret
     )
+
+
+def _named_revision(model: Model) -> str:
+    """Never left out: asked for no revision, a mirror can describe another commit than the one it serves as main."""
+    return str(model.engine_args.get("revision") or "main")
 
 
 def _in_cache(model: Model, weights: Weights) -> str | None:
