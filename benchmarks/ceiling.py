@@ -18,13 +18,13 @@ import psutil
 import pyarrow as pa
 
 from tests.helpers import Notes
-from woc_ray._api.compose import compose
-from woc_ray.records import REQUESTS, SAMPLES, Reply, now
+from woc_ray.api.compose import compose
 from woc_ray.runtime.startup import ray_started
 from woc_ray.sampling.driver import Driver
 from woc_ray.sampling.rows import first_row
 from woc_ray.sampling.sampler import Readiness
 from woc_ray.sampling.session import open_session
+from woc_ray.types import REQUESTS, SAMPLES, Reply, now
 
 PLACES = 321  # vLLM's with max_num_seqs=256
 # Llama 3.1 8B in FP8 on one H100 under vLLM 0.10.0: Red Hat's MLPerf Inference v5.1 result, offline scenario.

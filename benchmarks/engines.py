@@ -24,16 +24,16 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import woc_ray
-from woc_ray._api.compose import compose
-from woc_ray.analysis.state import read_state
+from woc_ray.api.compose import compose
 from woc_ray.backends import provider
 from woc_ray.cli.flags import parse_setting
-from woc_ray.records import Block
 from woc_ray.runtime import ray_runtime
 from woc_ray.sampling.crowds import crowds_of
 from woc_ray.sampling.halt import Halt
 from woc_ray.sampling.lane import Lane
 from woc_ray.sampling.session import open_session
+from woc_ray.store.state import read_state
+from woc_ray.types import Block
 
 
 def whole_path(study):

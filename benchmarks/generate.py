@@ -16,7 +16,7 @@ import psutil
 
 from benchmarks.engines import direct_turn
 from tests.helpers import SMALL_MODEL
-from woc_ray._api.compose import compose
+from woc_ray.api.compose import compose
 from woc_ray.backends import provider
 from woc_ray.sampling.crowds import crowds_of
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import woc_ray
-from woc_ray._api.compose import compose
-from woc_ray._api.execute import execute
-from woc_ray._api.progress import watching
 from woc_ray.analysis.run import contents_of
+from woc_ray.api.compose import compose
+from woc_ray.api.execute import execute
+from woc_ray.api.progress import watching
 
 HUMAN_SETS = ("galton", "penelope", "dots", "calories", "groceries")
 MEMBERS = {"SmolLM2-135M-Instruct": ["heights", "counts"], "SmolLM2-360M-Instruct": ["counts"]}  # with their prompts

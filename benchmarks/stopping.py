@@ -12,9 +12,9 @@ import numpy as np
 from real_crowds import Crowd, crowds_of, parser, print_table
 from scipy.stats import binom
 
-from woc_ray.analysis.tally import Outcome, Tally
 from woc_ray.stats import lower_median, sequence_interval
 from woc_ray.stopping import Margin, Stopper
+from woc_ray.store.tally import Outcome, Tally
 
 CEILING, LOW_CEILING, RUNS, IN_FLIGHT, SLOWER = 20_000, 1000, 500, 64, 5
 FIXED_SIZES = np.unique(np.geomspace(6, CEILING, 200).round().astype(int))

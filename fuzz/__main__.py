@@ -10,7 +10,7 @@ _CAPS = ["-rss_limit_mb=1024", "-timeout=20", "-max_total_time=60"]
 
 
 def main() -> None:
-    with atheris.instrument_imports(include=["woc_ray.answers", "woc_ray.questions"]):
+    with atheris.instrument_imports(include=["woc_ray.answers", "woc_ray.inputs"]):
         from fuzz.targets import TARGETS
 
     name, *given = sys.argv[1:] or [""]

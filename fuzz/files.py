@@ -9,8 +9,8 @@ from fuzz import writers
 from fuzz.replies import require_linear
 from fuzz.target import FILE, Draws, Target, read_or_refuse
 from woc_ray.analysis.people import People, read_people
-from woc_ray.questions.study_file import read_study_file
-from woc_ray.questions.table import read_questions
+from woc_ray.inputs.study_file import read_study_file
+from woc_ray.inputs.table import read_questions
 from woc_ray.study import Question, Study, validated
 
 TABLE: writers.Table = [["id", "question", "answer"], ["007", "Crème, or not?", 1250.5], ["b", "How many?", None]]

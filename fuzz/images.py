@@ -6,8 +6,8 @@ from PIL import Image as Pillow
 from pillow_heif import register_heif_opener
 
 from fuzz.target import Target, read_or_refuse
-from woc_ray.questions.images import LONGEST_SIDE, load_image
-from woc_ray.records import Image
+from woc_ray.inputs.images import LONGEST_SIDE, load_image
+from woc_ray.types import Image
 
 _KINDS = [("JPEG", "RGB"), ("JPEG", "CMYK"), ("PNG", "RGBA"), ("PNG", "I;16"), ("GIF", "P"), ("BMP", "RGB")]
 _KINDS += [("TIFF", "F"), ("WEBP", "RGB"), ("AVIF", "RGB"), ("HEIF", "RGB")]

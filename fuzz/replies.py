@@ -10,7 +10,7 @@ from unittest import mock
 from fuzz.target import Draws, Target
 from woc_ray.answers import answers_off_scale, read_answer, read_extraction
 from woc_ray.answers.numbers import read_number
-from woc_ray.records import COLOURS, Form
+from woc_ray.types import COLOURS, Form
 
 # Each form, with answers that are planted and what they are read as.
 _FORMS: list[tuple[Form, dict[str, float | str]]] = [

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 from unittest import mock
 
-from woc_ray._api.terminal import printable
+from woc_ray.api.terminal import printable
 from woc_ray.errors import InputError
 
 T = TypeVar("T")

@@ -6,8 +6,8 @@ import time
 from contextlib import contextmanager, suppress
 
 import woc_ray
-from woc_ray._api.compose import compose
-from woc_ray._api.execute import execute
+from woc_ray.api.compose import compose
+from woc_ray.api.execute import execute
 from woc_ray.study import Study
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -7,9 +7,9 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from woc_ray._api.public import ask, run
     from woc_ray.analysis.run import IncompleteRun, Run, load
     from woc_ray.answers.numbers import read_number
+    from woc_ray.api.public import ask, run
     from woc_ray.errors import InputError
     from woc_ray.study import Model, Prices, Question, Study, Variant
 
@@ -30,7 +30,7 @@ __all__ = [
 
 # Each loads on first use, so that `woc --help` imports nothing heavy.
 _HOMES = {
-    "_api.public": ("ask", "run"),
+    "api.public": ("ask", "run"),
     "analysis.run": ("IncompleteRun", "Run", "load"),
     "answers.numbers": ("read_number",),
     "errors": ("InputError",),

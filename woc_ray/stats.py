@@ -9,8 +9,8 @@ from fractions import Fraction
 from itertools import accumulate
 from typing import TypeVar
 
-from woc_ray.records import Row, digest
 from woc_ray.stopping import sequence_rank
+from woc_ray.types import Row, digest
 
 Counts = Mapping[float, int]
 Error = Callable[[float | None, float | None], float | None]

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from woc_ray.answers import read_answer, read_extraction
-from woc_ray.records import COLOURS, Form
+from woc_ray.types import COLOURS, Form
 
 FALLS = Form("yes_no", question="Is the block tower going to fall? Say true or false.")
 STABLE = Form("yes_no", question="Is the tower stable?")

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.shared_data import shared_lines
 from woc_ray.answers import read_extraction
 from woc_ray.answers.numbers import read_number
-from woc_ray.records import Form
+from woc_ray.types import Form
 
 FINAL_ANSWERS = {
     "1,234,567": 1234567,

@@ -9,7 +9,7 @@ import pytest
 
 from tests.shared_data import shared
 from woc_ray.answers import read_answer
-from woc_ray.records import Form
+from woc_ray.types import Form
 
 
 def table(name, **options):

@@ -2,7 +2,7 @@ import io
 
 from PIL import Image as Pillow
 
-from woc_ray.records import Image
+from woc_ray.types import Image
 
 SEEING_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 WHOLE_IMAGES = {"mm_processor_kwargs": {"do_image_splitting": False}}

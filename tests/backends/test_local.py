@@ -16,8 +16,8 @@ from woc_ray.backends.local.decoders import PlainDecoder, SlotDecoder
 from woc_ray.backends.local.drawing import draw
 from woc_ray.backends.local.prompts import Prompt
 from woc_ray.backends.local.trial import choose_decoder
-from woc_ray.records import Request
 from woc_ray.study import Model
+from woc_ray.types import Request
 
 pytestmark = pytest.mark.slow
 

@@ -18,8 +18,8 @@ from woc_ray.backends.local.eyes import Eyes
 from woc_ray.backends.local.prompts import Prefills, Prompt
 from woc_ray.backends.local.trial import choose_decoder
 from woc_ray.errors import InputError
-from woc_ray.records import Request
 from woc_ray.study import Model
+from woc_ray.types import Request
 
 pytestmark = pytest.mark.slow
 

@@ -13,9 +13,9 @@ from tests.backends.pictures import SEEING_MODEL, WHOLE_IMAGES, plain_image
 from tests.helpers import SMALL_MODEL, assert_every_index_once, draw, sampled, wait_for, woc
 from woc_ray.backends import provider
 from woc_ray.backends.base import RequestFailed
-from woc_ray.backends.sight import require_sight
-from woc_ray.records import Request
+from woc_ray.backends.vision import allow_images
 from woc_ray.study import Model
+from woc_ray.types import Request
 
 pytestmark = [pytest.mark.opt_in, pytest.mark.ray, pytest.mark.timeout(1200)]
 
@@ -57,7 +57,7 @@ def test_vllm_sees_every_image_and_reuses_its_work():
     spec = provider(model).prepare(model, here=True)
     red, blue = plain_image("red"), plain_image("blue")
     spec.images = {image.digest: image for image in (red, blue)}
-    require_sight(spec, most_images=2)
+    allow_images(spec, max_images=2)
 
     async def converse():
         engine = provider(model).create(spec)

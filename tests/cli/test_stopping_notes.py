@@ -5,11 +5,11 @@ import pytest
 
 from tests.cli.test_commands import call  # noqa: F401
 from tests.helpers import draw, sampled
-from woc_ray.analysis.tally import Outcome, Tally
 from woc_ray.cli.results import print_run
 from woc_ray.cli.tables.stopping import stopping_notes
 from woc_ray.stats import sequence_interval
 from woc_ray.stopping import Margin
+from woc_ray.store.tally import Outcome, Tally
 
 PRICED = {"name": "openai:x", "prices": {"input": 1, "output": 10}}
 

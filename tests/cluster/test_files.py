@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from tests.shared_data import ROOT
-from woc_ray._api.compose import compose
+from woc_ray.api.compose import compose
 from woc_ray.backends.vllm import gpus_needed
 from woc_ray.store.locations import default_location, lasting
 

@@ -14,10 +14,10 @@ from tests.docs.reader import Reader
 from tests.fake_api import seeded_reply
 from tests.fake_batches import FakeBatches
 from tests.shared_data import SHARED
-from woc_ray._api import execute
+from woc_ray.api import execute
 from woc_ray.backends import local, vllm
 from woc_ray.experiments.cognition import data
-from woc_ray.questions import images
+from woc_ray.inputs import images
 from woc_ray.sampling.batches import context
 from woc_ray.sampling.runtime import InProcess
 

@@ -15,7 +15,7 @@ from woc_ray.experiments.cognition import EXPERIMENTS, parse_id, stimuli, trials
 from woc_ray.experiments.cognition import study as building
 from woc_ray.experiments.cognition.prompting import VARIANTS
 from woc_ray.experiments.cognition.study import cognition_study
-from woc_ray.questions.images import load_image
+from woc_ray.inputs.images import load_image
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import pytest
 from PIL import Image
 
 from tests.helpers import Notes, assert_every_index_once, sampled
-from woc_ray._api.compose import compose
-from woc_ray._api.execute import execute
+from woc_ray.api.compose import compose
+from woc_ray.api.execute import execute
 from woc_ray.errors import InputError
 from woc_ray.experiments import marbles
 

@@ -4,7 +4,7 @@ import pytest
 
 from fuzz import replies
 from fuzz.targets import TARGETS
-from woc_ray.questions import packed
+from woc_ray.inputs import packed
 
 
 @pytest.mark.parametrize("name", TARGETS)

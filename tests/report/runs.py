@@ -5,12 +5,12 @@ from collections import defaultdict
 import numpy as np
 import pyarrow as pa
 
-from woc_ray.records import GREEDY_INDEX, REQUESTS, SAMPLES, Image
 from woc_ray.sampling.crowds import crowds_of
 from woc_ray.store.folder import Folder
 from woc_ray.store.log import REQUEST_LOG, SAMPLE_LOG, LogWriter
 from woc_ray.store.manifest import Manifest
 from woc_ray.study import Study
+from woc_ray.types import GREEDY_INDEX, REQUESTS, SAMPLES, Image
 
 _BATCH = 10_000
 

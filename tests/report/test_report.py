@@ -13,8 +13,8 @@ from scipy import stats
 from tests.helpers import draw
 from tests.report.runs import counting_questions, store_run
 from woc_ray import load
-from woc_ray._api.compose import compose
 from woc_ray.analysis.contents import read_contents
+from woc_ray.api.compose import compose
 from woc_ray.cli import main
 from woc_ray.experiments import marbles
 from woc_ray.report import cognition, page, writing

@@ -2,9 +2,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from woc_ray.records import Block
 from woc_ray.runtime.silence import Silence
 from woc_ray.sampling.sampler import WorkerLost
+from woc_ray.types import Block
 
 START_TIMEOUT = 100
 LIMIT = START_TIMEOUT + 5 * 1000

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers import study_of
-from woc_ray.analysis.tally import Tally
 from woc_ray.sampling.crowds import crowds_of
 from woc_ray.sampling.plan import Plan, block_size, runs
+from woc_ray.store.tally import Tally
 
 
 def test_a_billion_samples_are_planned_lazily_and_evenly():

@@ -12,7 +12,6 @@ import pytest
 import woc_ray
 from tests.helpers import Notes, assert_every_index_once, study_of
 from woc_ray.backends.base import EngineDied
-from woc_ray.records import Completion, Reply, Usage
 from woc_ray.sampling.dispatch import Dispatch, Roll
 from woc_ray.sampling.driver import Driver
 from woc_ray.sampling.runtime import InProcess
@@ -20,6 +19,7 @@ from woc_ray.sampling.sampler import Readiness, Sampler, WorkerLost
 from woc_ray.sampling.scaling import Scaler
 from woc_ray.sampling.session import open_session
 from woc_ray.sampling.shift import Shift
+from woc_ray.types import Completion, Reply, Usage
 
 
 class Engine:

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import pytest
 
 from tests.helpers import assert_every_index_once, draw
-from woc_ray.records import Completion, Reply, Usage
 from woc_ray.sampling import stragglers
+from woc_ray.types import Completion, Reply, Usage
 
 N = 30
 

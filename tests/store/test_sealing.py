@@ -10,8 +10,8 @@ import pytest
 import woc_ray
 from tests.helpers import assert_every_index_once, draw, summary
 from woc_ray.errors import StorageError
-from woc_ray.records import REQUESTS, SAMPLES
 from woc_ray.store.log import Log, LogWriter
+from woc_ray.types import REQUESTS, SAMPLES
 
 
 def test_a_finished_run_is_a_few_files_that_other_programs_read(api):

@@ -16,8 +16,8 @@ from woc_ray.analysis.estimates import group_columns, group_of, grouped, member_
 from woc_ray.analysis.learning import pairs_of, shortfalls
 from woc_ray.analysis.summary import Summary
 from woc_ray.errors import InputError
-from woc_ray.records import Row
 from woc_ray.store.manifest import CrowdEntry
+from woc_ray.types import Row
 from woc_ray.wording import agreeing, counted
 
 _NOTHING = {"calibrated": None, "truth_low": None, "truth_high": None}

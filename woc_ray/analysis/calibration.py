@@ -8,9 +8,9 @@ from pydantic import AfterValidator, BaseModel, Field, FiniteFloat, ValidationEr
 
 from woc_ray.analysis.contents import settings_of
 from woc_ray.errors import InputError, one_line
-from woc_ray.records import digest
 from woc_ray.store.folder import Folder
 from woc_ray.store.manifest import CrowdEntry, Fingerprint
+from woc_ray.types import digest
 
 FILE_NAME = "calibration.json"
 _KIND = "woc-ray calibration"

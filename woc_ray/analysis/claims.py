@@ -8,7 +8,7 @@ from woc_ray import stats
 from woc_ray.analysis.curves import one_sample_error
 from woc_ray.analysis.estimates import GROUP, is_scored
 from woc_ray.analysis.paired import FEWEST_PAIRS, paired_interval
-from woc_ray.records import Row
+from woc_ray.types import Row
 
 CLAIMS = {
     1: "The median beats self-consistency and greedy decoding",

@@ -5,12 +5,12 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from woc_ray.analysis.state import RunState, read_state
 from woc_ray.analysis.summary import Summary, distributions, summarise
 from woc_ray.errors import InputError
-from woc_ray.records import Row
 from woc_ray.store.folder import Folder
 from woc_ray.store.manifest import CrowdEntry, Fingerprint, Manifest, read_manifest
+from woc_ray.store.state import RunState, read_state
+from woc_ray.types import Row
 
 _OF_THE_QUESTION = ("question text", "images", "answer type", "choices", "scale")
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from woc_ray import stats
 from woc_ray.analysis.estimates import GROUP, group_columns, group_of, is_scored
 from woc_ray.analysis.paired import Floats
-from woc_ray.records import Row, digest
+from woc_ray.types import Row, digest
 
 RESAMPLINGS = 30
 _SIZES = (1, 3, 5, 10, 15, 25, 50, 100, 250, 500, 1_000, 2_500, 10_000)

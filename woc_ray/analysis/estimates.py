@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from woc_ray import stats
-from woc_ray.analysis.tally import Tally
-from woc_ray.records import NUMERIC_TYPES, Row
 from woc_ray.store.manifest import CrowdEntry
+from woc_ray.store.tally import Tally
 from woc_ray.study import Question
+from woc_ray.types import NUMERIC_TYPES, Row
 
 GROUP = ("model", "variant", "condition")
 

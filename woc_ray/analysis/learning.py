@@ -24,8 +24,8 @@ from woc_ray.analysis.contents import Contents, settings_of
 from woc_ray.analysis.estimates import group_columns, group_of, member_name
 from woc_ray.analysis.summary import Summary
 from woc_ray.errors import InputError, StorageError
-from woc_ray.records import Row
 from woc_ray.store.manifest import CrowdEntry
+from woc_ray.types import Row
 from woc_ray.wording import agreeing, counted
 
 _MOST_HELD_OUT = 500  # each costs a pass over all the others

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from woc_ray.records import Row
 from woc_ray.stats import Counts, log_ratio
+from woc_ray.types import Row
 
 FEWEST_ANSWERS = 5
 

@@ -10,9 +10,9 @@ from woc_ray import stats
 from woc_ray.analysis.estimates import grouped
 from woc_ray.analysis.sifting import MIN_FAMILIARITY, Crowd, sift
 from woc_ray.analysis.summary import Summary, errors
-from woc_ray.questions.survey import read_survey
-from woc_ray.records import Row
+from woc_ray.inputs.survey import read_survey
 from woc_ray.study import Question
+from woc_ray.types import Row
 
 ONE_PERSON = "individual"
 

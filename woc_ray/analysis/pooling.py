@@ -6,7 +6,7 @@ from typing import Any
 
 from woc_ray import stats
 from woc_ray.analysis.estimates import is_scored
-from woc_ray.records import NUMERIC_TYPES, Row
+from woc_ray.types import NUMERIC_TYPES, Row
 
 Crowds = Sequence[tuple[Row, Mapping[Any, int]]]  # estimates, each with its counts per answer
 

@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from woc_ray.analysis.contents import Contents, read_contents
 from woc_ray.analysis.estimates import total
-from woc_ray.analysis.state import despite_sealing
 from woc_ray.errors import WocError
 from woc_ray.store.log import REQUEST_LOG, SAMPLE_LOG, Log
+from woc_ray.store.state import read_consistently
 from woc_ray.wording import counted
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ class Run:
 
     def _read(self, log: Log) -> "pd.DataFrame":
         folder = self._contents.folder
-        batches = despite_sealing(folder, lambda: list(log.scan(folder)))
+        batches = read_consistently(folder, lambda: list(log.scan(folder)))
         return pa.Table.from_batches(batches, log.schema).to_pandas()
 
 

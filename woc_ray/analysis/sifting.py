@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from woc_ray.errors import InputError
-from woc_ray.questions.cells import quoted
-from woc_ray.questions.familiarity import read_rating
-from woc_ray.questions.survey import Response, Survey
-from woc_ray.questions.typed import read_values
-from woc_ray.records import NUMERIC_TYPES
+from woc_ray.inputs.cells import quoted
+from woc_ray.inputs.familiarity import read_rating
+from woc_ray.inputs.survey import Response, Survey
+from woc_ray.inputs.typed import read_values
 from woc_ray.study import Question
+from woc_ray.types import NUMERIC_TYPES
 from woc_ray.wording import agreeing, counted
 
 MIN_FAMILIARITY = 4  # Chuang et al., arXiv 2501.17310: of the item and of the container, each from 1 to 5

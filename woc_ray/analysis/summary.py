@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from woc_ray import stats
-from woc_ray.analysis.cautions import cautions
 from woc_ray.analysis.estimates import estimate_of, group_columns, group_of, grouped, has_greedy_reply, is_scored, total
 from woc_ray.analysis.noise import split_error
 from woc_ray.analysis.pooling import Crowds, pool
-from woc_ray.analysis.state import TOKENS, RunState
-from woc_ray.records import Row
+from woc_ray.analysis.warnings import cautions
 from woc_ray.store.manifest import Manifest
+from woc_ray.store.state import TOKENS, RunState
+from woc_ray.types import Row
 
 METHODS = ("median", "mode", "mean", "greedy")
 

@@ -2,7 +2,7 @@
 
 from woc_ray.answers.forms import answers_off_scale, read_answer, read_extraction
 from woc_ray.answers.text import visible
-from woc_ray.records import Form
+from woc_ray.types import Form
 
 __all__ = ["answers_off_scale", "read_answer", "read_extraction", "reader_version", "visible"]
 

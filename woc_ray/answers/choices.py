@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from woc_ray.answers.passages import NEGATION, REJECTS, before_the_reason, is_open, question_in, read_label, unwrapped
 from woc_ray.answers.text import plain
-from woc_ray.records import Form
+from woc_ray.types import Form
 
 _CLAUSE = re.compile(r"[,;(—]|\b(?:but|while|whereas)\b", re.I)
 _RULES_OUT = re.compile(r"\b(?:(?:all|any|every)(?:thing)? but|rule out|eliminate|exclude) (?:\w+ )?\W?\0", re.I)

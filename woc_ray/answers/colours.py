@@ -14,7 +14,7 @@ from woc_ray.answers.passages import (
     unwrapped,
 )
 from woc_ray.answers.statement import LONGEST
-from woc_ray.records import COLOURS, Form
+from woc_ray.types import COLOURS, Form
 
 _SHADE = (
     r"(?:(?:very|light|dark|pale|bright|deep|pure|plain|solid|soft|off|hot|sky|royal|navy(?= blue)|lime(?= green)|"

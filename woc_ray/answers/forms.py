@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 
 from woc_ray.answers.text import plain, visible
-from woc_ray.records import Form
+from woc_ray.types import Form
 
 _PLAIN_NUMBER = Form()
 _DISPLAYED = re.compile(r"\\([\[\]])")

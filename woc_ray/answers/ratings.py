@@ -7,7 +7,7 @@ from woc_ray.answers.numbers import read_number
 from woc_ray.answers.passages import DOUBT, RETRACTS, question_in, sentences
 from woc_ray.answers.quantities import find_quantities
 from woc_ray.answers.statement import LONGEST, read_statement
-from woc_ray.records import Form
+from woc_ray.types import Form
 
 _N = r"(?<![\d.])-?\d{1,9}(?:\.\d{1,9})?(?!\.?\d)"
 _GLOSS = r"(?: ?\([^()\d\n]{1,60}\))?"

@@ -3,7 +3,7 @@
 import re
 
 from woc_ray.answers.passages import DOUBT, question_in, read_label, unwrapped
-from woc_ray.records import Form
+from woc_ray.types import Form
 
 _WORDS = dict.fromkeys(["yes", "yeah", "yep", "true"], "yes") | dict.fromkeys(["no", "nope", "false"], "no")
 _ALONE = _WORDS | {"1": "yes", "0": "no", "y": "yes", "n": "no", "not true": "no"}

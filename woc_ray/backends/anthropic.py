@@ -7,8 +7,8 @@ from woc_ray.backends.hosted.anthropic_batches import AnthropicBatches
 from woc_ray.backends.hosted.client import ApiBackend, Body, count
 from woc_ray.backends.hosted.endpoint import Service
 from woc_ray.backends.hosted.tokens import worth_caching
-from woc_ray.records import Completion, Ending, Reply, Request, Usage
 from woc_ray.study import Model
+from woc_ray.types import Completion, Ending, Reply, Request, Usage
 
 SERVICE = Service(
     "ANTHROPIC",

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from woc_ray.records import Completion, Image, Request
 from woc_ray.study import Model
+from woc_ray.types import Completion, Image, Request
 
 FailureKind = Literal[
     "transient",  # may succeed if sent again
@@ -45,7 +45,7 @@ class ModelSpec:
     served: dict[str, Any] = field(default_factory=dict)  # what is known of it before it starts
     weights: str | None = None  # a folder, where the driver has fetched them for this machine
     images: dict[str, Image] = field(default_factory=dict)
-    most_images: int = 0  # in one question
+    max_images: int = 0  # in one question
     secret: str | None = field(default=None, repr=False)
     withheld_headers: tuple[str, ...] = ()  # that the SDK would add from the environment
     max_cost: float | None = None  # of the whole run, less what the ledger cannot price

@@ -3,7 +3,7 @@
 from typing import Any
 
 from woc_ray.backends.base import RequestFailed
-from woc_ray.records import Request
+from woc_ray.types import Request
 
 
 def prompt_tokens(tokenizer: Any, request: Request, context: int) -> list[int]:

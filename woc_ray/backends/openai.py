@@ -8,8 +8,8 @@ from woc_ray.backends.hosted.client import ApiBackend, Body, count
 from woc_ray.backends.hosted.endpoint import Service
 from woc_ray.backends.hosted.faults import Fault
 from woc_ray.backends.hosted.openai_batches import OpenAIBatches
-from woc_ray.records import Completion, Ending, Reply, Request, Usage
 from woc_ray.study import Model
+from woc_ray.types import Completion, Ending, Reply, Request, Usage
 
 SERVICE = Service("OPENAI", "https://api.openai.com/v1", charges_the_cap=True, most_choices=128)
 
@@ -100,7 +100,7 @@ class OpenAIBackend(ApiBackend):
     def batches(self) -> OpenAIBatches:
         return OpenAIBatches(self)
 
-    def ways(self) -> Body:
+    def capabilities(self) -> Body:
         return {
             "choices": self.max_choices,
             "no_greedy": self.no_greedy,
@@ -109,7 +109,7 @@ class OpenAIBackend(ApiBackend):
             "left_out": sorted(self._left_out),
         }
 
-    def adopt(self, ways: Body) -> None:
+    def restore(self, ways: Body) -> None:
         self.max_choices, self.no_greedy, self._cap_name = ways["choices"], ways["no_greedy"], ways["cap_name"]
         self._neutral, self._left_out = dict(ways["neutral"]), set(ways["left_out"])
 
@@ -133,7 +133,7 @@ class OpenAIBackend(ApiBackend):
             return "unavailable", "it cannot be run at temperature 0"
         if _fields(sent) != _fields(self.body(request)):
             return "adapted", "it was sent before the server's ways were known"
-        if self._ever_answered:
+        if self._has_answered:
             return self._try_without_n(request)  # it has taken these fields before, so they are not the cause
         if is_about("top_k") and sent["top_k"] == 0 and "-1" in complaint:
             self._neutral["top_k"] = -1

@@ -9,12 +9,12 @@ from typing import Any
 from woc_ray.backends import machine, weights
 from woc_ray.backends.base import EngineDied, FailureKind, ModelSpec, RequestFailed
 from woc_ray.backends.chat import prompt_tokens
-from woc_ray.backends.sight import blind
+from woc_ray.backends.vision import blind
 from woc_ray.backends.vllm_images import image_limits, rendered
 from woc_ray.errors import InputError, did_you_mean, one_line
 from woc_ray.extras import missing_extra
-from woc_ray.records import Completion, Ending, Reply, Request, Usage
 from woc_ray.study import Model
+from woc_ray.types import Completion, Ending, Reply, Request, Usage
 from woc_ray.wording import counted
 
 # These change speed, not the distribution, so a run may resume with others. Revision and dtype are checked apart.

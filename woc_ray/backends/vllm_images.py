@@ -7,23 +7,23 @@ from typing import Any
 from woc_ray.backends.base import ModelSpec
 from woc_ray.backends.chat import as_one_text
 from woc_ray.errors import InputError
-from woc_ray.records import Image, Request
+from woc_ray.types import Image, Request
 from woc_ray.wording import counted
 
 
 def image_limits(spec: ModelSpec) -> dict[str, Any]:
     """vLLM sets memory aside for as many images, videos and sounds as a prompt may have."""
-    if not spec.most_images:
+    if not spec.max_images:
         return {}
     given = spec.model.engine_args.get("limit_mm_per_prompt") or {}
     if not isinstance(given, dict):
         raise InputError(f"{spec.model.name}: limit_mm_per_prompt must be a mapping. Leave it out: the study sets it.")
-    limits = {"image": spec.most_images, "video": 0, "audio": 0} | given
+    limits = {"image": spec.max_images, "video": 0, "audio": 0} | given
     count = limits["image"].get("count") if isinstance(limits["image"], dict) else limits["image"]
-    if isinstance(count, int) and count < spec.most_images:
+    if isinstance(count, int) and count < spec.max_images:
         raise InputError(
             f"{spec.model.name}: limit_mm_per_prompt allows {counted(count, 'image')}, and a question has "
-            f"{spec.most_images}. Leave it out: the study sets it."
+            f"{spec.max_images}. Leave it out: the study sets it."
         )
     return {"limit_mm_per_prompt": limits}
 

@@ -35,7 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return status
     except WocError as error:
-        from woc_ray._api.terminal import printable
+        from woc_ray.api.terminal import printable
 
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         return BAD_INPUT if isinstance(error, InputError) else STOPPED_SHORT

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Mapping
 
-from woc_ray._api.terminal import number
+from woc_ray.api.terminal import number
 from woc_ray.stats import Counts, lower_median, order_statistics
 
 _BINS, _WIDTH = 12, 40

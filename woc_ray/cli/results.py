@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from woc_ray._api.terminal import printable
+from woc_ray.api.terminal import printable
 
 if TYPE_CHECKING:
     from woc_ray.analysis.run import Run

@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from woc_ray._api.calibrating import calibrator_for
+from woc_ray.api.calibrating import calibrator_for
 from woc_ray.cli import COMPLETE, INTERRUPTED, STOPPED_SHORT
 from woc_ray.cli.results import print_results, print_run, tell, telling_warnings
 
@@ -22,7 +22,7 @@ _REASONS_SHOWN = 8
 
 
 def composed(source: "Study | str", arguments: Namespace) -> "Study":
-    from woc_ray._api.compose import compose
+    from woc_ray.api.compose import compose
 
     with telling_warnings():
         return compose(source, arguments.models, **{name: getattr(arguments, name, None) for name in _STUDY_OPTIONS})
@@ -33,9 +33,9 @@ def sample(study: "Study", arguments: Namespace, *, use_ray: bool, show: "Callab
     calibrator = calibrator_for(study, arguments.calibration)
     if arguments.dry_run:
         return _dry_run(study, arguments)
-    from woc_ray._api.execute import execute
-    from woc_ray._api.progress import watching
     from woc_ray.analysis.run import calibrate
+    from woc_ray.api.execute import execute
+    from woc_ray.api.progress import watching
     from woc_ray.cli.streams import results_only_on_stdout
 
     with results_only_on_stdout(verbose=arguments.verbose), watching() as observer:

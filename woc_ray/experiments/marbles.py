@@ -10,7 +10,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from woc_ray.errors import InputError
-from woc_ray.questions.photos import photos_by_question
+from woc_ray.inputs.photos import photos_by_question
 from woc_ray.study import Question, Study
 
 

@@ -4,7 +4,7 @@ import csv
 import re
 from importlib.resources import files
 
-from woc_ray.records import Row
+from woc_ray.types import Row
 
 CITATION = (
     "Chuang, Harlalka, Narendran, Cheung, Gao, Suresh, Hu and Rogers, “Probing LLM World Models: Enhancing "

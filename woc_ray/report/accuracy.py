@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from woc_ray.analysis.estimates import grouped, is_scored
 from woc_ray.experiments import marbles, marbles_published
-from woc_ray.records import Row
 from woc_ray.report.breakdowns import accuracy_tables, by_method
 from woc_ray.report.parts import Cell, Heading, Numeric, Part, Section, Table
 from woc_ray.report.sources import Sources, by_group
 from woc_ray.report.text import error
+from woc_ray.types import Row
 from woc_ray.wording import counted
 
 _CAPTION = (

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from woc_ray.analysis.people import ONE_PERSON
-from woc_ray.records import Row
 from woc_ray.report.parts import Cell, Numeric, Section, Table
 from woc_ray.report.sources import Sources, by_group
 from woc_ray.report.text import error, span_cell, with_se
+from woc_ray.types import Row
 
 _HEADINGS = {ONE_PERSON: "One person", "single": "One sample", "member": "One member"}
 _MOST_POOLED_ROWS = 40

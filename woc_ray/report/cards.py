@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from woc_ray.records import NUMERIC_TYPES, Row
 from woc_ray.report.axis import LabelAxis, NumberAxis, Tick, number_axis
 from woc_ray.report.sources import Answers
 from woc_ray.report.text import line, number
+from woc_ray.types import NUMERIC_TYPES, Row
 
 HEIGHT = 20
 MARKS = {"median": "v", "mode": "D", "greedy": "o"}  # each one's shape, as matplotlib names it

@@ -14,12 +14,12 @@ from woc_ray.analysis.contents import Contents
 from woc_ray.errors import WocError
 from woc_ray.experiments.cognition import EXPERIMENTS
 from woc_ray.experiments.cognition.data import COMMIT, REPOSITORY, data_folder
-from woc_ray.records import Row
 from woc_ray.report.cognition_plots import bar_figure
 from woc_ray.report.parts import Cell, Note, Numeric, Part, Section, Table
 from woc_ray.report.privacy import public_message
 from woc_ray.report.sources import Sources
 from woc_ray.report.text import MISSING
+from woc_ray.types import Row
 
 _TITLE = "Visual cognition"
 _STUDY = (

@@ -10,10 +10,10 @@ from woc_ray.analysis.cognition.layout import HEADINGS, respondent
 from woc_ray.analysis.cognition.runs import METHODS
 from woc_ray.analysis.cognition.tasks import HUMAN, RANDOM
 from woc_ray.experiments.cognition.prompting import CONDITIONS
-from woc_ray.records import Row
 from woc_ray.report.figures import COLOURS
 from woc_ray.report.parts import Figure
 from woc_ray.report.text import line
+from woc_ray.types import Row
 
 _SHARES = ("accuracy", "accuracy_by_words", "changed")
 _CORRELATIONS = ("pseudo_r", "pearson_r")

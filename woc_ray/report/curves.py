@@ -6,12 +6,12 @@ from functools import partial
 from matplotlib.axes import Axes
 
 from woc_ray.analysis.curves import RESAMPLINGS, curves
-from woc_ray.records import Row
 from woc_ray.report.axis import log_ticks, tick_label
 from woc_ray.report.figures import COLOURS
 from woc_ray.report.parts import Figure, Section, Table
 from woc_ray.report.sources import Sources, by_group, key_of
 from woc_ray.report.text import line, with_se
+from woc_ray.types import Row
 from woc_ray.wording import counted
 
 _MOST_SHARED_DECADES = 4

@@ -1,10 +1,10 @@
 """The section on what gave no answer, and on what the runs cost."""
 
 from woc_ray.analysis.estimates import total
-from woc_ray.records import Row
 from woc_ray.report.parts import Cell, Numeric, Section, Table
 from woc_ray.report.sources import KEY, Sources, by_group
 from woc_ray.study import ENGINES
+from woc_ray.types import Row
 from woc_ray.wording import dollars
 
 _COUNTS = {

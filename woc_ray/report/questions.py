@@ -6,13 +6,13 @@ from itertools import accumulate, chain, islice, zip_longest
 
 from markupsafe import escape
 
-from woc_ray.records import GREEDY_INDEX, Row
 from woc_ray.report.cards import Card, answer_text, card_of
 from woc_ray.report.parts import Cards, Part, Section, Table
 from woc_ray.report.replies import AMONG_FIRST, read_texts, telling_replies
 from woc_ray.report.sheets import sheets
 from woc_ray.report.sources import KEY, Answers, Sources
 from woc_ray.report.text import line, plain, shortened, span_cell
+from woc_ray.types import GREEDY_INDEX, Row
 from woc_ray.wording import counted
 
 _MOST_CROWDS = 6_000  # more than a page can hold

@@ -8,10 +8,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from woc_ray.analysis.contents import Contents
-from woc_ray.analysis.state import Key, despite_sealing
-from woc_ray.records import GREEDY_INDEX, Row
 from woc_ray.store.folder import Folder
 from woc_ray.store.log import SAMPLE_LOG
+from woc_ray.store.state import Key, read_consistently
+from woc_ray.types import GREEDY_INDEX, Row
 
 AMONG_FIRST = 50  # these lie together in the first files, whatever the size of the run
 _KEY = ["crowd_id", "sample_index"]
@@ -21,7 +21,7 @@ _TEXT = [*_KEY, "text", "extraction_text"]
 
 def telling_replies(run: Contents, estimates: Mapping[str, Row]) -> dict[str, list[Row]]:
     """For each of these crowds, a typical reply, the greedy one, one without an answer and an extreme one. No text."""
-    early: dict[str, list[Row]] = despite_sealing(run.folder, lambda: _early_rows(run.folder, estimates))
+    early: dict[str, list[Row]] = read_consistently(run.folder, lambda: _early_rows(run.folder, estimates))
     return {
         crowd_id: _chosen([row for row in early[crowd_id] if row["sample_index"] < tally.frontier], estimate)
         for crowd_id, estimate in estimates.items()
@@ -32,7 +32,7 @@ def telling_replies(run: Contents, estimates: Mapping[str, Row]) -> dict[str, li
 def read_texts(run: Contents, wanted: Collection[Key]) -> dict[Key, Row]:
     """Of replies that `telling_replies` chose."""
     keys = pa.array([f"{crowd_id} {index}" for crowd_id, index in wanted], pa.string())
-    rows = despite_sealing(run.folder, lambda: list(_rows_with(run.folder, keys)))
+    rows = read_consistently(run.folder, lambda: list(_rows_with(run.folder, keys)))
     return {(row["crowd_id"], row["sample_index"]): row for row in rows}
 
 

@@ -12,13 +12,13 @@ import yaml
 
 from woc_ray.analysis.contents import settings_of
 from woc_ray.experiments import marbles
-from woc_ray.records import Row
 from woc_ray.report.parts import Code, File, Heading, Part, Section, Table
 from woc_ray.report.privacy import WITHHELD, public_setting, without_path
 from woc_ray.report.sources import Source, Sources
 from woc_ray.report.text import shortened
 from woc_ray.store.manifest import Manifest
 from woc_ray.study import Study, extraction_prompt
+from woc_ray.types import Row
 
 _SHOWN_ALREADY = {"questions", "models", "variants", "name", "n", "seed", "max_tokens", "extract"}
 _MOST_VALUES = 6

@@ -12,9 +12,9 @@ from woc_ray.analysis.contents import Contents
 from woc_ray.analysis.estimates import GROUP, grouped
 from woc_ray.analysis.people import read_people
 from woc_ray.analysis.summary import Summary
-from woc_ray.records import Row
 from woc_ray.report.parts import Cell
 from woc_ray.report.privacy import last_name, public_message, public_model
+from woc_ray.types import Row
 
 KEY = ("source", *GROUP)
 Answers = Mapping[Any, int]  # counts per number, or per label

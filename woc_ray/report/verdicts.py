@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from woc_ray.analysis.claims import CLAIMS, NOT_TESTABLE, comparisons, joint_verdict
 from woc_ray.analysis.estimates import is_scored
 from woc_ray.experiments.marbles_published import CITATION
-from woc_ray.records import Row
 from woc_ray.report.parts import Cell, Heading, Numeric, Part, Section, Table, Verdict
 from woc_ray.report.sources import Sources, by_group
 from woc_ray.report.text import error, span_cell
+from woc_ray.types import Row
 
 _METHOD = (
     "Each comparison pairs two normalised errors question by question. The gain is the mean amount by which the "

@@ -14,7 +14,6 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from woc_ray.backends.base import ModelSpec
 from woc_ray.errors import WocError
-from woc_ray.records import Block, Failure, Image
 from woc_ray.runtime import metrics
 from woc_ray.runtime.collector import collect_less_often
 from woc_ray.runtime.dispatcher import DispatcherActor
@@ -26,6 +25,7 @@ from woc_ray.sampling.runtime import Backlog, Worker
 from woc_ray.sampling.sampler import Readiness, Sampler, WorkerLost
 from woc_ray.store.folder import Folder
 from woc_ray.study import APIS
+from woc_ray.types import Block, Failure, Image
 
 _RESTARTS = 20
 

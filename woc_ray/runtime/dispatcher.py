@@ -11,12 +11,12 @@ from ray.exceptions import RayError
 
 from woc_ray.backends.base import ModelSpec
 from woc_ray.errors import WocError
-from woc_ray.records import Block, Failure
 from woc_ray.runtime.failures import last_words
 from woc_ray.runtime.reducing import find_reducer
 from woc_ray.sampling.dispatch import Dispatch, Handout, Roll
 from woc_ray.sampling.reducer import Reducer
 from woc_ray.sampling.sampler import Readiness, WorkerLost
+from woc_ray.types import Block, Failure
 
 _LOOK_INTERVAL = 0.5
 

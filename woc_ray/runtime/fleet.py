@@ -11,7 +11,6 @@ import ray
 
 from woc_ray.backends.base import ModelSpec
 from woc_ray.errors import InputError, WocError
-from woc_ray.records import Block, Failure
 from woc_ray.runtime import capacity, metrics
 from woc_ray.runtime.failures import despite_a_restart, plain_errors
 from woc_ray.runtime.placement import Placement, placement_of
@@ -23,6 +22,7 @@ from woc_ray.sampling.runtime import Backlog
 from woc_ray.sampling.sampler import Readiness, WorkerLost
 from woc_ray.sampling.scaling import Scaler
 from woc_ray.study import slug
+from woc_ray.types import Block, Failure
 
 _ROLL_INTERVAL = 0.5
 _CLUSTER_INTERVAL = 2.0

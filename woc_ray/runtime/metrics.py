@@ -6,9 +6,9 @@ from functools import cache
 import pyarrow as pa
 from ray.util import metrics
 
-from woc_ray.records import Block, Failure
 from woc_ray.sampling.runtime import Worker
 from woc_ray.sampling.sampler import Readiness
+from woc_ray.types import Block, Failure
 
 _COUNTERS = {
     "samples": ("Replies stored", "status"),

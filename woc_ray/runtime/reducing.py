@@ -9,11 +9,11 @@ import ray
 from ray.exceptions import RayActorError, RayTaskError
 
 from woc_ray.errors import WocError
-from woc_ray.records import REQUESTS, SAMPLES, Failure
 from woc_ray.runtime import metrics
 from woc_ray.runtime.failures import last_words
 from woc_ray.sampling.reducer import Reducer
 from woc_ray.store.folder import Folder
+from woc_ray.types import REQUESTS, SAMPLES, Failure
 
 
 class _MeteredReducer(Reducer):

@@ -19,13 +19,13 @@ from ray.exceptions import RayError
 
 from woc_ray.backends.base import ModelSpec
 from woc_ray.errors import WocError, one_line
-from woc_ray.records import Failure, digest
 from woc_ray.runtime.failures import first_logged_error
 from woc_ray.runtime.silence import Silence
 from woc_ray.sampling.dispatch import Handout
 from woc_ray.sampling.reducer import Reducer
 from woc_ray.sampling.sampler import Sampler
 from woc_ray.sampling.shift import Shift
+from woc_ray.types import Failure, digest
 
 _LISTENING_INTERVAL = 5  # seconds
 

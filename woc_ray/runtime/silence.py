@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from woc_ray.records import Block
 from woc_ray.sampling.sampler import WorkerLost
+from woc_ray.types import Block
 
 _SLOWEST_TOKEN = 5.0  # seconds
 

@@ -3,16 +3,16 @@
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from woc_ray.analysis.state import RunState
 from woc_ray.backends import service_of
 from woc_ray.backends.base import RequestFailed
 from woc_ray.backends.hosted.prices import cost, prices_of
 from woc_ray.backends.hosted.tokens import PromptSizes
 from woc_ray.errors import InputError
-from woc_ray.records import Image, Usage
 from woc_ray.sampling.crowds import crowds_of
 from woc_ray.sampling.quota import require_fit
+from woc_ray.store.state import RunState
 from woc_ray.study import APIS, Model, Prices, Study
+from woc_ray.types import Image, Usage
 
 
 def require_sendable(study: Study, images: Mapping[Path, Image]) -> None:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from woc_ray.answers import reader_version
 from woc_ray.backends import provider
-from woc_ray.questions.images import load_image
-from woc_ray.records import NUMERIC_TYPES, Crowd, Form, Image, digest
+from woc_ray.inputs.images import load_image
 from woc_ray.store.manifest import READER, CrowdEntry
 from woc_ray.study import Question, Study, prompt_for
+from woc_ray.types import NUMERIC_TYPES, Crowd, Form, Image, digest
 
 _SEED_RANGE = 1 << 30  # with any index added, a seed still fits the signed 32 bits of llama.cpp
 

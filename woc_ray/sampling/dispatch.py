@@ -7,8 +7,8 @@ from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from woc_ray.records import Block, Failure
 from woc_ray.sampling.sampler import Readiness, WorkerLost
+from woc_ray.types import Block, Failure
 
 _MOST_FAILED_STARTS = 3  # in a row; one or two may be spot nodes taken away
 

@@ -7,7 +7,6 @@ from contextlib import AsyncExitStack
 
 from woc_ray.backends.base import ModelSpec
 from woc_ray.errors import InputError, WocError
-from woc_ray.records import Failure
 from woc_ray.sampling.batches import Batches
 from woc_ray.sampling.halt import Halt, Halted
 from woc_ray.sampling.lane import Lane
@@ -17,6 +16,7 @@ from woc_ray.sampling.reducer import Reducer
 from woc_ray.sampling.requester import GRACE
 from woc_ray.sampling.runtime import Runtime
 from woc_ray.sampling.session import Session
+from woc_ray.types import Failure
 
 PROGRESS_INTERVAL = 1.5
 

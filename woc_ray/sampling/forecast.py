@@ -7,14 +7,14 @@ from typing import Any
 
 from woc_ray.backends import service_of
 from woc_ray.backends.hosted import tokens
-from woc_ray.backends.hosted.prices import BATCH_SHARE, cost, prices_of
-from woc_ray.records import GREEDY_INDEX, Image, Row, Usage
+from woc_ray.backends.hosted.prices import BATCH_PRICE_FACTOR, cost, prices_of
 from woc_ray.sampling.pace import SHARE_USED
 from woc_ray.sampling.quota import charges
 from woc_ray.sampling.rows import EXTRACTION_TOKENS
 from woc_ray.sampling.session import Session, preview_session
 from woc_ray.store.tickets import read_tickets
 from woc_ray.study import APIS, Model, Study
+from woc_ray.types import GREEDY_INDEX, Image, Row, Usage
 
 _EXTRACTED_TOKENS = 10
 
@@ -68,7 +68,7 @@ def _forecast(model: Model, session: Session, images: dict[str, Image], awaited:
         against_the_limit += prompts / 2 + output / 2
     prices, usage = prices_of(model) if model.provider in APIS else None, Usage(prompts, output)
     in_batches = session.study.batch and model.provider in APIS
-    share = BATCH_SHARE if in_batches else 1
+    share = BATCH_PRICE_FACTOR if in_batches else 1
     minutes = [amount / limit for amount, limit in [(requests, model.rpm), (against_the_limit, model.tpm)] if limit]
     return {
         "model": model.name,

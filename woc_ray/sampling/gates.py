@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from woc_ray.backends.base import RequestFailed
-from woc_ray.records import Completion, Request
+from woc_ray.types import Completion, Request
 
 Result = Completion | RequestFailed | None  # None: dropped before an answer came
 Admit = Callable[[], Request]  # gives the request to send, or raises RequestFailed

@@ -7,9 +7,9 @@ from contextlib import ExitStack
 import pyarrow as pa
 
 from woc_ray.errors import StorageError, WocError
-from woc_ray.records import SAMPLES, Row
 from woc_ray.store.folder import Folder
 from woc_ray.store.log import REQUEST_LOG, SAMPLE_LOG, LogWriter
+from woc_ray.types import SAMPLES, Row
 
 LOCK_WAIT = 60  # a killed run's reducer outlives its driver by a moment
 _SPARE_BYTES = 4 << 20

@@ -4,13 +4,13 @@ import asyncio
 from collections import Counter, deque
 from collections.abc import Callable
 
-from woc_ray.records import Block, Failure
 from woc_ray.sampling.halt import Halt
 from woc_ray.sampling.outbox import Outbox
 from woc_ray.sampling.plan import Plan
 from woc_ray.sampling.reducer import Reducer
 from woc_ray.sampling.runtime import Worker
 from woc_ray.sampling.sampler import GIVE_UPS_PER_CROWD, Readiness, WorkerLost
+from woc_ray.types import Block, Failure
 
 # A worker takes all its blocks down with it, so one that was lost twice runs alone to show whether it is the cause.
 _SUSPECT, _GUILTY = 2, 3

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from woc_ray.analysis.state import Key
-from woc_ray.records import Block, Row
+from woc_ray.store.state import Key
+from woc_ray.types import Block, Row
 
 
 class Load:

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import pyarrow as pa
 
-from woc_ray.records import REQUESTS, SAMPLES, Failure, Row, now
 from woc_ray.sampling.reducer import Reducer
+from woc_ray.types import REQUESTS, SAMPLES, Failure, Row, now
 
 INTERVAL = 0.5  # seconds; the promise is a reply on disk within two
 _FULL = 2000

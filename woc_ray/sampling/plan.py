@@ -5,9 +5,9 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from woc_ray.analysis.state import Key
-from woc_ray.analysis.tally import Tally
-from woc_ray.records import GREEDY_INDEX, Block, Crowd, Row
+from woc_ray.store.state import Key
+from woc_ray.store.tally import Tally
+from woc_ray.types import GREEDY_INDEX, Block, Crowd, Row
 
 LARGEST_BLOCK = 128  # the most choices that OpenAI gives for one request
 _FIRST_BLOCK = 8

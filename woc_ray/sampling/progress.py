@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from woc_ray.records import Crowd
 from woc_ray.sampling.reducer import CrowdProgress
+from woc_ray.types import Crowd
 
 
 @dataclass(frozen=True)

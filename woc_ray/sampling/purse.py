@@ -13,12 +13,12 @@ from typing import NamedTuple
 from woc_ray.backends.base import ModelSpec, RequestFailed
 from woc_ray.backends.hosted.prices import cost, highest_cost, prices_of
 from woc_ray.backends.hosted.tokens import PromptSizes
-from woc_ray.records import Completion, Request
 from woc_ray.sampling.gates import Places, Result
 from woc_ray.sampling.halt import Halt
 from woc_ray.sampling.outbox import Outbox
 from woc_ray.sampling.reducer import Reducer
 from woc_ray.study import Prices
+from woc_ray.types import Completion, Request
 
 _REQUESTS_AHEAD, _SHARE_AHEAD = 64, 0.02
 _POLL = 0.5

@@ -7,9 +7,9 @@ from dataclasses import replace
 from woc_ray.backends.base import ModelSpec, RequestFailed
 from woc_ray.backends.hosted.client import ApiBackend
 from woc_ray.backends.hosted.tokens import USUAL_REPLY_TOKENS, PromptSizes
-from woc_ray.records import Completion, Request
 from woc_ray.sampling.gates import Places, Result
 from woc_ray.sampling.pace import FoundLimit, Meter
+from woc_ray.types import Completion, Request
 
 WINDOW = 8192
 _AFTER_FIRST_ANSWER, _MOST_WITHOUT_LIMITS = 16, 256  # requests in flight

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from woc_ray import stats
-from woc_ray.analysis.state import MONEY, despite_sealing, read_pending, read_state
 from woc_ray.errors import StorageError, WocError
 from woc_ray.lazy import pc
-from woc_ray.records import REQUESTS, Block, Failure, Row, now
 from woc_ray.sampling.journal import Journal
 from woc_ray.sampling.plan import LARGEST_BLOCK, runs
 from woc_ray.store.folder import Folder
 from woc_ray.store.log import REQUEST_LOG
+from woc_ray.store.state import MONEY, read_consistently, read_pending, read_state
+from woc_ray.types import REQUESTS, Block, Failure, Row, now
 from woc_ray.wording import counted
 
 
@@ -152,7 +152,7 @@ class Reducer:
             return requests
         self._senders.add(sender)
         first = requests["request_id"][0]
-        ids = despite_sealing(self._folder, lambda: list(REQUEST_LOG.scan(self._folder, ["request_id"])))
+        ids = read_consistently(self._folder, lambda: list(REQUEST_LOG.scan(self._folder, ["request_id"])))
         return requests[:0] if any(pc.index(rows["request_id"], first).as_py() >= 0 for rows in ids) else requests
 
     def _fail(self, error: WocError) -> None:

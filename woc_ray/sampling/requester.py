@@ -11,13 +11,13 @@ from dataclasses import dataclass, field, replace
 from tenacity import AsyncRetrying, retry_if_exception
 
 from woc_ray.backends.base import Backend, ModelSpec, RequestFailed
-from woc_ray.records import Completion, Crowd, Request
 from woc_ray.sampling.gates import Gate, Result
 from woc_ray.sampling.halt import Halt, Halted
 from woc_ray.sampling.health import Health
 from woc_ray.sampling.outbox import Outbox
 from woc_ray.sampling.purse import Purse
 from woc_ray.sampling.stragglers import Stragglers
+from woc_ray.types import Completion, Crowd, Request
 
 GRACE = 10.0  # seconds that an orderly stop waits for what is in flight
 MOST_TRIES = {"transient": 10, "overloaded": 15, "timeout": 4, "throttled": 60, "adapted": 20, "dropped": 20}

@@ -10,15 +10,15 @@ from collections.abc import Mapping
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from woc_ray.analysis.state import read_state
 from woc_ray.answers import reader_version
 from woc_ray.errors import InputError
-from woc_ray.records import Form, Row
 from woc_ray.sampling.journal import LOCK_WAIT
 from woc_ray.sampling.rows import read_again
 from woc_ray.store.folder import Folder
 from woc_ray.store.log import SAMPLE_LOG, read_sealed
 from woc_ray.store.manifest import HALF_REREAD, READER, Manifest, read_manifest
+from woc_ray.store.state import read_state
+from woc_ray.types import Form, Row
 
 _ANSWER = ("status", "value", "label", "source")
 _READ = ["crowd_id", "text", "ending", "extraction_text", "extraction_ending", *_ANSWER]

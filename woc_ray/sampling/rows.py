@@ -1,8 +1,8 @@
 """From a reply to its row: reading the answer, and the extraction step where that finds none."""
 
 from woc_ray.answers import answers_off_scale, read_answer, read_extraction, visible
-from woc_ray.records import GREEDY_INDEX, Crowd, Form, Reply, Request, Row, now
 from woc_ray.study import extraction_prompt
+from woc_ray.types import GREEDY_INDEX, Crowd, Form, Reply, Request, Row, now
 
 EXTRACTION_TOKENS = 64
 _STATUS_WITHOUT_ANSWER = {"stop": "unreadable", "other": "unreadable", "cut_off": "cut_off", "refused": "refused"}

@@ -5,10 +5,10 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Protocol
 
 from woc_ray.backends.base import ModelSpec
-from woc_ray.records import Block, Failure
 from woc_ray.sampling.reducer import Reducer
 from woc_ray.sampling.sampler import Readiness, Sampler
 from woc_ray.store.folder import Folder
+from woc_ray.types import Block, Failure
 
 Backlog = Callable[[], int]  # how many samples a model has yet to draw
 

@@ -11,7 +11,6 @@ from woc_ray.backends.base import Backend, EngineDied, ModelSpec, RequestFailed
 from woc_ray.backends.hosted.client import ApiBackend
 from woc_ray.backends.hosted.tokens import PromptSizes, worth_caching
 from woc_ray.errors import InputError, WocError, one_line
-from woc_ray.records import GREEDY_INDEX, Block, Completion, Crowd, Failure, Reply, Row
 from woc_ray.sampling.gates import EngineGate, Gate
 from woc_ray.sampling.halt import Halted
 from woc_ray.sampling.load import Load
@@ -22,6 +21,7 @@ from woc_ray.sampling.quota import Quota
 from woc_ray.sampling.reducer import Reducer
 from woc_ray.sampling.requester import Job, Requester
 from woc_ray.sampling.rows import extraction_request, final_row, first_row
+from woc_ray.types import GREEDY_INDEX, Block, Completion, Crowd, Failure, Reply, Row
 
 GIVE_UPS_PER_CROWD = 3  # in a row, before the rest of a crowd is left undrawn
 

@@ -7,20 +7,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from woc_ray.analysis.state import Key, RunState, read_pending, read_state
-from woc_ray.analysis.tally import Tally
 from woc_ray.backends import provider
 from woc_ray.backends.base import ModelSpec
-from woc_ray.backends.sight import require_sight
+from woc_ray.backends.vision import allow_images
 from woc_ray.errors import InputError, StorageError
-from woc_ray.records import Crowd, Image, Row, digest
 from woc_ray.sampling.budgets import cap_for_the_ledger, require_sendable
 from woc_ray.sampling.crowds import crowds_of, images_of
 from woc_ray.sampling.journal import LOCK_WAIT
 from woc_ray.store.folder import Folder
 from woc_ray.store.locations import default_location
 from woc_ray.store.manifest import READER, Manifest, read_manifest
+from woc_ray.store.state import Key, RunState, read_pending, read_state
+from woc_ray.store.tally import Tally
 from woc_ray.study import ENGINES, Study, slug
+from woc_ray.types import Crowd, Image, Row, digest
 
 
 @dataclass
@@ -137,7 +137,7 @@ def _prepare(study: Study, images: Mapping[Path, Image], here: bool) -> list[Mod
     for model in study.models:
         specs.append(spec := provider(model).prepare(model, here=here))
         if images:
-            require_sight(spec, most_images=max(len(question.images) for question in study.questions))
+            allow_images(spec, max_images=max(len(question.images) for question in study.questions))
         spec.images = {image.digest: image for image in images.values()}
     return specs
 

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Mapping
 from typing import Protocol
 
-from woc_ray.records import Block, Failure
 from woc_ray.sampling.dispatch import Handout
 from woc_ray.sampling.sampler import Sampler
+from woc_ray.types import Block, Failure
 
 
 class Source(Protocol):

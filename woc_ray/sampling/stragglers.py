@@ -11,7 +11,7 @@ from collections.abc import Callable
 from operator import itemgetter
 from statistics import median
 
-from woc_ray.records import Completion, Request
+from woc_ray.types import Completion, Request
 
 SHORTEST_WAIT = 10.0  # seconds
 _TIMES_A_FULL_REPLY, _TIMES_THE_SLOWEST = 4, 3

@@ -16,7 +16,7 @@ from typing import Protocol
 
 import psutil
 
-from woc_ray.records import digest
+from woc_ray.types import digest
 
 RENEWAL = 2.0  # seconds
 LIFETIME = 45.0  # without renewal, after which another may take over; the holder trusts it for a third of that

@@ -14,8 +14,8 @@ import pyarrow as pa
 
 from woc_ray.errors import InputError, StorageError
 from woc_ray.lazy import pc, pq
-from woc_ray.records import REQUESTS, SAMPLES
 from woc_ray.store.folder import Folder
+from woc_ray.types import REQUESTS, SAMPLES
 
 _ROW_GROUP_BYTES = 8 << 20
 _READ_AHEAD = 16

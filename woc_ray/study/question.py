@@ -7,8 +7,8 @@ from typing import Self, get_args
 from pydantic import Field, FiniteFloat, TypeAdapter, ValidationInfo, field_validator, model_validator
 
 from woc_ray.errors import did_you_mean
-from woc_ray.records import COLOURS, NUMERIC_TYPES, AnswerType, Form, digest
 from woc_ray.study.settings import Settings, slug
+from woc_ray.types import COLOURS, NUMERIC_TYPES, AnswerType, Form, digest
 
 _NUMBER = TypeAdapter(FiniteFloat)
 _YES_OR_NO = dict.fromkeys(["yes", "y", "true", "1"], "yes") | dict.fromkeys(["no", "n", "false", "0"], "no")

@@ -8,12 +8,12 @@ from typing import Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from woc_ray.errors import did_you_mean
-from woc_ray.records import NUMERIC_TYPES, Extract
 from woc_ray.stopping import Margin
 from woc_ray.study.model import DEFAULT_MODEL, Model
 from woc_ray.study.question import Question
 from woc_ray.study.settings import Count, Price, Settings
 from woc_ray.study.variant import Variant
+from woc_ray.types import NUMERIC_TYPES, Extract
 
 
 class Study(Settings):

@@ -2,9 +2,9 @@
 
 from pydantic import Field, field_validator
 
-from woc_ray.records import Form
 from woc_ray.study.question import Question
 from woc_ray.study.settings import Count, Settings
+from woc_ray.types import Form
 
 # The prompts of Chuang et al., arXiv 2501.17310.
 SYSTEM_PROMPT = "You must provide a final answer."

@@ -51,7 +51,7 @@ def test_bodies_are_those_of_the_direct_path_and_large_ones_are_split(api, model
 
 
 def test_the_providers_count_and_the_bound_on_outstanding_replies_hold(api, monkeypatch):
-    monkeypatch.setattr(AnthropicBatches, "most_requests", 4)
+    monkeypatch.setattr(AnthropicBatches, "max_requests", 4)
     monkeypatch.setattr(packer, "MOST_AWAITED", 10)
     batched("anthropic:x", n=13)
     assert [len(batch.requests) for batch in api.batches.values()] == [4, 4, 2, 3]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from woc_ray.analysis.cognition.regression import LARGEST_R_HAT, SMALLEST_EFFECTIVE_SIZE
 from woc_ray.analysis.cognition.scoring import COEFFICIENTS
 from woc_ray.experiments.cognition.prompting import DEFAULT
-from woc_ray.records import Row
+from woc_ray.types import Row
 from woc_ray.wording import counted
 
 HEADINGS = {

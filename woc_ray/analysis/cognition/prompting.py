@@ -8,7 +8,7 @@ from woc_ray.analysis.cognition.files import numbers, table, where
 from woc_ray.analysis.cognition.replies import one_each
 from woc_ray.analysis.cognition.scoring import Respondent, score
 from woc_ray.analysis.cognition.tasks import Task, astronaut_items
-from woc_ray.records import Row
+from woc_ray.types import Row
 
 _FILES = {
     "standard_single_number": "1_basic_number",

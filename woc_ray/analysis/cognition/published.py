@@ -8,7 +8,7 @@ from woc_ray.analysis.cognition.regression import Fitter
 from woc_ray.analysis.cognition.scoring import Respondent, benchmarks, score
 from woc_ray.analysis.cognition.tasks import Task, load_tasks
 from woc_ray.experiments.cognition import EXPERIMENTS
-from woc_ray.records import Row
+from woc_ray.types import Row
 
 
 def score_published(folder: Path, fitter: Fitter | None, experiments: Iterable[str] = EXPERIMENTS) -> list[Row]:

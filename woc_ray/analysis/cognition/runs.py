@@ -16,7 +16,7 @@ from woc_ray.analysis.contents import Contents
 from woc_ray.analysis.estimates import has_greedy_reply
 from woc_ray.experiments.cognition import EXPERIMENTS, parse_id, trials
 from woc_ray.experiments.cognition.prompting import CHARACTERS, CONDITIONS, DEFAULT
-from woc_ray.records import Row
+from woc_ray.types import Row
 
 METHODS = ("greedy", "single", "crowd")
 _UNCHANGED = (CHARACTERS[0], DEFAULT)  # what a changed prompt is compared with, in order of preference

@@ -14,7 +14,7 @@ from woc_ray.analysis.cognition.design import Design, Undefined, design
 from woc_ray.analysis.cognition.regression import Fitter
 from woc_ray.analysis.cognition.replies import Replies, answered, respelt
 from woc_ray.analysis.cognition.tasks import HUMAN, RANDOM, Task
-from woc_ray.records import Row
+from woc_ray.types import Row
 from woc_ray.wording import counted
 
 COEFFICIENTS = ("b", "r2", "pseudo_r")

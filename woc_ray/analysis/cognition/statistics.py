@@ -8,8 +8,8 @@ from scipy import stats
 
 from woc_ray.analysis.cognition.design import Undefined, require_variety
 from woc_ray.analysis.cognition.replies import Answer, Numbers, Replies, answered, shares, typical
-from woc_ray.records import Row
 from woc_ray.stats import mean_and_se
+from woc_ray.types import Row
 
 _Z = 1.959963984540054
 

@@ -12,7 +12,7 @@ from woc_ray.analysis.summary import Summary
 from woc_ray.errors import InputError
 from woc_ray.experiments.cognition import parse_id
 from woc_ray.experiments.cognition.data import data_folder
-from woc_ray.records import Row
+from woc_ray.types import Row
 from woc_ray.wording import agreeing
 
 

@@ -26,7 +26,7 @@ _UNRUN = {"expired": "expired", "canceled": "cancelled"}
 
 
 class AnthropicBatches(BatchApi):
-    most_requests = 100_000
+    max_requests = 100_000
 
     def __init__(self, backend: ApiBackend) -> None:
         super().__init__(backend)
@@ -36,7 +36,7 @@ class AnthropicBatches(BatchApi):
         return json.dumps({"custom_id": custom_id, "params": body}).encode()
 
     async def prepare(self, token: str, lines: Sequence[bytes]) -> str | None:
-        """The trail is the account's latest batch: ours will be listed ahead of it."""
+        """The recovery_id is the account's latest batch: ours will be listed ahead of it."""
         try:
             async with self._calling():
                 return next((identifier(batch["id"]) for batch in (await self._get(_PATH, limit=1))["data"]), None)
@@ -45,7 +45,7 @@ class AnthropicBatches(BatchApi):
                 raise
             return None  # a gateway may pass batches on, and yet not list them
 
-    async def create(self, token: str, lines: Sequence[bytes], trail: str | None) -> str:
+    async def create(self, token: str, lines: Sequence[bytes], recovery_id: str | None) -> str:
         async with self._calling():
             response = await self._client.post(
                 _PATH,
@@ -55,9 +55,9 @@ class AnthropicBatches(BatchApi):
             )
             return identifier(response.json()["id"])
 
-    async def find(self, token: str, size: int, trail: str | None, sent_at: float) -> Search:
+    async def find(self, token: str, size: int, recovery_id: str | None, sent_at: float) -> Search:
         undecided = False
-        for listed in await self._listed_since(trail, size):
+        for listed in await self._listed_since(recovery_id, size):
             status = listed if listed.ended else await self.status(listed.id)  # a list may lag
             if not status.ended:
                 undecided = True
@@ -73,14 +73,14 @@ class AnthropicBatches(BatchApi):
         place = re.match(r"requests\.(\d+)\.", fault.message)
         return int(place[1]) if place else None, fault
 
-    async def _listed_since(self, trail: str | None, size: int) -> list[Status]:
+    async def _listed_since(self, recovery_id: str | None, size: int) -> list[Status]:
         async with self._calling():
             found: list[Status] = []
             after = None
             while True:
                 page = await self._get(_PATH, limit=100, after_id=after)
                 for batch in page["data"]:
-                    if batch["id"] == trail:
+                    if batch["id"] == recovery_id:
                         return found
                     if sum(map(count, batch["request_counts"].values())) == size:
                         found.append(self._status(batch))

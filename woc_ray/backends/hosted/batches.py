@@ -7,7 +7,7 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from woc_ray.backends.hosted.client import MISSHAPEN, ApiBackend, Body
+from woc_ray.backends.hosted.client import PARSE_ERRORS, ApiBackend, Body
 from woc_ray.backends.hosted.faults import Fault
 
 CALL_TIMEOUT = 60.0
@@ -24,10 +24,10 @@ class CallFailed(Exception):
         self.fault, self.status, self.arrived = fault, fault.status if fault else None, arrived
         self.maybe_done = arrived and (self.status is None or self.status >= 500 or self.status in (408, 409, 499))
 
-    def may_pass(self, *, ever_answered: bool) -> bool:
+    def may_pass(self, *, has_answered: bool) -> bool:
         if self.fault is None:
             return True
-        return self.status != 501 and self.fault.kind(ever_answered=ever_answered) not in ("fatal", "rejected")
+        return self.status != 501 and self.fault.kind(has_answered=has_answered) not in ("fatal", "rejected")
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Search:
 
 
 class BatchApi(ABC):
-    most_requests: int
+    max_requests: int
 
     def __init__(self, backend: ApiBackend) -> None:
         self._backend, self._client = backend, backend.client
@@ -69,14 +69,14 @@ class BatchApi(ABC):
 
     @abstractmethod
     async def prepare(self, token: str, lines: Sequence[bytes]) -> str | None:
-        """The steps that cost nothing, and so bear repeating. Gives the trail that `create` and `find` take."""
+        """The steps that cost nothing, and so bear repeating. Gives the recovery_id that `create` and `find` take."""
 
     @abstractmethod
-    async def create(self, token: str, lines: Sequence[bytes], trail: str | None) -> str:
+    async def create(self, token: str, lines: Sequence[bytes], recovery_id: str | None) -> str:
         """Gives the batch's id. Each call that arrives is paid for."""
 
     @abstractmethod
-    async def find(self, token: str, size: int, trail: str | None, sent_at: float) -> Search:
+    async def find(self, token: str, size: int, recovery_id: str | None, sent_at: float) -> Search:
         """Look for the batch of a `create` whose answer was lost."""
 
     @abstractmethod
@@ -95,7 +95,7 @@ class BatchApi(ABC):
                 async for line in lines:
                     try:
                         outcome = self._outcome(json.loads(line))
-                    except MISSHAPEN:
+                    except PARSE_ERRORS:
                         continue
                     yield outcome
 
@@ -128,7 +128,7 @@ class BatchApi(ABC):
         except backend.sdk.APIStatusError as error:
             fault = Fault.of(error.response.status_code, error.response.content, error.response.headers)
             raise CallFailed(backend.said(fault), fault) from None
-        except MISSHAPEN:
+        except PARSE_ERRORS:
             raise CallFailed("the server's answer was not that of a Batch API") from None
         except Exception as error:
             failure = backend.connection_failure(error)

@@ -15,14 +15,14 @@ from woc_ray.backends.hosted import headers
 from woc_ray.backends.hosted.endpoint import MOST_CONNECTIONS, Service, allow_many_connections, secrets_of
 from woc_ray.backends.hosted.faults import Fault
 from woc_ray.errors import one_line
-from woc_ray.records import Completion, Request
 from woc_ray.study import public_url
+from woc_ray.types import Completion, Request
 
 if TYPE_CHECKING:
     from woc_ray.backends.hosted.batches import BatchApi
 
 Body = dict[str, Any]
-MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError)  # what reading a body of another shape raises
+PARSE_ERRORS = (ValueError, LookupError, TypeError, AttributeError)  # what reading a body of another shape raises
 
 # About images as such. "Unsupported image" or "does not support images over 5 MB" is about one question's.
 _IMAGES = (
@@ -56,7 +56,7 @@ class ApiBackend(ABC):
         self.max_choices, self.no_greedy = self.service.most_choices, self.service.no_greedy
         self._model, self.sdk, self._secrets = spec.model, sdk, secrets_of(spec)
         self.response_class = httpx2.Response
-        self._ever_answered = False
+        self._has_answered = False
         self._shows_images = bool(spec.images)  # a batch's requests are judged without theirs
         url = urlsplit(spec.model.base_url or "")
         pool = httpx2.Limits(max_connections=self.concurrency, max_keepalive_connections=self.concurrency)
@@ -77,16 +77,16 @@ class ApiBackend(ABC):
 
     @abstractmethod
     def parse(self, reply: Body, request: Request, sent: Body) -> Completion:
-        """May raise any of MISSHAPEN."""
+        """May raise any of PARSE_ERRORS."""
 
     @abstractmethod
     def batches(self) -> "BatchApi": ...
 
-    def ways(self) -> Body:
+    def capabilities(self) -> Body:
         """What it has learnt about how to ask, for a batch to carry from one run to the next."""
         return {}
 
-    def adopt(self, ways: Body) -> None:  # noqa: B027
+    def restore(self, ways: Body) -> None:  # noqa: B027
         """Ask as when `ways` gave these."""
 
     def adapt(self, fault: Fault, request: Request, sent: Body) -> tuple[FailureKind, str] | None:
@@ -104,13 +104,13 @@ class ApiBackend(ABC):
             raise self.connection_failure(error) from None
         try:
             completion = self.completion(json.loads(response.content), request, sent)
-        except MISSHAPEN:
+        except PARSE_ERRORS:
             raise self.failure(_fault(response), request, sent) from None
         return replace(completion, limits=headers.limits(response.headers))
 
     def completion(self, reply: Body, request: Request, sent: Body) -> Completion:
         completion = self.parse(reply, request, sent)
-        self._ever_answered = True
+        self._has_answered = True
         return completion
 
     def check_health(self) -> None:  # noqa: B027
@@ -120,7 +120,7 @@ class ApiBackend(ABC):
         await self.client.close()
 
     def failure(self, fault: Fault, request: Request, sent: Body) -> RequestFailed:
-        kind, said = fault.kind(ever_answered=self._ever_answered), self.said(fault)
+        kind, said = fault.kind(has_answered=self._has_answered), self.said(fault)
         if self._shows_images and _refuses_images(fault, request):
             kind, said = "fatal", f"{said}. Choose a model that sees, or leave the images out."
         elif kind != "fatal" and (adapted := self.adapt(fault, request, sent)):

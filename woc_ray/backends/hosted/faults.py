@@ -66,7 +66,7 @@ class Fault:
             re.search(r"request too large for|exceeds? .{0,30}per.request", self.message, re.I)
         )
 
-    def kind(self, *, ever_answered: bool) -> FailureKind:
+    def kind(self, *, has_answered: bool) -> FailureKind:
         status, should_retry = self.status, self.headers.get("x-should-retry")
         if _ACCOUNT.search(self.codes) or (status in (400, 422) and _ACCOUNT_IN_WORDS.search(self.message)):
             return "fatal"
@@ -84,7 +84,7 @@ class Fault:
             return "overloaded"
         if status >= 500 or status in (200, 408, 409, 425, 499) or should_retry == "true":
             return "transient"
-        if ever_answered and not self.is_json and status in (400, 403, 404):
+        if has_answered and not self.is_json and status in (400, 403, 404):
             return "transient"  # a proxy's page, not the provider's word
         return "rejected" if status in (400, 413, 422) else "fatal"
 

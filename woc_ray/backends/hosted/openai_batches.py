@@ -15,7 +15,7 @@ _UNRUN = {"batch_expired": "expired", "batch_cancelled": "cancelled"}
 
 
 class OpenAIBatches(BatchApi):
-    most_requests = 50_000
+    max_requests = 50_000
 
     def line(self, custom_id: str, body: Body) -> bytes:
         return json.dumps({"custom_id": custom_id, "method": "POST", "url": _ENDPOINT, "body": body}).encode() + b"\n"
@@ -28,12 +28,12 @@ class OpenAIBatches(BatchApi):
             )
             return identifier(uploaded.id)
 
-    async def create(self, token: str, lines: Sequence[bytes], trail: str | None) -> str:
+    async def create(self, token: str, lines: Sequence[bytes], recovery_id: str | None) -> str:
         try:
-            return await self._create(trail, metadata={_LABEL: token})
+            return await self._create(recovery_id, metadata={_LABEL: token})
         except CallFailed as failure:
             if failure.status in (400, 422) and "metadata" in str(failure):  # its file identifies the batch too
-                return await self._create(trail)
+                return await self._create(recovery_id)
             raise
 
     async def _create(self, file_id: str | None, **optional: object) -> str:
@@ -47,13 +47,13 @@ class OpenAIBatches(BatchApi):
             )
             return identifier(batch.id)
 
-    async def find(self, token: str, size: int, trail: str | None, sent_at: float) -> Search:
+    async def find(self, token: str, size: int, recovery_id: str | None, sent_at: float) -> Search:
         async with self._calling():
             after = None
             while True:
                 page = await self._get("/batches", limit=100, after=after)
                 for batch in page["data"]:
-                    if (batch.get("metadata") or {}).get(_LABEL) == token or batch.get("input_file_id") == trail:
+                    if (batch.get("metadata") or {}).get(_LABEL) == token or batch.get("input_file_id") == recovery_id:
                         return Search(identifier(batch["id"]))
                 if not page.get("has_more") or page["data"][-1]["created_at"] < sent_at - _CLOCK_ERROR:
                     return Search()

@@ -2,10 +2,10 @@
 
 import os
 
-from woc_ray.records import Usage
 from woc_ray.study import Model, Prices, public_url
+from woc_ray.types import Usage
 
-BATCH_SHARE = 0.5  # of the price, at both providers
+BATCH_PRICE_FACTOR = 0.5  # of the price, at both providers
 _MILLION = 1_000_000
 _TRIAL_TOKENS = 1000
 

@@ -1,6 +1,6 @@
 """How many tokens a prompt has: guessed until the provider has said."""
 
-from woc_ray.records import Request, Usage
+from woc_ray.types import Request, Usage
 
 USUAL_REPLY_TOKENS = 300  # a guess, until there are replies to measure
 CACHEABLE_TOKENS = 512  # the lowest of the providers' minimums

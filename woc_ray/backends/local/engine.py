@@ -16,9 +16,9 @@ from woc_ray.backends.local.batcher import Batcher, Sequence
 from woc_ray.backends.local.eyes import Eyes
 from woc_ray.backends.local.prompts import Prompt
 from woc_ray.backends.local.trial import choose_decoder
-from woc_ray.backends.sight import blind
+from woc_ray.backends.vision import blind
 from woc_ray.errors import InputError
-from woc_ray.records import Completion, Reply, Request, Usage
+from woc_ray.types import Completion, Reply, Request, Usage
 
 
 class LocalEngine:

@@ -16,8 +16,8 @@ from woc_ray.backends.chat import as_one_text, chat_text
 from woc_ray.backends.local.prompts import Prompt
 from woc_ray.errors import InputError, did_you_mean, one_line
 from woc_ray.extras import install_command
-from woc_ray.records import Image, Request
 from woc_ray.study import Model
+from woc_ray.types import Image, Request
 
 _PROMPTS_KEPT = 4096
 

@@ -15,8 +15,8 @@ def add_flags(command: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from woc_ray._api.compose import one_question
-    from woc_ray._api.execute import needs_ray_to_ask
+    from woc_ray.api.compose import one_question
+    from woc_ray.api.execute import needs_ray_to_ask
 
     if os.path.isfile(arguments.question):
         raise InputError(f"'{arguments.question}' is a file, not a question. For a questions file, use `woc run`.")

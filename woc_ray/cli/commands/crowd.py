@@ -20,8 +20,8 @@ def add_flags(command: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from woc_ray._api.compose import read_study
     from woc_ray.analysis.people import read_people
+    from woc_ray.api.compose import read_study
     from woc_ray.cli.tables.people import print_people
 
     with warnings.catch_warnings(record=True) as caught:

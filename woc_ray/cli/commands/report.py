@@ -1,7 +1,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from woc_ray._api.terminal import printable
+from woc_ray.api.terminal import printable
 from woc_ray.cli import COMPLETE
 from woc_ray.cli.results import tell
 from woc_ray.cli.survey_flags import add_survey_flags, survey_options

@@ -1,7 +1,7 @@
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from woc_ray._api.terminal import printable
+from woc_ray.api.terminal import printable
 from woc_ray.cli import COMPLETE
 from woc_ray.cli.flags import add_json_flag
 from woc_ray.cli.results import print_results

@@ -2,12 +2,12 @@
 
 from rich.console import Console
 
-from woc_ray._api.terminal import console, number
 from woc_ray.analysis.conformal import FEWEST_TO_CORRECT
 from woc_ray.analysis.estimates import group_of, member_name
 from woc_ray.analysis.summary import Summary
+from woc_ray.api.terminal import console, number
 from woc_ray.cli.tables.layout import errors_table, say, span, table, truth_column
-from woc_ray.records import Row
+from woc_ray.types import Row
 from woc_ray.wording import counted
 
 

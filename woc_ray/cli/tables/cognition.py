@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from rich import box
 from rich.table import Table
 
-from woc_ray._api.terminal import console, printable
 from woc_ray.analysis.cognition.layout import METHODS_EXPLAINED, convergence, score_tables
 from woc_ray.analysis.cognition.runs import METHODS
-from woc_ray.records import Row
+from woc_ray.api.terminal import console, printable
+from woc_ray.types import Row
 
 
 def print_tables(results: Sequence[Row]) -> None:

@@ -2,11 +2,11 @@
 
 from datetime import timedelta
 
-from woc_ray._api.terminal import console
 from woc_ray.analysis.summary import Summary
+from woc_ray.api.terminal import console
 from woc_ray.cli.tables.layout import say
-from woc_ray.records import Row
 from woc_ray.study import ENGINES
+from woc_ray.types import Row
 from woc_ray.wording import counted, dollars
 
 

@@ -6,11 +6,11 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from woc_ray._api.terminal import number
+from woc_ray.api.terminal import number
 from woc_ray.cli.histogram import histogram, label_histogram
 from woc_ray.cli.tables.layout import answer, say, span, table, truth_column
 from woc_ray.cli.tables.stopping import stop_of
-from woc_ray.records import Row
+from woc_ray.types import Row
 
 
 def print_lone_question(out: Console, estimates: list[Row]) -> bool:

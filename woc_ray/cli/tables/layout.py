@@ -4,8 +4,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from woc_ray._api.terminal import number, printable
-from woc_ray.records import Row
+from woc_ray.api.terminal import number, printable
+from woc_ray.types import Row
 
 METHOD_NAMES = {
     "median": "median (wisdom of crowds)",

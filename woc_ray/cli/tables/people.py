@@ -1,11 +1,11 @@
 """A human crowd's results as tables."""
 
-from woc_ray._api.terminal import console
 from woc_ray.analysis.estimates import grouped, total
 from woc_ray.analysis.people import ONE_PERSON, People
+from woc_ray.api.terminal import console
 from woc_ray.cli.tables.crowds import numbers_table, print_histogram, print_lone_question
 from woc_ray.cli.tables.layout import errors_table, say
-from woc_ray.records import Row
+from woc_ray.types import Row
 from woc_ray.wording import counted
 
 _METHOD_NAMES = {"median": "median (wisdom of crowds)", "mode": "mode (most common)", ONE_PERSON: "one person"}

@@ -6,7 +6,7 @@ from rich.table import Table
 from woc_ray.analysis.estimates import group_of, member_name
 from woc_ray.analysis.summary import Summary
 from woc_ray.cli.tables.layout import answer, decimals, errors_table, say, span, table, truth_column
-from woc_ray.records import Row
+from woc_ray.types import Row
 
 _MOST_ROWS = 200
 _METHODS = {"median": "pooled median", "member": "one member's median"}

@@ -5,18 +5,18 @@ from collections import Counter
 from rich.console import Console
 from rich.table import Table
 
-from woc_ray._api.terminal import console, number
 from woc_ray.analysis.contents import Contents
 from woc_ray.analysis.estimates import grouped, member_name, total
 from woc_ray.analysis.summary import Summary
+from woc_ray.api.terminal import console, number
 from woc_ray.cli.tables.calibration import print_calibrated
 from woc_ray.cli.tables.costs import usage_line
 from woc_ray.cli.tables.crowds import labels_table, numbers_table, print_histogram, print_lone_question
 from woc_ray.cli.tables.layout import METHOD_NAMES, answer, errors_table, say, table
 from woc_ray.cli.tables.pooled import print_pooled
 from woc_ray.cli.tables.stopping import stopping_notes
-from woc_ray.records import NUMERIC_TYPES, Row
 from woc_ray.stopping import FEWEST_ANSWERS
+from woc_ray.types import NUMERIC_TYPES, Row
 from woc_ray.wording import agreeing, counted
 
 _MOST_ROWS = 60

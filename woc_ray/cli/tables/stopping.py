@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from woc_ray.analysis.estimates import total
-from woc_ray.records import NUMERIC_TYPES, Row
+from woc_ray.types import NUMERIC_TYPES, Row
 
 _STOPS = {"settled": "settled", "ceiling": "hit the ceiling", "open": "still open"}
 

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from woc_ray.experiments.cognition.trial import COLOUR, COLOUR_ONLY, COUNT, NUMBER_ONLY, Trial, truth_of, truths
-from woc_ray.records import Form
+from woc_ray.types import Form
 
 TABLE = "data/ASTRONAUT_DESCRIPTIVES.csv"
 UP_TO_TEN = Form("rating", scale=(0, 10))

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from woc_ray.experiments.cognition.trial import COUNT, NUMBER_ONLY, PERCENT, Trial, truth_of, truths
-from woc_ray.records import Form
+from woc_ray.types import Form
 
 TABLE = "data/JENGA_RESULTS_REV2.csv"
 IMAGES = range(1, 43)

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from woc_ray.experiments.cognition.trial import COLOUR, COLOUR_ONLY, NUMBER_ONLY, PERCENT, Trial
-from woc_ray.records import Form
+from woc_ray.types import Form
 
 IMAGES = range(1, 19)
 # These clips get MISSED and the rest THROUGH, as in the study. Both rate agreement, so they are pooled unflipped.

@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, Field
 from woc_ray.errors import InputError, did_you_mean
 from woc_ray.experiments.cognition.prompting import CONDITIONS, DEFAULT
 from woc_ray.experiments.cognition.trial import PARTS, Trial
-from woc_ray.questions.text import decode, read_bytes
+from woc_ray.inputs.text import decode, read_bytes
 from woc_ray.study import validated
 
 _LIMIT = "{num_blocks}"

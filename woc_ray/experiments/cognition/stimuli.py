@@ -8,7 +8,7 @@ from pathlib import Path
 from woc_ray.errors import InputError
 from woc_ray.experiments.cognition.data import USE_A_COPY, cache_folder, data_file
 from woc_ray.experiments.cognition.trial import Trial
-from woc_ray.questions.text import read_bytes
+from woc_ray.inputs.text import read_bytes
 
 
 def stimulus(trial: Trial, data: Path) -> Path:

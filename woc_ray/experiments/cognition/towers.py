@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from woc_ray.experiments.cognition.trial import COLOUR, COLOUR_ONLY, Trial, truth_of, truths
-from woc_ray.records import Form
+from woc_ray.types import Form
 
 TABLE = "data/LERER_RESULTS_NEW.csv"
 

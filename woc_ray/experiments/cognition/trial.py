@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeVar
 
 from woc_ray.errors import InputError
 from woc_ray.experiments.cognition.data import USE_A_COPY, data_file
-from woc_ray.questions.text import decode, read_bytes
-from woc_ray.records import Form
+from woc_ray.inputs.text import decode, read_bytes
+from woc_ray.types import Form
 
 T = TypeVar("T")
 

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from woc_ray.backends import provider
 from woc_ray.backends.base import ModelSpec
 from woc_ray.backends.hosted.client import ApiBackend
-from woc_ray.records import Failure
 from woc_ray.sampling.batches.books import Books, SharedCap
 from woc_ray.sampling.batches.context import Context
 from woc_ray.sampling.batches.lane import BatchLane
@@ -15,6 +14,7 @@ from woc_ray.sampling.reducer import Reducer
 from woc_ray.sampling.session import Session
 from woc_ray.store.tickets import read_tickets
 from woc_ray.study import APIS
+from woc_ray.types import Failure
 
 
 class Batches:

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby
 
-from woc_ray.records import GREEDY_INDEX, Crowd, Request
 from woc_ray.sampling.batches.context import Context
 from woc_ray.sampling.plan import runs
 from woc_ray.sampling.rows import extraction_request
 from woc_ray.store.tickets import Item
+from woc_ray.types import GREEDY_INDEX, Crowd, Request
 
 _FIRST_TRY = (1, 0)  # an item's attempt and faults
 

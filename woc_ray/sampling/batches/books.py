@@ -6,16 +6,16 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
-from woc_ray.analysis.state import despite_sealing
-from woc_ray.backends.hosted.prices import BATCH_SHARE, cost, highest_cost, prices_of
+from woc_ray.backends.hosted.prices import BATCH_PRICE_FACTOR, cost, highest_cost, prices_of
 from woc_ray.backends.hosted.tokens import PromptSizes
 from woc_ray.lazy import pc
-from woc_ray.records import REQUESTS, SAMPLES, Request, Row, Usage, now
 from woc_ray.sampling.batches.context import Context
 from woc_ray.sampling.halt import Halted
 from woc_ray.sampling.reducer import Reducer
 from woc_ray.store.log import REQUEST_LOG
+from woc_ray.store.state import read_consistently
 from woc_ray.store.tickets import Item, Ticket
+from woc_ray.types import REQUESTS, SAMPLES, Request, Row, Usage, now
 
 _FULL = 2000  # rows
 
@@ -50,13 +50,13 @@ class Books:
         """Read what an earlier run booked for these."""
         self._booked = {ticket.token: {} for ticket in tickets}
         if tickets:
-            await asyncio.to_thread(despite_sealing, self._context.session.folder, self._read_booked)
+            await asyncio.to_thread(read_consistently, self._context.session.folder, self._read_booked)
 
     def worst(self, request: Request) -> float:
         if not self._prices:
             return 0.0
         most = highest_cost(self._prices, self._sizes.at_most(request), request.n * request.max_tokens)
-        return self._overrun * BATCH_SHARE * most
+        return self._overrun * BATCH_PRICE_FACTOR * most
 
     async def open(self, ticket: Ticket, least: float) -> float | None:
         """Set aside the most that the batch can cost, or what the cap has left. None if that is below `least`."""
@@ -85,7 +85,7 @@ class Books:
         self._sizes.learn(request, usage)
         if not self._prices:
             return vars(usage)
-        spent = BATCH_SHARE * cost(self._prices, usage)
+        spent = BATCH_PRICE_FACTOR * cost(self._prices, usage)
         if spent > self.worst(request) * 1.001 > 0:  # this server bills past the token cap, so trust its bills instead
             self._overrun = min(1000.0, 2 * self._overrun * spent / self.worst(request))
         return vars(usage) | {"cost": spent}

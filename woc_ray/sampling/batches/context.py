@@ -9,10 +9,10 @@ from typing import TypeVar
 from woc_ray.backends.base import ModelSpec
 from woc_ray.backends.hosted.batches import CallFailed
 from woc_ray.backends.hosted.client import ApiBackend
-from woc_ray.records import Failure, digest
 from woc_ray.sampling.halt import Halt
 from woc_ray.sampling.session import Session
 from woc_ray.store.tickets import Ticket
+from woc_ray.types import Failure, digest
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ class Context:
         self.crowds = {crowd.id: crowd for crowd in session.crowds_of(self.model)}
         self.failed = False  # nothing more is sent, but what is paid for is still collected
         self._note = note
-        self.ever_answered = False
+        self.has_answered = False
 
     def note(self, message: str) -> None:
         self._note(f"{self.model}: {message}")
@@ -67,13 +67,13 @@ class Context:
                 async with self.stop.scope():
                     result = await call()
             except CallFailed as failure:
-                patience = PATIENCE if self.ever_answered or failure.status == 429 else PATIENCE_AT_FIRST
-                if not failure.may_pass(ever_answered=self.ever_answered) or time.monotonic() - started > patience:
+                patience = PATIENCE if self.has_answered or failure.status == 429 else PATIENCE_AT_FIRST
+                if not failure.may_pass(has_answered=self.has_answered) or time.monotonic() - started > patience:
                     raise
                 if faults == 3:
                     self.note(f"still trying after {failure}")
                 await self.pause(faults, failure.fault.retry_after if failure.fault else None)
                 faults += 1
             else:
-                self.ever_answered |= result is not None  # `prepare` gives None also if it got no answer
+                self.has_answered |= result is not None  # `prepare` gives None also if it got no answer
                 return result

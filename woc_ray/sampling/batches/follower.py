@@ -73,7 +73,7 @@ class Follower:
                 if failure.status in (400, 403, 404, 410) and self._has_other_key(ticket):
                     raise Gone(str(failure), other_key=True) from None
                 # A 400 may be about the account, which says nothing of the batch.
-                is_refused = failure.fault and failure.fault.kind(ever_answered=False) == "rejected"
+                is_refused = failure.fault and failure.fault.kind(has_answered=False) == "rejected"
                 if not (is_refused or failure.status in (404, 405, 410, 501)):
                     raise
                 if (tries := tries + 1) >= _NOT_FOUND_TRIES:

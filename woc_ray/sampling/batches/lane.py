@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import aclosing
 
 from woc_ray.backends.hosted.batches import CallFailed, Status
-from woc_ray.records import Failure
 from woc_ray.sampling.batches.backlog import Backlog
 from woc_ray.sampling.batches.books import Books
 from woc_ray.sampling.batches.context import Context
@@ -13,6 +12,7 @@ from woc_ray.sampling.batches.outstanding import Outstanding
 from woc_ray.sampling.batches.reader import Reader
 from woc_ray.sampling.batches.sender import Sender
 from woc_ray.store.tickets import Ticket
+from woc_ray.types import Failure
 
 _DOWNLOADS, _DOWNLOADS_OF_NOTHING = 3, 6  # of results that are fewer than they should be
 
@@ -49,7 +49,7 @@ class BatchLane:
             if not ticket.sent_at:
                 await self._out.close(ticket)
             elif any(item.crowd_id in context.crowds for item in ticket.awaited()):
-                context.backend.adopt(ticket.ways)
+                context.backend.restore(ticket.ways)
                 self._backlog.take(ticket.awaited())
                 self._out.tickets[ticket.token] = ticket
             else:

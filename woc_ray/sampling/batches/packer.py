@@ -22,14 +22,14 @@ class NoMoney(Exception):
 class Packer:
     def __init__(self, context: Context, books: Books, backlog: Backlog) -> None:
         self._context, self._books, self._backlog = context, books, backlog
-        self.most_requests = context.api.most_requests  # in one batch
+        self.max_requests = context.api.max_requests  # in one batch
         self.queue = MOST_AWAITED  # requests in all batches together
         self._said_capped = False
 
     async def pack(self, out: Collection[Ticket]) -> tuple[Ticket, list[bytes]] | None:
         """The next batch, with its ticket on disk and its money set aside. None if there is nothing, or no room."""
         context, token = self._context, secrets.token_hex(8)
-        ways, key_check = context.backend.ways(), context.key_check(token)
+        ways, key_check = context.backend.capabilities(), context.key_check(token)
         ticket = Ticket(token=token, model=context.model, key_check=key_check, ways=ways, items=[])
         lines = self._fill(ticket, out)
         if not lines:
@@ -46,7 +46,7 @@ class Packer:
         return ticket, lines
 
     def _fill(self, ticket: Ticket, out: Collection[Ticket]) -> list[bytes]:
-        room = min(self.most_requests, self.queue - sum(len(each.items) for each in out))
+        room = min(self.max_requests, self.queue - sum(len(each.items) for each in out))
         replies, size = sum(item.n for each in out for item in each.items), 0
         lines: list[bytes] = []
         for item in self._backlog.items():

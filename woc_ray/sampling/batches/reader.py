@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from woc_ray.answers import visible
 from woc_ray.backends.hosted.batches import Outcome, Refusal, fault_of
-from woc_ray.backends.hosted.client import MISSHAPEN, Body
+from woc_ray.backends.hosted.client import PARSE_ERRORS, Body
 from woc_ray.backends.hosted.faults import Fault
-from woc_ray.records import Completion, Failure, Reply, Request, Row
 from woc_ray.sampling.batches.backlog import Backlog
 from woc_ray.sampling.batches.books import Books
 from woc_ray.sampling.batches.context import Context
 from woc_ray.sampling.rows import final_row, first_row
 from woc_ray.store.tickets import Item, Ticket
+from woc_ray.types import Completion, Failure, Reply, Request, Row
 
 MOST_FAULTS = 5  # of one request, in batches that brought nothing; each try can take a day
 MOST_ATTEMPTS = 20  # of one request, whatever came of them
@@ -29,7 +29,7 @@ class Reader:
         self._any_succeeded = any_succeeded
         self._context, self._books, self._backlog, self._ticket = context, books, backlog, ticket
         self._backend, self._as_it_was = context.backend, copy.copy(context.backend)
-        self._as_it_was.adopt(ticket.ways)
+        self._as_it_was.restore(ticket.ways)
         self._unseen = {ticket.request_id(position): position for position in range(len(ticket.items))}
         self._given_up: dict[str, str] = {}  # the first reason, for each crowd
         self._rejected: set[str] = set()
@@ -92,7 +92,7 @@ class Reader:
         item = self._ticket.items[position]
         try:
             completion = self._backend.completion(reply, *self._as_sent(item))
-        except MISSHAPEN:
+        except PARSE_ERRORS:
             return self._faulted(position, fault_of(200, reply))
         bill = self._books.bill(item, self._backlog.request(item), completion.usage)
         self._enter(position, event="ok", served_model=completion.served_model, **bill)

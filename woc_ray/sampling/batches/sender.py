@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 from woc_ray.backends.hosted.batches import CallFailed, Refusal, Search
 from woc_ray.backends.hosted.faults import Fault
-from woc_ray.records import GREEDY_INDEX
 from woc_ray.sampling.batches.backlog import Backlog
 from woc_ray.sampling.batches.books import Books
 from woc_ray.sampling.batches.context import Context
@@ -18,6 +17,7 @@ from woc_ray.sampling.batches.reader import Reader
 from woc_ray.sampling.halt import Halted
 from woc_ray.store.tickets import Ticket
 from woc_ray.study import public_url
+from woc_ray.types import GREEDY_INDEX
 from woc_ray.wording import counted
 
 MOST_SETBACKS = 8  # batches in a row that the provider did not take
@@ -99,7 +99,7 @@ class Sender:
         return True
 
     async def _accepted(self, ticket: Ticket) -> None:
-        self._context.ever_answered = True
+        self._context.has_answered = True
         await self._context.save(ticket)
         self._books.enter(ticket, "accepted", event="batch_accepted")
         await self._books.flush()
@@ -128,14 +128,14 @@ class Sender:
     async def refused(self, ticket: Ticket, refusals: Sequence[Refusal]) -> None:
         fault, size = refusals[0][1], len(ticket.items)
         is_crowded = fault.status == 429 or _QUEUE_FULL.search(fault.codes + fault.message)
-        if is_crowded and fault.kind(ever_answered=True) != "fatal":
+        if is_crowded and fault.kind(has_answered=True) != "fatal":
             said = self._context.backend.said(fault)
             self._books.enter(ticket, "refused", event="failed", error_kind="throttled", error=said)
             await self._out.withdraw(ticket)
             self._make_way(fault, size)
         elif fault.status == 413 and size > 1:
             await self._out.withdraw(ticket)
-            self._packer.most_requests = size // 2
+            self._packer.max_requests = size // 2
         else:
             reader = Reader(self._context, self._books, self._backlog, ticket)
             reader.read_refusals([(0, fault)] if fault.status == 413 else refusals)

@@ -1,0 +1,78 @@
+"""The warnings on a run: what could bias its results or understate its cost."""
+
+from collections.abc import Iterator
+
+from woc_ray.analysis.estimates import grouped, total
+from woc_ray.store.manifest import Manifest
+from woc_ray.store.state import RunState
+from woc_ray.types import NUMERIC_TYPES, Row
+from woc_ray.wording import agreeing, counted
+
+_NOTABLE_SHARE = 0.1
+_NOTABLE_TIMEOUTS = 0.05
+
+
+def cautions(manifest: Manifest, state: RunState, estimates: list[Row]) -> Iterator[str]:
+    for (model,), rows in grouped(estimates, ["model"]).items():
+        totals = state.totals[model]
+        yield from _of_replies(model, rows, thinks=totals["reasoning_tokens"] > totals["output_tokens"] / 2)
+    yield from _of_requests(state)
+    yield from _of_batches(manifest, state)
+
+
+def _of_replies(model: str, rows: list[Row], *, thinks: bool) -> Iterator[str]:
+    cap = max(row["max_tokens"] for row in rows)
+    estimate = "median" if all(row["type"] in NUMERIC_TYPES for row in rows) else "estimate"
+    larger = f"{max(25_000, 4 * cap)}, since thinking counts against it" if thinks else 4 * cap
+    # The extraction step shows no image, so it would turn a non-answer about one into a blind guess.
+    is_verbal = all(row["condition"] == "verbal" for row in rows)
+    or_extraction = ", or --extract missing" if is_verbal and any(row["extract"] == "never" for row in rows) else ""
+    for key, what, remedy in [
+        ("n_cut_off", f"[was|were] cut off at {counted(cap, 'token')}", f"a larger --max-tokens, such as {larger}"),
+        ("n_unreadable", "gave no readable answer", "a stronger model or a clearer prompt" + or_extraction),
+        ("n_refused", "[was|were] refused", "the question reworded"),
+    ]:
+        if share := _notable(rows, key):
+            fault = agreeing(total(rows, key), what)
+            yield f"{model}: {share} {fault}, which can bias the {estimate}. Start a new run with {remedy}."
+    if count := total(rows, "n_given_up"):
+        skipped = agreeing(count, "sample[ was|s were] given up and [is|are] skipped. Running again retries [it|them]")
+        yield f"{model}: {count:,} {skipped}."
+    for reason in dict.fromkeys(row["greedy_reason"] for row in rows if row["greedy_reason"]):
+        yield f"{model} has no greedy answer: {reason}"
+
+
+def _of_requests(state: RunState) -> Iterator[str]:
+    for model, totals in state.totals.items():
+        timeouts, answered = state.failures[model]["timeout"], int(totals["ok"])
+        if timeouts and timeouts >= _NOTABLE_TIMEOUTS * (timeouts + answered):
+            requests = counted(timeouts + answered, "request")
+            yield (
+                f"{model}: {timeouts:,} of {requests} timed out, which favours short replies. "
+                "In a study file, raise the model's timeout or lower its concurrency."
+            )
+        for dropped in sorted(state.dropped_fields[model]):
+            yield f"{model}: {dropped}. Check that its defaults do not truncate the distribution."
+        if totals["priced"] and state.unpriced[model].total():
+            yield f"{model}: the cost leaves out requests that were made with no price known."
+
+
+def _of_batches(manifest: Manifest, state: RunState) -> Iterator[str]:
+    for model in manifest.study.models:
+        if count := sum(state.in_batches[key] for key, entry in manifest.crowds.items() if entry.model == model.name):
+            waiting = counted(count, "reply is in a batch that has", "replies are in batches that have")
+            yield (
+                f"{model.name}: {waiting} not been collected. "
+                "The command that sent them collects them; providers keep results for about a month."
+            )
+
+
+def _notable(rows: list[Row], key: str) -> str | None:
+    """How many replies have the fault, if they are many overall or for any one question."""
+    count, n = total(rows, key), total(rows, "n")
+    if count and count >= _NOTABLE_SHARE * n:
+        return f"{count:,} of {counted(n, 'reply', 'replies')} ({count / n:.0%})"
+    worst = max(rows, key=lambda row: row[key] / (row["n"] or 1))
+    if worst[key] >= max(3, 2 * _NOTABLE_SHARE * worst["n"]):
+        return f"{worst[key]:,} of {worst['n']:,} replies to '{worst['question_id']}'"
+    return None

@@ -1,0 +1,134 @@
+"""What a run folder amounts to: a tally per crowd and the ledger's totals per model."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import TypeVar
+
+import pyarrow as pa
+
+from woc_ray.errors import InputError
+from woc_ray.lazy import pc
+from woc_ray.stopping import Margin
+from woc_ray.store.folder import Folder
+from woc_ray.store.log import REQUEST_LOG, SAMPLE_LOG
+from woc_ray.store.manifest import Manifest, read_manifest
+from woc_ray.store.stretches import joined, stretches
+from woc_ray.store.tally import Outcome, Tally
+from woc_ray.store.tickets import read_tickets
+from woc_ray.types import Row
+
+T = TypeVar("T")
+Key = tuple[str, int]
+
+TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens")
+MONEY = ("cost", "cost_at_risk", "reserved")
+_SAMPLE_COLUMNS = ("crowd_id", "sample_index", *Outcome._fields)
+_REQUEST_COLUMNS = ("model", "event", "crowd_id", "first_index", "n", "error_kind", "error", "served_model")
+_WORTH_SORTING, _WORTH_SORTING_A_CROWD = 1_000, 5  # rows; fewer are quicker one by one
+_READ_AT_ONCE = 1 << 17
+
+
+class RunState:
+    def __init__(self) -> None:
+        self.tallies: defaultdict[str, Tally] = defaultdict(Tally)
+        self.pending: set[Key] = set()  # replies on disk that await the extraction step
+        self.totals: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
+        self.failures: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.unpriced: defaultdict[str, Counter[str]] = defaultdict(Counter)  # tokens of requests with no cost
+        self.dropped_fields: defaultdict[str, set[str]] = defaultdict(set)
+        self.served_models: dict[str, str] = {}
+        self.in_batches: Counter[str] = Counter()  # of each crowd, the replies that a provider has yet to hand over
+
+    @property
+    def sampled(self) -> set[str]:
+        """The crowds that have a row, or a batch that will bring some."""
+        stored = {key for key, tally in self.tallies.items() if tally.n_stored}
+        return stored | {crowd for crowd, _ in self.pending} | self.in_batches.keys()
+
+    def add_samples(self, rows: pa.RecordBatch) -> None:
+        crowd_ids = rows["crowd_id"].unique().to_pylist() if rows.num_rows >= _WORTH_SORTING else []
+        if not 0 < _WORTH_SORTING_A_CROWD * len(crowd_ids) <= rows.num_rows:
+            self._add_one_by_one(rows)
+            return
+        # Only a given-up index makes order matter: its row counts in another place once the prefix has passed it.
+        unsorted = {crowd_id for crowd_id in crowd_ids if self.tallies[crowd_id].given_up}
+        rows = rows.select(_SAMPLE_COLUMNS)
+        is_pending = pc.equal(rows["status"], "pending")
+        for crowd_id, stretch in stretches(rows.filter(pc.invert(is_pending)), unsorted):
+            self.tallies[crowd_id].add_stretch(stretch)
+            if self.pending:
+                self.pending.difference_update((crowd_id, index) for index in stretch.indexes)
+        self._add_one_by_one(rows.filter(is_pending))
+
+    def _add_one_by_one(self, rows: pa.RecordBatch) -> None:
+        for crowd_id, index, *outcome in zip(*(rows[name].to_pylist() for name in _SAMPLE_COLUMNS), strict=True):
+            tally = self.tallies[crowd_id]
+            if outcome[2] != "pending":
+                tally.add(index, Outcome._make(outcome))
+                self.pending.discard((crowd_id, index))
+            elif not tally.has(index):
+                self.pending.add((crowd_id, index))
+
+    def add_requests(self, rows: pa.RecordBatch) -> None:
+        for model in pc.unique(rows["model"]).to_pylist():
+            mine, totals = rows.filter(pc.equal(rows["model"], model)), self.totals[model]
+            for name in TOKENS + MONEY:
+                totals[name] += pc.sum(mine[name]).as_py() or 0
+            totals["priced"] += pc.count(mine["cost"]).as_py()
+            without_cost = mine.filter(pc.is_null(mine["cost"]))
+            self.unpriced[model].update({name: pc.sum(without_cost[name]).as_py() or 0 for name in TOKENS})
+            totals["ok"] += pc.sum(pc.equal(mine["event"], "ok")).as_py()
+            for served in pc.unique(mine["served_model"]).drop_null().to_pylist():
+                self.served_models.setdefault(model, served)
+        for row in rows.filter(pc.not_equal(rows["event"], "ok")).select(_REQUEST_COLUMNS).to_pylist():
+            if row["event"] == "failed":
+                self.failures[row["model"]][row["error_kind"]] += 1
+                if row["error_kind"] == "dropped":
+                    self.dropped_fields[row["model"]].add(row["error"].partition(" (")[0])
+            elif row["event"] == "unavailable":
+                self.tallies[row["crowd_id"]].greedy_unavailable = row["error"]
+            elif row["event"] == "given_up":
+                for index in range(row["first_index"], row["first_index"] + row["n"]):
+                    self.tallies[row["crowd_id"]].give_up(index)
+
+
+def read_state(folder: Folder, manifest: Manifest | None = None) -> RunState:
+    """Never reads the replies' text. The margins are those of `manifest`, or else of the folder's own."""
+    manifest = manifest or read_manifest(folder)
+    crowds = manifest.crowds if manifest else {}
+
+    def read() -> RunState:
+        state = RunState()
+        for crowd_id, entry in crowds.items():
+            if entry.until:
+                state.tallies[crowd_id] = Tally(Margin.parse(entry.until), entry.until_from)
+        # The ledger comes first, so that no tally holds rows back behind an index that was given up.
+        for rows in REQUEST_LOG.scan(folder, _REQUEST_COLUMNS + TOKENS + MONEY):
+            state.add_requests(rows)
+        for rows in joined(SAMPLE_LOG.scan(folder, _SAMPLE_COLUMNS), _READ_AT_ONCE):
+            state.add_samples(rows)
+        for ticket in read_tickets(folder):
+            for item in ticket.awaited():
+                state.in_batches[item.crowd_id] += item.n
+        return state
+
+    return read_consistently(folder, read)
+
+
+def read_pending(folder: Folder, state: RunState) -> dict[Key, Row]:
+    pending = {}
+    for rows in SAMPLE_LOG.read_journal(folder, SAMPLE_LOG.journal_numbers(folder) if state.pending else []):
+        for row in rows.filter(pc.field("status") == "pending").to_pylist():
+            if (key := (row["crowd_id"], row["sample_index"])) in state.pending:
+                pending[key] = row
+    return pending
+
+
+def read_consistently(folder: Folder, read: Callable[[], T]) -> T:
+    """Read again when a live run seals a journal batch from under the reader."""
+    for _ in range(10):
+        try:
+            return read()
+        except FileNotFoundError:
+            continue
+    raise InputError(f"{folder.location} keeps changing while it is read. Try again in a moment.")
