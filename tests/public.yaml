@@ -8,12 +8,13 @@ python:
   IncompleteRun: run
   InputError: ""
   Model: name max_tokens engine_args start_timeout replicas gpus accelerator base_url api_key_env self_hosted rpm tpm
-    concurrency timeout prices request_args path provider
+    concurrency timeout prices request_args path provider alias chat_template
   Prices: input output cache_read cache_write
-  Question: question id type choices scale answer images prompts form
+  Question: question id type choices scale answer images prompts form metadata
   Run: complete errors estimates folder requests samples to_dict
   Study: questions models variants name n until seed max_tokens extract max_cost batch both_conditions
-  Variant: name system prompt temperature max_tokens wording
+  Variant: name system prompt temperature max_tokens wording examples reply_start top_p top_k stop thinking
+    request_args
   ask(): question@0 models@1 n until images out seed max_tokens extract engine_args replicas rpm tpm max_cost batch
     calibration progress
   load(): folder@0 calibration

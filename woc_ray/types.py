@@ -150,7 +150,9 @@ class Crowd:
     def request(self, images: Mapping[str, Image], *, greedy: bool = False) -> "Request":
         """Its seed and number of choices are set when it is sent."""
         shown, temperature = tuple(images[digest] for digest in self.images), 0 if greedy else self.temperature
-        return Request(self.system, self.prompt, temperature, self.max_tokens, 0, images=shown, repeated=self.n > 1)
+        system = [Message("system", self.system)] if self.system else []
+        messages = (*system, Message("user", self.prompt, shown))
+        return Request(messages, SamplingParams(temperature, self.max_tokens), repeated=self.n > 1)
 
 
 @dataclass(frozen=True)
@@ -168,15 +170,63 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Request:
-    system: str
-    prompt: str
-    temperature: float
-    max_tokens: int
-    seed: int
-    n: int = 1
+class Message:
+    """One turn of a chat. Its images come before its text."""
+
+    role: Literal["system", "user", "assistant"]
+    text: str
     images: tuple[Image, ...] = ()
-    repeated: bool = False  # the same prompt will be sent again
+
+
+@dataclass(frozen=True)
+class SamplingParams:
+    """How a reply is sampled. A field that is left at its default does not truncate or steer the reply."""
+
+    temperature: float = 1.0
+    max_tokens: int = 1024
+    top_p: float | None = None
+    top_k: int | None = None
+    stop: tuple[str, ...] = ()
+    thinking: bool | None = None  # None leaves it to the model
+    request_args: Mapping[str, Any] = field(default_factory=dict)  # the variant's, which override the model's
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that a backend sees. If the last message is the assistant's, the reply continues it."""
+
+    messages: tuple[Message, ...]
+    params: SamplingParams
+    seed: int = 0
+    n: int = 1
+    repeated: bool = False  # the same messages will be sent again, so they are worth caching
+
+    @property
+    def prompt(self) -> str:
+        """The text of the user's last message."""
+        return next(message.text for message in reversed(self.messages) if message.role == "user")
+
+    @property
+    def images(self) -> tuple[Image, ...]:
+        return tuple(image for message in self.messages for image in message.images)
+
+    @property
+    def reply_start(self) -> str:
+        """The text that the reply continues, if any."""
+        return self.messages[-1].text if self.messages[-1].role == "assistant" else ""
+
+    # TRANSITIONAL: the next three go once their callers use `messages` and `params`.
+    @property
+    def system(self) -> str:
+        return self.messages[0].text if self.messages[0].role == "system" else ""
+
+    @property
+    def temperature(self) -> float:
+        return self.params.temperature
+
+    @property
+    def max_tokens(self) -> int:
+        return self.params.max_tokens
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import pytest
 
 import woc_ray
 from tests.helpers import Notes, assert_every_index_once, study_of
-from woc_ray.backends.base import EngineDied
+from woc_ray.backends.base import BackendInfo, EngineDied
 from woc_ray.sampling.dispatch import Dispatch, Roll
 from woc_ray.sampling.driver import Driver
 from woc_ray.sampling.runtime import InProcess
@@ -23,7 +23,7 @@ from woc_ray.types import Completion, Reply, Usage
 
 
 class Engine:
-    served, concurrency, no_greedy = {}, 8, None
+    info = BackendInfo(concurrency=8)
 
     def __init__(self, generate):
         self._generate = generate
@@ -85,7 +85,7 @@ def test_a_slow_replica_keeps_no_queue_from_a_fast_one(api):
     async def fast(request):
         await asyncio.sleep(0.001)
         drawn["fast"] += 1
-        if drawn["fast"] >= 201 - 2 * Engine.concurrency:
+        if drawn["fast"] >= 201 - 2 * Engine.info.concurrency:
             rest_is_done.set()
 
     async def slow(request):

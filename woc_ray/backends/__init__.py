@@ -7,12 +7,17 @@ starts, and `create(spec)`, which opens the backend where it will run.
 import importlib
 from typing import Any, Protocol, cast
 
-from woc_ray.backends.base import Backend, ModelSpec
-from woc_ray.backends.hosted.endpoint import Service
+from woc_ray.backends.base import Backend, BackendInfo, ModelSpec
 from woc_ray.study import Model
+from woc_ray.types import Request
 
 
 class Provider(Protocol):
+    INFO: BackendInfo  # what is known without opening a backend
+
+    def check(self, model: Model, request: Request) -> None:
+        """Raise InputError, naming the setting, if the model cannot honour something in this request."""
+
     def fingerprint(self, model: Model) -> dict[str, Any]:
         """The model's settings that shape its distribution, by the names that a refusal shows."""
 
@@ -24,8 +29,3 @@ class Provider(Protocol):
 
 def provider(model: Model) -> Provider:
     return cast(Provider, importlib.import_module(f"{__name__}.{model.provider}"))
-
-
-def service_of(model: Model) -> Service:
-    """Of an API model."""
-    return cast(Service, vars(provider(model))["SERVICE"])

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from woc_ray.backends.base import ModelSpec
+from woc_ray.backends.base import BackendInfo, ModelSpec
 from woc_ray.backends.hosted.anthropic_batches import AnthropicBatches
 from woc_ray.backends.hosted.client import ApiBackend, Body, count
 from woc_ray.backends.hosted.endpoint import Service
@@ -10,12 +10,8 @@ from woc_ray.backends.hosted.tokens import worth_caching
 from woc_ray.study import Model
 from woc_ray.types import Completion, Ending, Reply, Request, Usage
 
-SERVICE = Service(
-    "ANTHROPIC",
-    "https://api.anthropic.com",
-    charges_the_cap=False,
-    no_greedy="Anthropic's API samples at temperature 1 only",
-)
+SERVICE = Service("ANTHROPIC", "https://api.anthropic.com")
+INFO = BackendInfo(hosted=True, no_greedy="Anthropic's API samples at temperature 1 only")
 
 _ENDINGS: dict[str | None, Ending] = {
     "end_turn": "stop",
@@ -24,6 +20,10 @@ _ENDINGS: dict[str | None, Ending] = {
     "model_context_window_exceeded": "cut_off",
     "refusal": "refused",
 }
+
+
+def check(model: Model, request: Request) -> None:
+    """TRANSITIONAL."""
 
 
 def fingerprint(model: Model) -> dict[str, Any]:
@@ -40,10 +40,9 @@ def create(spec: ModelSpec) -> "AnthropicBackend":
 
 class AnthropicBackend(ApiBackend):
     path = "/v1/messages"
-    service = SERVICE
 
     def __init__(self, spec: ModelSpec) -> None:
-        super().__init__(spec, "anthropic", "AsyncAnthropic")
+        super().__init__(spec, INFO, "anthropic", "AsyncAnthropic")
 
     def body(self, request: Request) -> Body:
         pictures = [

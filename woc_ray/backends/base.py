@@ -1,7 +1,8 @@
 """The seam between the sampler and whatever makes replies."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 from woc_ray.study import Model
 from woc_ray.types import Completion, Image, Request
@@ -44,24 +45,43 @@ class ModelSpec:
     model: Model
     served: dict[str, Any] = field(default_factory=dict)  # what is known of it before it starts
     weights: str | None = None  # a folder, where the driver has fetched them for this machine
-    images: dict[str, Image] = field(default_factory=dict)
-    max_images: int = 0  # in one question
+    chat_template: str | None = None  # the text of the model's `chat_template` file
+    max_images: int = 0  # the most that one request will show
     secret: str | None = field(default=None, repr=False)
     withheld_headers: tuple[str, ...] = ()  # that the SDK would add from the environment
-    max_cost: float | None = None  # of the whole run, less what the ledger cannot price
-    served_model: str | None = None  # what answered to this name in the stored requests
     machine_share: float = 1.0  # of the cores and the memory, when several engines run side by side
+    # TRANSITIONAL: these three move to the block. No backend may read them.
+    images: dict[str, Image] = field(default_factory=dict)
+    max_cost: float | None = None
+    served_model: str | None = None
 
 
-class Backend(Protocol):
-    served: dict[str, Any]  # what shapes the distribution and is only known once loaded, such as the precision
-    concurrency: int  # how many requests keep it full
-    no_greedy: str | None  # why it cannot decode at temperature 0, if it cannot
+@dataclass
+class BackendInfo:
+    """What the scheduler has to know about a backend. A backend updates its own as it learns from the server."""
 
+    hosted: bool = False  # an API, with rate limits and prices, as opposed to an engine that we run
+    concurrency: int = 1  # how many requests keep it full
+    max_choices: int = 1  # the largest `n` of one request
+    no_greedy: str | None = None  # why it cannot decode at temperature 0, if it cannot
+    counts_max_tokens: bool = False  # its token limit counts `max_tokens` up front, not the output as it is made
+    served: dict[str, Any] = field(default_factory=dict)  # what shapes the replies and is known only once loaded
+
+
+class Backend(ABC):
+    """A loaded model, or a client of one. Only `info` and `complete` are required."""
+
+    info: BackendInfo
+
+    @abstractmethod
     async def complete(self, request: Request) -> Completion:
-        """At least one reply and at most `request.n`, or RequestFailed."""
+        """Return at least one reply and at most `request.n`, or raise RequestFailed.
 
-    def check_health(self) -> None:
-        """Raise EngineDied if it has."""
+        A reply's text is only what the model added, without `request.reply_start`.
+        """
 
-    async def close(self) -> None: ...
+    def check_health(self) -> None:  # noqa: B027
+        """Raise EngineDied if the engine can serve no more requests."""
+
+    async def close(self) -> None:  # noqa: B027
+        """Free the model or the connections."""

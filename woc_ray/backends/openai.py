@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from woc_ray.backends.base import FailureKind, ModelSpec
+from woc_ray.backends.base import BackendInfo, FailureKind, ModelSpec
 from woc_ray.backends.hosted.client import ApiBackend, Body, count
 from woc_ray.backends.hosted.endpoint import Service
 from woc_ray.backends.hosted.faults import Fault
@@ -11,7 +11,8 @@ from woc_ray.backends.hosted.openai_batches import OpenAIBatches
 from woc_ray.study import Model
 from woc_ray.types import Completion, Ending, Reply, Request, Usage
 
-SERVICE = Service("OPENAI", "https://api.openai.com/v1", charges_the_cap=True, most_choices=128)
+SERVICE = Service("OPENAI", "https://api.openai.com/v1")
+INFO = BackendInfo(hosted=True, max_choices=128, counts_max_tokens=True)
 
 # Self-hosted servers fill omitted fields with defaults that truncate the distribution. The last is llama.cpp's name.
 _NEUTRAL = {
@@ -40,6 +41,10 @@ def is_self_hosted(model: Model) -> bool:
     return not SERVICE.is_official(model) if model.self_hosted is None else model.self_hosted
 
 
+def check(model: Model, request: Request) -> None:
+    """TRANSITIONAL."""
+
+
 def fingerprint(model: Model) -> dict[str, Any]:
     return SERVICE.fingerprint(model) | {"self_hosted setting": is_self_hosted(model)}
 
@@ -54,10 +59,9 @@ def create(spec: ModelSpec) -> "OpenAIBackend":
 
 class OpenAIBackend(ApiBackend):
     path = "/chat/completions"
-    service = SERVICE
 
     def __init__(self, spec: ModelSpec) -> None:
-        super().__init__(spec, "openai", "AsyncOpenAI")
+        super().__init__(spec, INFO, "openai", "AsyncOpenAI")
         self._self_hosted = is_self_hosted(spec.model)
         # Ollama drops the newer name without a word, and OpenAI's reasoning models refuse the older.
         self._cap_name = self._first_cap_name = _CAP_NAMES[not self._self_hosted]
@@ -90,7 +94,7 @@ class OpenAIBackend(ApiBackend):
         if not any(replies):
             raise ValueError("no choice came to an end")
         if len(choices) < request.n:
-            self.max_choices = min(self.max_choices, len(choices))
+            self.info.max_choices = min(self.info.max_choices, len(choices))
         self._n_works |= len(choices) > 1
         usage = _usage(reply.get("usage"))
         if usage and usage.output_tokens > 2 * request.n * request.max_tokens:
@@ -102,15 +106,19 @@ class OpenAIBackend(ApiBackend):
 
     def capabilities(self) -> Body:
         return {
-            "choices": self.max_choices,
-            "no_greedy": self.no_greedy,
+            "choices": self.info.max_choices,
+            "no_greedy": self.info.no_greedy,
             "cap_name": self._cap_name,
             "neutral": dict(self._neutral),
             "left_out": sorted(self._left_out),
         }
 
     def restore(self, ways: Body) -> None:
-        self.max_choices, self.no_greedy, self._cap_name = ways["choices"], ways["no_greedy"], ways["cap_name"]
+        self.info.max_choices, self.info.no_greedy, self._cap_name = (
+            ways["choices"],
+            ways["no_greedy"],
+            ways["cap_name"],
+        )
         self._neutral, self._left_out = dict(ways["neutral"]), set(ways["left_out"])
 
     def adapt(self, fault: Fault, request: Request, sent: Body) -> tuple[FailureKind, str] | None:
@@ -122,7 +130,7 @@ class OpenAIBackend(ApiBackend):
         refused = fault.status in (400, 422)
         about_n = fault.field == "n" or (fault.status in (400, 422, 500, 501) and _ABOUT_N.search(complaint))
         if request.n > 1 and (about_n or fault.is_too_large_for_the_limit):
-            self.max_choices = min(self.max_choices, request.n // 2)
+            self.info.max_choices = min(self.info.max_choices, request.n // 2)
             return "adapted", f"the server refused n={request.n}"
         if not refused:
             return None
@@ -152,10 +160,10 @@ class OpenAIBackend(ApiBackend):
     def _try_without_n(self, request: Request) -> tuple[FailureKind, str] | None:
         """A refusal that names no field may be about `n` or about the prompt. Asking for one choice tells which."""
         if request.n > 1 and not self._n_works:
-            self.max_choices, self._prompt_tried_without_n = 1, request.prompt
+            self.info.max_choices, self._prompt_tried_without_n = 1, request.prompt
             return "adapted", "trying again without n"
         if request.prompt == self._prompt_tried_without_n:
-            self.max_choices, self._prompt_tried_without_n = SERVICE.most_choices, None
+            self.info.max_choices, self._prompt_tried_without_n = INFO.max_choices, None
         return None
 
 

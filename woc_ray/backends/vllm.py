@@ -7,7 +7,7 @@ from importlib import metadata, util
 from typing import Any
 
 from woc_ray.backends import machine, weights
-from woc_ray.backends.base import EngineDied, FailureKind, ModelSpec, RequestFailed
+from woc_ray.backends.base import Backend, BackendInfo, EngineDied, FailureKind, ModelSpec, RequestFailed
 from woc_ray.backends.chat import prompt_tokens
 from woc_ray.backends.vision import blind
 from woc_ray.backends.vllm_images import image_limits, rendered
@@ -26,6 +26,13 @@ _FREE_TO_CHANGE = {
     "tensor_parallel_size", "trust_remote_code",
 }  # fmt: skip
 _ENDINGS: dict[str, Ending] = {"stop": "stop", "length": "cut_off"}
+
+
+INFO = BackendInfo()
+
+
+def check(model: Model, request: Request) -> None:
+    """TRANSITIONAL."""
 
 
 def fingerprint(model: Model) -> dict[str, Any]:
@@ -77,9 +84,7 @@ def create(spec: ModelSpec) -> "VllmEngine":
     return VllmEngine(spec)
 
 
-class VllmEngine:
-    no_greedy: str | None = None
-
+class VllmEngine(Backend):
     def __init__(self, spec: ModelSpec) -> None:
         from vllm import AsyncEngineArgs
         from vllm.v1.engine.async_llm import AsyncLLM
@@ -94,7 +99,7 @@ class VllmEngine:
         self._tokenizer = self._engine.get_tokenizer()
         self._ids = itertools.count()
         config = self._engine.vllm_config
-        if spec.images and not config.model_config.is_multimodal_model:
+        if spec.max_images and not config.model_config.is_multimodal_model:
             self._engine.shutdown()
             raise blind(spec.model)
         # Some models that see keep their chat template with the processor alone.
@@ -102,9 +107,9 @@ class VllmEngine:
             os.path.join(arguments["model"], "chat_template.json")
         )
         self._context = config.model_config.max_model_len
-        self.served = spec.served | {"precision": str(config.model_config.dtype).removeprefix("torch.")}
+        served = spec.served | {"precision": str(config.model_config.dtype).removeprefix("torch.")}
         # A few wait in vLLM's own queue, so that a freed place is filled in the very next step.
-        self.concurrency = config.scheduler_config.max_num_seqs * 5 // 4 + 1
+        self.info = BackendInfo(concurrency=config.scheduler_config.max_num_seqs * 5 // 4 + 1, served=served)
 
     async def complete(self, request: Request) -> Completion:
         from vllm.exceptions import VLLMClientError

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from woc_ray.backends import service_of
+from woc_ray.backends import provider
 from woc_ray.backends.base import RequestFailed
 from woc_ray.backends.hosted.prices import cost, prices_of
 from woc_ray.backends.hosted.tokens import PromptSizes
@@ -21,7 +21,7 @@ def require_sendable(study: Study, images: Mapping[Path, Image]) -> None:
         if model.provider in APIS and study.max_cost is not None:
             _known_prices(model)
         if model.tpm:
-            sizes, charges_the_cap = PromptSizes(model.name), service_of(model).charges_the_cap
+            sizes, charges_the_cap = PromptSizes(model.name), provider(model).INFO.counts_max_tokens
             try:
                 for crowd, _ in crowds_of(study.model_copy(update={"models": (model,)}), 0, images):
                     require_fit(crowd.request(by_digest), sizes, charges_the_cap, "tokens", model.tpm)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from woc_ray.backends import service_of
+from woc_ray.backends import provider
 from woc_ray.backends.hosted import tokens
 from woc_ray.backends.hosted.prices import BATCH_PRICE_FACTOR, cost, prices_of
 from woc_ray.sampling.pace import SHARE_USED
@@ -47,7 +47,7 @@ def _forecast(model: Model, session: Session, images: dict[str, Image], awaited:
     stored = sum(tallies[key].n_stored for key, entry in session.manifest.crowds.items() if entry.model == model.name)
     measured = session.state.totals[model.name]["output_tokens"] / stored if stored else 0
     usual = round(measured) or min(tokens.USUAL_REPLY_TOKENS, max(crowd.max_tokens for crowd in crowds))
-    service = service_of(model) if model.provider in APIS else None
+    service = provider(model).INFO if model.provider in APIS else None
     replies = fewest = prompts = output = output_at_cap = 0
     against_the_limit = 0.0
     for crowd in crowds:
@@ -56,11 +56,13 @@ def _forecast(model: Model, session: Session, images: dict[str, Image], awaited:
         greedy &= not (service and service.no_greedy) and GREEDY_INDEX not in awaited[crowd.id]
         count = samples + greedy
         replies += count
-        fewest += greedy + math.ceil(samples / (service.most_choices if service else 1))
+        fewest += greedy + math.ceil(samples / (service.max_choices if service else 1))
         prompts += count * tokens.guess(request)
         output += count * min(usual, crowd.max_tokens)
         output_at_cap += count * crowd.max_tokens
-        against_the_limit += count * charges(request, sizes, bool(service and service.charges_the_cap), usual)["tokens"]
+        against_the_limit += (
+            count * charges(request, sizes, bool(service and service.counts_max_tokens), usual)["tokens"]
+        )
     requests = replies
     if session.study.extract == "always":  # each reply goes back with its prompt
         requests, fewest, prompts = 2 * replies, fewest + replies, 2 * prompts + output

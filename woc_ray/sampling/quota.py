@@ -25,12 +25,12 @@ class Quota:
     def __init__(self, spec: ModelSpec, backend: ApiBackend, sizes: PromptSizes) -> None:
         model = spec.model
         self._model, self._backend, self._sizes = model, backend, sizes
-        self._charges_the_cap = backend.service.charges_the_cap
+        self._charges_the_cap = backend.info.counts_max_tokens
         self._given = {name: limit for name, limit in [("requests", model.rpm), ("tokens", model.tpm)] if limit}
         self._meters = {name: Meter(limit) for name, limit in self._given.items()}
         self._found = FoundLimit()
         # The first request goes alone where it has to show the limits or, under a cost cap, how the server bills.
-        self._places = Places(backend.concurrency if model.rpm and spec.max_cost is None else 1, self._free_at)
+        self._places = Places(backend.info.concurrency if model.rpm and spec.max_cost is None else 1, self._free_at)
         self._charged: dict[int, dict[str, float]] = {}
         self._answers = self._faults_in_a_row = self._pauses_in_a_row = 0
         self._paused_until = self._gap_until = self._slowed_at = self._slowest = 0.0
@@ -64,7 +64,7 @@ class Quota:
         return request
 
     def _choices(self, request: Request) -> int:
-        most = self._backend.max_choices if self._answers else min(2, self._backend.max_choices)
+        most = self._backend.info.max_choices if self._answers else min(2, self._backend.info.max_choices)
         if tokens := self._meters.get("tokens"):
             # A second's worth keeps the pace even. Up to the prompt's size, more choices are not charged at all.
             most = min(most, int(max(tokens.per_minute / 60, self._sizes.expected(request)) // request.max_tokens))
@@ -93,7 +93,7 @@ class Quota:
         self._faults_in_a_row = self._pauses_in_a_row = 0
         self._answers += 1
         # Under a stated limit the pace alone holds requests back; without one, the flight doubles each round trip.
-        most = self._backend.concurrency if self._meters or self._model.concurrency else _MOST_WITHOUT_LIMITS
+        most = self._backend.info.concurrency if self._meters or self._model.concurrency else _MOST_WITHOUT_LIMITS
         first = most if self._meters else _AFTER_FIRST_ANSWER
         self._places.size = min(most, first if self._answers == 1 else self._places.size + 1)
         if usage := completion.usage:

@@ -133,8 +133,8 @@ class Requester:
     def _require_wanted(self, job: Job) -> None:
         if self._no_new.is_set or job.crowd.id in self._closed_crowds:
             raise Halted
-        if job.request.temperature == 0 and self._backend.no_greedy:
-            raise RequestFailed("unavailable", self._backend.no_greedy)
+        if job.request.temperature == 0 and self._backend.info.no_greedy:
+            raise RequestFailed("unavailable", self._backend.info.no_greedy)
 
     def _require_same_revision(self, completion: Completion) -> None:
         self._served_model = self._served_model or completion.served_model

@@ -2,7 +2,7 @@
 
 from woc_ray.answers import answers_off_scale, read_answer, read_extraction, visible
 from woc_ray.study import extraction_prompt
-from woc_ray.types import GREEDY_INDEX, Crowd, Form, Reply, Request, Row, now
+from woc_ray.types import GREEDY_INDEX, Crowd, Form, Message, Reply, Request, Row, SamplingParams, now
 
 EXTRACTION_TOKENS = 64
 _STATUS_WITHOUT_ANSWER = {"stop": "unreadable", "other": "unreadable", "cut_off": "cut_off", "refused": "refused"}
@@ -60,7 +60,7 @@ def extraction_request(crowd: Crowd, row: Row, *, thinks: bool) -> Request:
     said = visible(row["text"]).strip() or row["text"]
     thinks |= row["reasoning"] is not None or visible(row["text"]) != row["text"]
     prompt = extraction_prompt(crowd.form).replace("{initial_response}", f"{crowd.prompt} {said.removesuffix('.')}", 1)
-    return Request("", prompt, temperature=0, max_tokens=crowd.max_tokens if thinks else EXTRACTION_TOKENS, seed=0)
+    return Request((Message("user", prompt),), SamplingParams(0, crowd.max_tokens if thinks else EXTRACTION_TOKENS))
 
 
 def _storable(text: str) -> str:

@@ -49,7 +49,9 @@ class Sampler:
     def __init__(self, spec: ModelSpec, backend: Backend, reducer: Reducer) -> None:
         name, sizes = spec.model.name, PromptSizes(spec.model.name)
         self._is_hosted = isinstance(backend, ApiBackend)
-        gate: Gate = Quota(spec, backend, sizes) if isinstance(backend, ApiBackend) else EngineGate(backend.concurrency)
+        gate: Gate = (
+            Quota(spec, backend, sizes) if isinstance(backend, ApiBackend) else EngineGate(backend.info.concurrency)
+        )
         self._backend, self._images, self._window = backend, spec.images, gate.window
         self._outbox = Outbox(reducer, name, self._fail)
         self._purse = Purse(spec, sizes, reducer, self._outbox) if self._is_hosted else None
@@ -77,7 +79,9 @@ class Sampler:
         return cls(spec, backend, reducer)
 
     async def ready(self) -> Readiness:
-        return Readiness(self._backend.served, self._window, self._backend.concurrency, fragile=not self._is_hosted)
+        return Readiness(
+            self._backend.info.served, self._window, self._backend.info.concurrency, fragile=not self._is_hosted
+        )
 
     async def draw(self, block: Block) -> Failure | None:
         """Returns once all that came of the block is on disk."""
@@ -134,7 +138,7 @@ class Sampler:
 
     async def _send_after_cache_write(self, job: Job) -> Completion:
         """A provider's cache can be read only once one request has written it, so a crowd's first goes alone."""
-        is_never_sent = job.purpose == "greedy" and self._backend.no_greedy
+        is_never_sent = job.purpose == "greedy" and self._backend.info.no_greedy
         if is_never_sent or not (self._is_hosted and worth_caching(job.request)):
             return await self._send(job)
         if written := self._cache_writes.get(job.crowd.id):
@@ -175,7 +179,11 @@ class Sampler:
         except RequestFailed as failure:
             if failure.kind != "unavailable":
                 raise
-        return (await self._send(replace(job, request=replace(job.request, temperature=1)))).replies[0]
+        return (
+            await self._send(
+                replace(job, request=replace(job.request, params=replace(job.request.params, temperature=1)))
+            )
+        ).replies[0]
 
     async def _send(self, job: Job) -> Completion:
         completion = await self._requester.send(job)

@@ -136,6 +136,7 @@ def _prepare(study: Study, images: Mapping[Path, Image], here: bool) -> list[Mod
     specs = []
     for model in study.models:
         specs.append(spec := provider(model).prepare(model, here=here))
+        spec.chat_template = model.chat_template.read_text() if model.chat_template else None
         if images:
             allow_images(spec, max_images=max(len(question.images) for question in study.questions))
         spec.images = {image.digest: image for image in images.values()}

@@ -1,6 +1,6 @@
 """A study: questions x models x variants, and the settings that they share."""
 
-from woc_ray.study.model import APIS, DEFAULT_MODEL, ENGINES, Model, Prices, public_url
+from woc_ray.study.model import APIS, DEFAULT_MODEL, ENGINES, Model, Prices, label_of, public_url
 from woc_ray.study.question import Question
 from woc_ray.study.settings import slug, validated
 from woc_ray.study.study import Study
@@ -16,6 +16,7 @@ __all__ = [
     "Study",
     "Variant",
     "extraction_prompt",
+    "label_of",
     "prompt_for",
     "public_url",
     "slug",

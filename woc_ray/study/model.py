@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit, urlunsplit
 
@@ -14,7 +15,7 @@ DEFAULT_MODEL = "local:Qwen/Qwen2.5-1.5B-Instruct"
 ENGINES = ("vllm", "local")
 APIS = ("openai", "anthropic")
 
-_ENGINE_SETTINGS = ("engine_args", "start_timeout", "replicas", "gpus", "accelerator")
+_ENGINE_SETTINGS = ("engine_args", "chat_template", "start_timeout", "replicas", "gpus", "accelerator")
 # These are the product's to set: it relies on them, or promises that they are neutral.
 _RESERVED_FIELDS = {"model", "messages", "system", "n", "seed", "stream", "max_tokens", "max_completion_tokens"}
 _RESERVED_FIELDS |= {"temperature"}
@@ -35,8 +36,10 @@ class Model(Settings):
     _listed_under = "models"
 
     name: str
+    alias: str | None = None
     max_tokens: Count | None = None
     engine_args: dict[str, Any] = Field(default_factory=dict, repr=False)
+    chat_template: Path | None = None
     start_timeout: Positive = 1200
     replicas: Count | None = None
     gpus: Annotated[Positive, Field(le=1)] | None = None
@@ -100,6 +103,11 @@ class Model(Settings):
     def path(self) -> str:
         """The name without its prefix."""
         return self.name.partition(":")[2]
+
+
+def label_of(model: Model) -> str:
+    """Return the name that a model has in results: its alias, if it has one."""
+    return model.alias or model.name
 
 
 def public_url(url: str) -> str:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Self, get_args
 
-from pydantic import Field, FiniteFloat, TypeAdapter, ValidationInfo, field_validator, model_validator
+from pydantic import Field, FiniteFloat, JsonValue, TypeAdapter, ValidationInfo, field_validator, model_validator
 
 from woc_ray.errors import did_you_mean
 from woc_ray.study.settings import Settings, slug
@@ -25,6 +25,7 @@ class Question(Settings):
     answer: float | str | None = None
     images: tuple[Path, ...] = ()
     prompts: dict[str, str] = Field(default_factory=dict)  # the whole prompt by variant; it is asked in no other
+    metadata: dict[str, JsonValue] = Field(default_factory=dict)
 
     def __hash__(self) -> int:
         return hash(self.id)

@@ -1,5 +1,7 @@
 """A named prompt, and what it becomes for each type of answer."""
 
+from typing import Any
+
 from pydantic import Field, field_validator
 
 from woc_ray.study.question import Question
@@ -15,6 +17,13 @@ USER_PROMPT = (
 EXTRACTION_PROMPT = "{initial_response}. Therefore the final answer (arabic numerals) is"
 
 
+class Example(Settings):
+    """An earlier exchange that the model is shown before the question."""
+
+    user: str
+    assistant: str
+
+
 class Variant(Settings):
     """A named prompt with its sampling settings. `{question}` in the prompt stands for the question."""
 
@@ -26,6 +35,13 @@ class Variant(Settings):
     temperature: float = Field(default=1.0, gt=0, le=2)
     max_tokens: Count | None = None
     wording: str | None = None  # where its prompts come from, for the record
+    examples: tuple[Example, ...] = ()
+    reply_start: str = ""
+    top_p: float | None = Field(default=None, gt=0, le=1)
+    top_k: Count | None = None
+    stop: tuple[str, ...] = ()
+    thinking: bool | None = None
+    request_args: dict[str, Any] = Field(default_factory=dict)
 
     @field_validator("prompt")
     @classmethod

@@ -4,15 +4,15 @@ import importlib
 import json
 import re
 import ssl
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlsplit
 
-from woc_ray.backends.base import FailureKind, ModelSpec, RequestFailed
+from woc_ray.backends.base import Backend, BackendInfo, FailureKind, ModelSpec, RequestFailed
 from woc_ray.backends.hosted import headers
-from woc_ray.backends.hosted.endpoint import MOST_CONNECTIONS, Service, allow_many_connections, secrets_of
+from woc_ray.backends.hosted.endpoint import MOST_CONNECTIONS, allow_many_connections, secrets_of
 from woc_ray.backends.hosted.faults import Fault
 from woc_ray.errors import one_line
 from woc_ray.study import public_url
@@ -40,26 +40,23 @@ _CANNOT_SEE = re.compile(
 )
 
 
-class ApiBackend(ABC):
+class ApiBackend(Backend):
     path: str
-    service: Service
 
-    def __init__(self, spec: ModelSpec, sdk_name: str, client_name: str) -> None:
+    def __init__(self, spec: ModelSpec, info: BackendInfo, sdk_name: str, client_name: str) -> None:
         import httpx2
 
         with ThreadPoolExecutor(1) as beside:
             certificates = beside.submit(_load_certificates)
             sdk = importlib.import_module(sdk_name)
         allow_many_connections()
-        self.served: dict[str, Any] = {}
-        self.concurrency = spec.model.concurrency or MOST_CONNECTIONS
-        self.max_choices, self.no_greedy = self.service.most_choices, self.service.no_greedy
+        self.info = replace(info, concurrency=spec.model.concurrency or MOST_CONNECTIONS)
         self._model, self.sdk, self._secrets = spec.model, sdk, secrets_of(spec)
         self.response_class = httpx2.Response
         self._has_answered = False
-        self._shows_images = bool(spec.images)  # a batch's requests are judged without theirs
+        self._shows_images = bool(spec.max_images)  # a batch's requests are judged without theirs
         url = urlsplit(spec.model.base_url or "")
-        pool = httpx2.Limits(max_connections=self.concurrency, max_keepalive_connections=self.concurrency)
+        pool = httpx2.Limits(max_connections=self.info.concurrency, max_keepalive_connections=self.info.concurrency)
         # The requester retries and times out, so that every try draws on the budget and is in the ledger.
         self.client = getattr(sdk, client_name)(
             api_key=spec.secret or "none",
@@ -86,7 +83,7 @@ class ApiBackend(ABC):
         """What it has learnt about how to ask, for a batch to carry from one run to the next."""
         return {}
 
-    def restore(self, ways: Body) -> None:  # noqa: B027
+    def restore(self, ways: Body) -> None:
         """Ask as when `ways` gave these."""
 
     def adapt(self, fault: Fault, request: Request, sent: Body) -> tuple[FailureKind, str] | None:
@@ -113,9 +110,6 @@ class ApiBackend(ABC):
         self._has_answered = True
         return completion
 
-    def check_health(self) -> None:  # noqa: B027
-        """There is no engine to die."""
-
     async def close(self) -> None:
         await self.client.close()
 
@@ -130,7 +124,7 @@ class ApiBackend(ABC):
         elif fault.status == 200:
             said = f"the server's answer was not a completion: {said}"
         if kind == "unavailable":
-            self.no_greedy = said
+            self.info.no_greedy = said
         return RequestFailed(
             kind,
             said,

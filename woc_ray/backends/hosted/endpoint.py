@@ -16,9 +16,6 @@ MOST_CONNECTIONS = 1000  # the size of both SDKs' pools
 class Service:
     variable_prefix: str
     official_url: str
-    charges_the_cap: bool  # whether its token limit counts the output cap up front, or the output as it is produced
-    most_choices: int = 1  # in one request
-    no_greedy: str | None = None  # why it cannot decode at temperature 0, if it cannot
 
     def url(self, model: Model) -> str:
         variable = f"{self.variable_prefix}_BASE_URL"

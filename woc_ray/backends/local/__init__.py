@@ -6,12 +6,20 @@ from importlib import util
 from typing import Any
 
 from woc_ray.backends import machine, weights
-from woc_ray.backends.base import Backend, ModelSpec
+from woc_ray.backends.base import Backend, BackendInfo, ModelSpec
 from woc_ray.errors import InputError, did_you_mean
 from woc_ray.extras import missing_extra
 from woc_ray.study import Model
+from woc_ray.types import Request
 
 _ARGUMENTS = ("device", "dtype", "max_num_seqs", "mm_processor_kwargs", "revision", "threads")
+
+
+INFO = BackendInfo()
+
+
+def check(model: Model, request: Request) -> None:
+    """TRANSITIONAL."""
 
 
 def fingerprint(model: Model) -> dict[str, Any]:

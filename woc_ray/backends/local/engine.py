@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from woc_ray.backends import machine, weights
-from woc_ray.backends.base import ModelSpec
+from woc_ray.backends.base import Backend, BackendInfo, ModelSpec
 from woc_ray.backends.chat import prompt_tokens, require_context
 from woc_ray.backends.local import linear
 from woc_ray.backends.local.batcher import Batcher, Sequence
@@ -21,9 +21,7 @@ from woc_ray.errors import InputError
 from woc_ray.types import Completion, Reply, Request, Usage
 
 
-class LocalEngine:
-    no_greedy: str | None = None
-
+class LocalEngine(Backend):
     def __init__(self, spec: ModelSpec) -> None:
         arguments, folder = spec.model.engine_args, weights.fetch(spec)
         device = _device(spec)
@@ -43,7 +41,7 @@ class LocalEngine:
 
         rows = arguments.get("max_num_seqs", 256 if device == "cuda" else 64)
         free = torch.cuda.mem_get_info()[0] if device == "cuda" else machine.free_memory() * spec.machine_share
-        decoder = choose_decoder(model, self._eyes.trial() if self._eyes and spec.images else None)
+        decoder = choose_decoder(model, self._eyes.trial() if self._eyes and spec.max_images else None)
         if decoder is None:
             raise InputError(
                 f"{spec.model.name}: with images, this engine does not reproduce the model's own probabilities. "
@@ -52,8 +50,7 @@ class LocalEngine:
         self._batcher = Batcher(decoder, self._stop_tokens, rows=rows, memory=free / 2, threads=threads)
         # Not the shared pool, where a queue of images would hold up the writing of replies.
         self._preparer = ThreadPoolExecutor(1, "woc-images")
-        self.served = spec.served | {"precision": precision}
-        self.concurrency = rows + rows // 8 + 1
+        self.info = BackendInfo(concurrency=rows + rows // 8 + 1, served=spec.served | {"precision": precision})
 
     async def complete(self, request: Request) -> Completion:
         prompt = await self._prompt(request)
@@ -87,9 +84,9 @@ def _eyes(spec: ModelSpec, folder: str) -> Eyes | None:
     """None where the language model alone will do."""
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
     sees = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and not config.is_encoder_decoder
-    if spec.images and not sees:
+    if spec.max_images and not sees:
         raise blind(spec.model)
-    needed = spec.images or (sees and type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING)
+    needed = spec.max_images or (sees and type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING)
     return Eyes(spec.model, folder, config) if needed else None
 
 

@@ -10,7 +10,7 @@ from woc_ray.sampling.batches.context import Context
 from woc_ray.sampling.plan import runs
 from woc_ray.sampling.rows import extraction_request
 from woc_ray.store.tickets import Item
-from woc_ray.types import GREEDY_INDEX, Crowd, Request
+from woc_ray.types import GREEDY_INDEX, Crowd, Message, Request, SamplingParams
 
 _FIRST_TRY = (1, 0)  # an item's attempt and faults
 
@@ -29,7 +29,7 @@ class Backlog:
         for (crowd_id, index), row in list(self._session.pending.items()):
             if crowd_id in crowds and index not in self._taken[crowd_id]:
                 request = extraction_request(crowds[crowd_id], row, thinks=self.thinks)
-                temperature = 1 if self._backend.no_greedy else 0
+                temperature = 1 if self._backend.info.no_greedy else 0
                 tries = self._tries[crowd_id].get(index, _FIRST_TRY)
                 yield Item(crowd_id, "extraction", index, 1, temperature, request.max_tokens, *tries)
         yield from heapq.merge(*map(self._undrawn, crowds.values()), key=lambda item: item.first_index)
@@ -45,9 +45,9 @@ class Backlog:
         elif row := self._session.pending.get((crowd.id, item.first_index)):
             request = extraction_request(crowd, row, thinks=False)
         else:  # its row was finished before a kill, and only the bill may be left to read
-            request = Request("", crowd.prompt, 0, 0, 0)
+            request = Request((Message("user", crowd.prompt),), SamplingParams())
         seed = crowd.seed(item.first_index)
-        return replace(request, n=item.n, temperature=item.temperature, max_tokens=item.max_tokens, seed=seed)
+        return replace(request, n=item.n, params=SamplingParams(item.temperature, item.max_tokens), seed=seed)
 
     def take(self, items: Iterable[Item]) -> None:
         for item in items:
@@ -65,10 +65,10 @@ class Backlog:
     def _undrawn(self, crowd: Crowd) -> Iterator[Item]:
         missing = self._free(crowd, self._session.state.tallies[crowd.id].missing(self._session.study.n))
         for tries, alike in groupby(missing, key=lambda index: self._tries[crowd.id].get(index, _FIRST_TRY)):
-            for run in runs(alike, self._backend.max_choices):
+            for run in runs(alike, self._backend.info.max_choices):
                 if run.start != GREEDY_INDEX:
                     yield Item(crowd.id, "sample", run.start, len(run), crowd.temperature, crowd.max_tokens, *tries)
-                elif not self._backend.no_greedy:
+                elif not self._backend.info.no_greedy:
                     yield Item(crowd.id, "greedy", GREEDY_INDEX, 1, 0, crowd.max_tokens, *tries)
 
     def _free(self, crowd: Crowd, indexes: Iterable[int]) -> Iterator[int]:

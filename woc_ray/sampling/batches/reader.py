@@ -29,6 +29,7 @@ class Reader:
         self._any_succeeded = any_succeeded
         self._context, self._books, self._backlog, self._ticket = context, books, backlog, ticket
         self._backend, self._as_it_was = context.backend, copy.copy(context.backend)
+        self._as_it_was.info = replace(context.backend.info)
         self._as_it_was.restore(ticket.ways)
         self._unseen = {ticket.request_id(position): position for position in range(len(ticket.items))}
         self._given_up: dict[str, str] = {}  # the first reason, for each crowd
@@ -85,7 +86,8 @@ class Reader:
         return crowd_id in self._context.crowds and crowd_id not in self._ticket.collected
 
     def _as_sent(self, item: Item) -> tuple[Request, Body]:
-        request = replace(self._backlog.request(item), images=())  # they are large, and no reply depends on them here
+        request = self._backlog.request(item)
+        request = replace(request, messages=tuple(replace(each, images=()) for each in request.messages))
         return request, self._as_it_was.body(request)
 
     def _answered(self, position: int, reply: Body) -> None:
@@ -139,10 +141,10 @@ class Reader:
         self._failed(position, kind, message, maybe_billed=fault.status == 200)
 
     def _judge(self, item: Item, fault: Fault) -> tuple[str, str]:
-        choices = self._backend.max_choices
+        choices = self._backend.info.max_choices
         failure = self._backend.failure(fault, *self._as_sent(item))
-        if self._backend.max_choices < choices:
-            self._backend.max_choices = 1  # halving its way down would take a batch for each step
+        if self._backend.info.max_choices < choices:
+            self._backend.info.max_choices = 1  # halving its way down would take a batch for each step
         return failure.kind, str(failure)
 
     def _failed(self, position: int, kind: str, message: str, *, maybe_billed: bool = False) -> None:

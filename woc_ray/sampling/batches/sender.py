@@ -67,7 +67,7 @@ class Sender:
             await self._record_no_greedy()
 
     async def _record_no_greedy(self) -> None:
-        if reason := self._context.backend.no_greedy:
+        if reason := self._context.backend.info.no_greedy:
             for crowd in self._backlog.without_greedy():
                 columns = {"crowd_id": crowd.id, "purpose": "greedy", "first_index": GREEDY_INDEX, "n": 1}
                 self._books.add_event(
