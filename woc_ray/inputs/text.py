@@ -71,3 +71,8 @@ def _from_code_page(data: bytes, path: Path) -> str | None:
     sample = " ".join(text[start : start + 40].split())
     warnings.warn(f"{path} was read as {encoding}, as in '{sample}'. If that is wrong, save it as UTF-8.", stacklevel=1)
     return text
+
+
+def read_text(path: Path) -> str:
+    """Read a text file, whichever common encoding and line ends it was saved with."""
+    return decode(read_bytes(path), path)
