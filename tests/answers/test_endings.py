@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from woc_ray.answers.endings import self_contained_ending
-from woc_ray.answers.numbers import _from_whole, read_number
+from woc_ray.answers.numbers import _from_whole, read_number, self_contained_ending
 from woc_ray.answers.text import plain
 
 PIECES = [

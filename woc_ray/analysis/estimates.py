@@ -2,10 +2,10 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from woc_ray import stats
+from woc_ray import answers, stats
 from woc_ray.store.manifest import CrowdEntry
 from woc_ray.store.tally import Tally
 from woc_ray.study import Question
@@ -67,9 +67,14 @@ def _stopping(entry: CrowdEntry, tally: Tally) -> Row:
     return {"until": entry.until, "stopping": stopping, "stopping_index": tally.stopping_index, "n_saved": n_saved}
 
 
-def is_scored(estimate: Row) -> bool:
-    """Whether a crowd's estimates can have a normalised error, which needs a true number other than zero."""
-    return estimate.get("type", "number") == "number" and bool(estimate["answer"])
+def is_numeric(row: Mapping[str, Any]) -> bool:
+    """Return whether a row's estimate is the median of numbers, as opposed to a vote among labels."""
+    return answers.is_numeric(row.get("type", "number"))
+
+
+def is_scored(row: Mapping[str, Any]) -> bool:
+    """Return whether a row's estimates have a normalised error, which needs a true number other than zero."""
+    return is_numeric(row) and answers.answer_type(row.get("type", "number")).has_error and bool(row["answer"])
 
 
 def has_greedy_reply(estimate: Row) -> bool:

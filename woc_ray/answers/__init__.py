@@ -1,16 +1,97 @@
-"""Reading an answer out of a reply. Internal, but for `numbers.read_number`."""
+"""The answer types, looked up by name. To add one, subclass `AnswerType` in a new file and list it in `_TYPES`."""
 
-from woc_ray.answers.forms import answers_off_scale, read_answer, read_extraction
+import importlib
+import re
+from functools import cache
+from pathlib import Path
+
+from woc_ray.answers.base import Answer, AnswerType
 from woc_ray.answers.text import visible
-from woc_ray.types import Form
+from woc_ray.answers.user import StoredType
+from woc_ray.types import Form  # TRANSITIONAL
 
-__all__ = ["answers_off_scale", "read_answer", "read_extraction", "reader_version", "visible"]
+__all__ = [
+    "Answer",
+    "AnswerType",
+    "answer_type",
+    "is_numeric",
+    "normalise_type_name",
+    "relative_to",
+    "reset_versions",
+    "type_names",
+    "visible",
+]
 
-# Raise one whenever a released reader would read some reply differently: one crowd never mixes two readers.
-_OF_PLAIN_NUMBERS = 1
-_OF_LABELS_AND_SCALES = 2  # these build on the number reader, so they go up with it
+# Each module is imported on first use, because the readers compile many patterns.
+_TYPES = {
+    "number": "numbers:Number",
+    "yes_no": "yes_no:YesNo",
+    "choice": "choices:Choice",
+    "colour": "colours:Colour",
+    "colours": "colours:ColourSequence",
+    "rating": "ratings:Rating",
+}
+
+
+def answer_type(
+    name: str, *, choices: tuple[str, ...] = (), scale: tuple[float, float] | None = None, question: str = ""
+) -> AnswerType:
+    """Build an answer type by its name. This never loads a user's code: an unknown name gives a `StoredType`."""
+    if name not in _TYPES:
+        return StoredType(name, choices, scale, question)
+    place = "ratings:BoundedNumber" if name == "number" and scale else _TYPES[name]
+    return _import_class(place)(name, choices, scale, question)
+
+
+def type_names() -> tuple[str, ...]:
+    """Return the names of the built-in types."""
+    return tuple(_TYPES)
+
+
+def normalise_type_name(text: str) -> str:
+    """Return a built-in type's name in its usual spelling, so "Yes/No" as "yes_no". FILE.py:NAME stays as it is."""
+    text = text.strip()
+    return text if ":" in text else re.sub(r"[ /-]", "_", text.lower()).replace("color", "colour")
+
+
+def is_numeric(name: str) -> bool:
+    """Return whether `name` is a built-in type whose answers are numbers."""
+    return name in _TYPES and _import_class(_TYPES[name]).numeric
+
+
+def relative_to(name: str, folder: Path) -> str:
+    """Return a type's name with the file of FILE.py:NAME taken as relative to `folder`. Other names stay the same."""
+    file, _, attribute = name.strip().rpartition(":")
+    return f"{folder / Path(file).expanduser()}:{attribute}" if file.endswith(".py") else name
+
+
+def reset_versions() -> None:
+    """Forget the versions of users' parsers. Call this before a run, since a notebook may have changed their code."""
+
+
+@cache
+def _import_class(place: str) -> type[AnswerType]:
+    module, _, name = place.partition(":")
+    found: type[AnswerType] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    return found
+
+
+# TRANSITIONAL: everything below goes with types.Form.
+def _of(form: Form) -> AnswerType:
+    return answer_type(form.type, choices=form.choices, scale=form.scale, question=form.question)
+
+
+def read_answer(text: str, form: Form) -> Answer | None:
+    return _of(form).parse(text)
+
+
+def answers_off_scale(text: str, form: Form) -> bool:
+    return _of(form).is_out_of_range(text)
+
+
+def read_extraction(text: str, form: Form, *, finished: bool = True) -> Answer | None:
+    return _of(form).parse_extraction(text, finished=finished)
 
 
 def reader_version(form: Form) -> int:
-    """What a crowd records, so that a change to the label readers leaves runs of plain numbers free to resume."""
-    return _OF_PLAIN_NUMBERS if form == Form() else _OF_LABELS_AND_SCALES
+    return int(_of(form).version)

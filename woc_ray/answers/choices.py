@@ -3,9 +3,9 @@
 import re
 from functools import lru_cache
 
-from woc_ray.answers.passages import NEGATION, REJECTS, before_the_reason, is_open, question_in, read_label, unwrapped
-from woc_ray.answers.text import plain
-from woc_ray.types import Form
+from woc_ray.answers.base import AnswerType
+from woc_ray.answers.labels import NEGATION, REJECTS, before_the_reason, is_open, question_in, read_label, unwrapped
+from woc_ray.answers.text import plain, plain_reply
 
 _CLAUSE = re.compile(r"[,;(—]|\b(?:but|while|whereas)\b", re.I)
 _RULES_OUT = re.compile(r"\b(?:(?:all|any|every)(?:thing)? but|rule out|eliminate|exclude) (?:\w+ )?\W?\0", re.I)
@@ -17,38 +17,49 @@ _VERDICTS = {"right", "correct", "true", "it", "answer", "one", "likely", "possi
 _DOES_NOT = re.compile(r" (?:does|do|did|will|wo) ?(?:not|n't)\b", re.I)
 
 
-def read_choice(text: str, form: Form) -> str | None:
-    spellings, mention = _choices(form.choices)
-    asked = question_in(form.question)
+class Choice(AnswerType):
+    """One of the question's choices."""
 
-    def bare(sentence: str) -> str | None:
-        return spellings.get(_spelling(sentence)) or spellings.get(_spelling(unwrapped(sentence)))
+    takes_choices = True
 
-    def numbered(found: re.Match[str]) -> str:
-        choice = spellings.get(_spelling(found[0]))
-        return f"\0{form.choices.index(choice)}\0" if choice else found[0]
+    def check_choices(self) -> None:
+        choices = self.choices
+        if len(choices) < 2 or not all(choices) or len(set(map(str.casefold, choices))) < len(choices):
+            raise ValueError("a question of type 'choice' needs two or more, each different and none blank")
 
-    def stated(sentence: str) -> str | None:
-        sentence = mention.sub(numbered, sentence)  # a choice's own "or" or "not" is then no hedge
-        if is_open(sentence) or _RULES_OUT.search(sentence):
-            return None
-        affirmed, as_asked, in_doubt = set(), set(), False
-        for clause in _CLAUSE.split(before_the_reason(sentence)):
-            for found in re.finditer(r"\0(\d+)\0", clause):
-                choice, after = form.choices[int(found[1])], clause[found.end() :]
-                if NEGATION.search(clause, 0, found.start()):
-                    continue
-                if _says_something_else(after, asked):
-                    in_doubt = True
-                elif not REJECTS.match(after):
-                    affirmed.add(choice)
-                    if _COMPARES.match(after) and _ASKS_TO_COMPARE.search(asked):
-                        as_asked.add(choice)
-        if in_doubt and affirmed != as_asked:  # "lead is denser, while wood is light" chooses no wood
-            return None
-        return affirmed.pop() if len(affirmed) == 1 else None
+    def parse(self, reply: str) -> str | None:
+        text = plain_reply(reply)
+        spellings, mention = _choices(self.choices)
+        asked = question_in(self.question)
 
-    return read_label(text.replace("\0", ""), bare, stated)
+        def bare(sentence: str) -> str | None:
+            return spellings.get(_spelling(sentence)) or spellings.get(_spelling(unwrapped(sentence)))
+
+        def numbered(found: re.Match[str]) -> str:
+            choice = spellings.get(_spelling(found[0]))
+            return f"\0{self.choices.index(choice)}\0" if choice else found[0]
+
+        def stated(sentence: str) -> str | None:
+            sentence = mention.sub(numbered, sentence)  # a choice's own "or" or "not" is then no hedge
+            if is_open(sentence) or _RULES_OUT.search(sentence):
+                return None
+            affirmed, as_asked, in_doubt = set(), set(), False
+            for clause in _CLAUSE.split(before_the_reason(sentence)):
+                for found in re.finditer(r"\0(\d+)\0", clause):
+                    choice, after = self.choices[int(found[1])], clause[found.end() :]
+                    if NEGATION.search(clause, 0, found.start()):
+                        continue
+                    if _says_something_else(after, asked):
+                        in_doubt = True
+                    elif not REJECTS.match(after):
+                        affirmed.add(choice)
+                        if _COMPARES.match(after) and _ASKS_TO_COMPARE.search(asked):
+                            as_asked.add(choice)
+            if in_doubt and affirmed != as_asked:  # "lead is denser, while wood is light" chooses no wood
+                return None
+            return affirmed.pop() if len(affirmed) == 1 else None
+
+        return read_label(text.replace("\0", ""), bare, stated)
 
 
 def _says_something_else(after: str, asked: str) -> bool:

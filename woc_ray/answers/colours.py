@@ -3,7 +3,8 @@
 import re
 from itertools import pairwise
 
-from woc_ray.answers.passages import (
+from woc_ray.answers.base import AnswerType
+from woc_ray.answers.labels import (
     NEGATION,
     REJECTS,
     before_the_reason,
@@ -14,7 +15,13 @@ from woc_ray.answers.passages import (
     unwrapped,
 )
 from woc_ray.answers.statement import LONGEST
-from woc_ray.types import COLOURS, Form
+from woc_ray.answers.text import plain_reply
+
+_COLOUR_NAMES = (
+    "red orange yellow green blue purple pink brown black white gray beige cream ivory tan gold silver violet lavender "
+    "lilac magenta fuchsia indigo navy cyan teal turquoise aqua lime olive maroon burgundy crimson peach coral salmon"
+)
+COLOURS = {name: name for name in _COLOUR_NAMES.split()} | {"grey": "gray", "golden": "gold"}  # spelling: label
 
 _SHADE = (
     r"(?:(?:very|light|dark|pale|bright|deep|pure|plain|solid|soft|off|hot|sky|royal|navy(?= blue)|lime(?= green)|"
@@ -48,20 +55,34 @@ _BESIDE = re.compile(r"\b(?:in front of|against|near|next to) (?:the )?\w+", re.
 _BROKEN_OFF = re.compile(rf"(?:^|, ){_COLOUR.pattern},? ?\n ?\w\S{{0,20}}(?: \S{{1,20}}){{0,3}} ?$", re.I | re.A | re.M)
 
 
-def read_colour(text: str, form: Form) -> str | None:
-    topic = _things(question_in(form.question))
+class Colour(AnswerType):
+    """One of the colours in `COLOURS`."""
 
-    def bare(sentence: str) -> str | None:
-        return _label(found) if (found := _COLOUR.fullmatch(unwrapped(sentence))) else None
+    def instruction(self) -> str:
+        return "The name of one color"
 
-    def stated(sentence: str) -> str | None:
-        sentence = before_the_reason(sentence)
-        said = [found for found in _COLOUR.finditer(sentence) if _is_said_of(topic, sentence, found)]
-        if len(set(map(_label, said))) != 1 or is_open(sentence) or any(_is_paired(sentence, each) for each in said):
-            return None
-        return _label(said[0])
+    def parse_truth(self, cell: object) -> str:
+        return self._known_label(cell, COLOURS)
 
-    return read_label(text, bare, stated)
+    def parse(self, reply: str) -> str | None:
+        text = plain_reply(reply)
+        topic = _things(question_in(self.question))
+
+        def bare(sentence: str) -> str | None:
+            return _label(found) if (found := _COLOUR.fullmatch(unwrapped(sentence))) else None
+
+        def stated(sentence: str) -> str | None:
+            sentence = before_the_reason(sentence)
+            said = [found for found in _COLOUR.finditer(sentence) if _is_said_of(topic, sentence, found)]
+            if (
+                len(set(map(_label, said))) != 1
+                or is_open(sentence)
+                or any(_is_paired(sentence, each) for each in said)
+            ):
+                return None
+            return _label(said[0])
+
+        return read_label(text, bare, stated)
 
 
 def _label(found: re.Match[str]) -> str:
@@ -93,28 +114,42 @@ def _is_paired(sentence: str, found: re.Match[str]) -> bool:
     return False
 
 
-def read_colours(text: str, form: Form) -> str | None:
-    start = next(iter(_PLACE.findall(form.question.lower())), None)
+class ColourSequence(AnswerType):
+    """Colours in order, as one label such as "red, blue, red"."""
 
-    def bare(sentence: str) -> str | None:
-        first = _COLOUR.search(sentence)
-        return stated(sentence) if first and _IN_A_LIST.fullmatch(sentence, 0, first.start()) else None
+    def instruction(self) -> str:
+        return "The names of the colors in order, separated by commas"
 
-    def stated(sentence: str) -> str | None:
-        found, places = list(_COLOUR.finditer(sentence)), _PLACE.findall(sentence.lower())
-        if not found or NEGATION.search(sentence) or not _is_a_list(sentence, found):
-            return None
-        ends_at_the_start = len(found) > 1 and re.search(rf"\b(?:on|at)(?: the)? {start}\b", sentence[found[1].end() :])
-        from_the_other_end = start and places and (places[0] != start or ends_at_the_start)
-        one_of_several = len(found) == 1 and (places or "background" in sentence.lower())
-        return None if from_the_other_end or one_of_several else ", ".join(map(_label, found))
+    def parse_truth(self, cell: object) -> str:
+        text = ", ".join(map(str, cell)) if isinstance(cell, list | tuple) else str(cell)
+        words = [word for word in re.findall(r"[^\s,;]+", text) if word != "and"]
+        return ", ".join(self._known_label(word, COLOURS) for word in words or [text])
 
-    text = _ONE_A_LINE.sub(r"\1, ", text)
-    label = read_label(text, bare, stated)
-    if label is None or (len(text) <= LONGEST and bare(text)):
-        return label
-    marked = marked_passage(text)
-    return None if _BROKEN_OFF.search(marked or text) or (not marked and _is_belied(label, text, start)) else label
+    def parse(self, reply: str) -> str | None:
+        text = plain_reply(reply)
+        start = next(iter(_PLACE.findall(self.question.lower())), None)
+
+        def bare(sentence: str) -> str | None:
+            first = _COLOUR.search(sentence)
+            return stated(sentence) if first and _IN_A_LIST.fullmatch(sentence, 0, first.start()) else None
+
+        def stated(sentence: str) -> str | None:
+            found, places = list(_COLOUR.finditer(sentence)), _PLACE.findall(sentence.lower())
+            if not found or NEGATION.search(sentence) or not _is_a_list(sentence, found):
+                return None
+            ends_at_the_start = len(found) > 1 and re.search(
+                rf"\b(?:on|at)(?: the)? {start}\b", sentence[found[1].end() :]
+            )
+            from_the_other_end = start and places and (places[0] != start or ends_at_the_start)
+            one_of_several = len(found) == 1 and (places or "background" in sentence.lower())
+            return None if from_the_other_end or one_of_several else ", ".join(map(_label, found))
+
+        text = _ONE_A_LINE.sub(r"\1, ", text)
+        label = read_label(text, bare, stated)
+        if label is None or (len(text) <= LONGEST and bare(text)):
+            return label
+        marked = marked_passage(text)
+        return None if _BROKEN_OFF.search(marked or text) or (not marked and _is_belied(label, text, start)) else label
 
 
 def _is_belied(label: str, text: str, start: str | None) -> bool:

@@ -1,13 +1,15 @@
 """Finding where a reply gives its answer. A wrong number is much worse than none, so doubt means None."""
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 
-from woc_ray.answers.endings import self_contained_ending
-from woc_ray.answers.markers import ANSWER, BOXED, CONCLUDES, FINAL, SENTENCE_END, is_json_key
+from pydantic import JsonValue
+
+from woc_ray.answers.base import AnswerType
 from woc_ray.answers.quantities import as_float, find_quantities
 from woc_ray.answers.statement import LONGEST, SCALE_NOTE, Statement, read_statement
-from woc_ray.answers.text import plain, visible
+from woc_ray.answers.text import ANSWER, BOXED, CONCLUDES, FINAL, SENTENCE_END, is_json_key, plain, visible
 
 _USUAL_ENDING = re.compile(r"(?:^|\n|\. )Final answer: (\d{1,15}(?:\.\d{1,15})?)\.?\s{0,4}\Z", re.A)
 _TEMPLATE = re.compile(r"\W{0,8}[\[<] ?(?:a |your |the |insert )?(?:number|answer)\b[^\d\n]{0,60}?[\]>]", re.I)
@@ -35,6 +37,29 @@ _NOT_BARE = re.compile(r"\b(?:is|are|has|holds?)\b|^(?:an?|the) \d|^\d+[.)] \D",
 _PARTIAL = re.compile(
     r"\b(?:per|each|every|layers?|rows?|across|first|next|if|to (?:find|know|calculate|divide))\b", re.I
 )
+_MAX_ENDING = 240  # characters
+_BEFORE_THE_LAST_MARKER = re.compile(r".*(?:\n|\. )(?=.{0,40}?(?i:final answer))", re.S)
+_NAMES_A_SCALE = re.compile(r"(?i)(?:units?|scale)\W{1,12}(?:in )?(?:thousand|\w{1,8}illion)")
+
+
+class Number(AnswerType):
+    """Any number. With a scale, a question gets `ratings.BoundedNumber` instead."""
+
+    numeric = True
+    has_accuracy = False
+
+    @property
+    def version(self) -> int:
+        return 1  # apart from the other types', so that a change to those leaves runs of plain numbers alone
+
+    def parse(self, reply: str) -> float | None:
+        return read_number(reply)
+
+    def extraction_hint(self) -> str:
+        return "arabic numerals"
+
+    def fingerprint(self) -> Mapping[str, JsonValue]:
+        return {}  # runs of plain numbers were stored before there were other types
 
 
 def read_number(text: str) -> float | None:
@@ -50,6 +75,17 @@ def read_number(text: str) -> float | None:
         if marked:
             return value
     return _from_whole(plain(text).strip())
+
+
+def self_contained_ending(text: str) -> str | None:
+    """From the sentence that says "final answer", unless markup or a stated scale reaches it from further up."""
+    before = _BEFORE_THE_LAST_MARKER.match(text, max(0, len(text) - _MAX_ENDING))
+    if before is None:
+        return None
+    rest, ending = text[: before.end()], text[before.end() :]
+    is_inside_markup = "~~" in ending or ("}" in ending and rest.count("{") != rest.count("}"))
+    may_be_scaled = any(map(rest.lower().__contains__, ("illion", "thousand"))) and _NAMES_A_SCALE.search(text)
+    return None if is_inside_markup or may_be_scaled else ending
 
 
 @lru_cache(maxsize=1 << 14)

@@ -2,12 +2,12 @@
 
 import re
 
-from woc_ray.answers.markers import FINAL, is_marked
+from woc_ray.answers.base import AnswerType
+from woc_ray.answers.labels import DOUBT, RETRACTS, question_in, sentences
 from woc_ray.answers.numbers import read_number
-from woc_ray.answers.passages import DOUBT, RETRACTS, question_in, sentences
 from woc_ray.answers.quantities import find_quantities
 from woc_ray.answers.statement import LONGEST, read_statement
-from woc_ray.types import Form
+from woc_ray.answers.text import FINAL, is_marked, plain_reply
 
 _N = r"(?<![\d.])-?\d{1,9}(?:\.\d{1,9})?(?!\.?\d)"
 _GLOSS = r"(?: ?\([^()\d\n]{1,60}\))?"
@@ -60,26 +60,50 @@ _UNSETTLED = re.compile(
 )
 
 
-def read_on_scale(text: str, form: Form) -> float | None:
-    """A value outside the scale, or given on another one, is no answer."""
-    value, is_on_the_scale = _reading(text, form)
-    return value if is_on_the_scale else None
+class _OnScale(AnswerType):
+    """A number within the question's scale. A value outside it, or given on another scale, is no answer."""
+
+    numeric = True
+    takes_scale = True
+
+    def parse(self, reply: str) -> float | None:
+        value, is_on_the_scale = self._reading(reply)
+        return value if is_on_the_scale else None
+
+    def is_out_of_range(self, reply: str) -> bool:
+        value, is_on_the_scale = self._reading(reply)
+        return value is not None and not is_on_the_scale
+
+    def _reading(self, reply: str) -> tuple[float | None, bool]:
+        """Return the number that the reply gives, and whether it is on the question's scale."""
+        assert self.scale
+        (low, high), is_rating = self.scale, isinstance(self, Rating)
+        rest, is_our_scale = _without_the_scale(plain_reply(reply), low, high, is_rating=is_rating)
+        rest = re.sub(r"^(?:A|Assistant):\s*", "", rest)
+        value = _read(rest, is_rating=is_rating)
+        if not is_rating and not is_marked(rest) and _counts_something_else(value, rest, self.question):
+            value = None
+        return value, is_our_scale and value is not None and low <= value <= high
 
 
-def is_off_scale(text: str, form: Form) -> bool:
-    value, is_on_the_scale = _reading(text, form)
-    return value is not None and not is_on_the_scale
+class Rating(_OnScale):
+    """A judgement on a scale. The scale's zero is arbitrary, so a relative error would mean nothing."""
+
+    has_error = False
+
+    def check_scale(self) -> None:
+        if self.scale is None:
+            raise ValueError("a rating needs its lowest and highest value, as in [0, 10]")
+        super().check_scale()
 
 
-def _reading(text: str, form: Form) -> tuple[float | None, bool]:
-    assert form.scale
-    low, high = form.scale
-    rest, is_ours = _without_the_scale(text, low, high, is_rating=form.type == "rating")
-    rest = re.sub(r"^(?:A|Assistant):\s*", "", rest)
-    value = _read(rest, is_rating=form.type == "rating")
-    if form.type == "number" and not is_marked(rest) and _counts_something_else(value, rest, form.question):
-        value = None
-    return value, is_ours and value is not None and low <= value <= high
+class BoundedNumber(_OnScale):
+    """A count or a measurement with known limits: the type "number" with a scale."""
+
+    has_accuracy = False
+
+    def extraction_hint(self) -> str:
+        return "arabic numerals"
 
 
 def _counts_something_else(value: float | None, text: str, question: str) -> bool:

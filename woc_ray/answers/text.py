@@ -49,6 +49,26 @@ _REWRITES = [
     ]
 ]
 _ODD_SPACING = re.compile(r"[^\S\n](?:[^\S\n]+|(?<! ))")
+_DISPLAYED = re.compile(r"\\([\[\]])")
+_END_OF_TEXT = re.compile(r"<?\|(?:endoftext|im_end|eot_id)\|>?|<end_of_(?:utterance|turn)>|</s>", re.I)
+_QUOTES = str.maketrans("“”‘", '""\'')
+
+# The markers with which a reply says that its answer follows.
+_LINK = r"""(?: ?\([^()\n]{0,30}\))?["']? ?(?:(?:is|would be|will be|should be)\b ?:?|:|=|≈|->|→|—|[-–](?= ))"""
+FINAL = re.compile(
+    rf"\bfinal[ _-]?(?:numeric(?:al)? )?answer(?: (?:to|for) th\w+ (?:question|problem))?"
+    rf"(?:{_LINK}| (?=[\d\[])|\]|(?= ?\n))",
+    re.I,
+)
+ANSWER = re.compile(
+    rf"""(?:\b(?:the|my|our) (?:correct |best |revised |corrected )?answer|\bmy (?:best |final )?(?:estimate|guess)|"""
+    rf"""\bfinal (?:estimate|guess|result|count)|(?:^|[.{{,] ?)[ #>"'-]{{0,8}}(?:answer|estimate)){_LINK}|"""
+    r"^[ #]{0,8}answer ?$|^#### (?=[\d,.]{1,30} ?\Z)",
+    re.I | re.M,
+)
+BOXED = re.compile(r"\\(?:boxed|fbox) ?\{((?:[^{}]|\{[^{}]{0,80}\}){0,200})\}")
+CONCLUDES = re.compile(r"\W*(?:therefore|so|thus|hence|in (?:total|conclusion|summary)|overall|altogether)\b", re.I)
+SENTENCE_END = re.compile(r"(?<![ .(][A-Za-z])(?<!approx)(?<!Approx)(?<!\bca)(?<!\bfl)(?<!\.)[.!](?= |$)(?! [a-z])")
 
 
 def visible(text: str) -> str:
@@ -67,6 +87,20 @@ def plain(text: str) -> str:
         if any(map(text.__contains__, signs)):
             text = pattern.sub(replacement, text)
     return _ODD_SPACING.sub(" ", text)
+
+
+def plain_reply(reply: str) -> str:
+    """Return a reply as plain text for the readers of labels and ratings, without a model's special tokens."""
+    said = _END_OF_TEXT.split(visible(reply).rpartition("\x04")[2], maxsplit=1)[0]  # Fuyu's answer starts at \x04
+    return plain(_DISPLAYED.sub(r"\1", said)).translate(_QUOTES).strip()
+
+
+def is_marked(text: str) -> bool:
+    return any(pattern.search(text) for pattern in (FINAL, BOXED, ANSWER))
+
+
+def is_json_key(marker: re.Match[str]) -> bool:
+    return bool(re.search(r"""["'] ?:$""", marker[0]))
 
 
 @lru_cache(maxsize=4096)

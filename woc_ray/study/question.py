@@ -1,17 +1,14 @@
 """A question, and the type of its answer."""
 
-import re
 from pathlib import Path
-from typing import Self, get_args
+from typing import Any, Self
 
-from pydantic import Field, FiniteFloat, JsonValue, TypeAdapter, ValidationInfo, field_validator, model_validator
+from pydantic import Field, JsonValue, ValidationInfo, field_validator, model_validator
 
+from woc_ray import answers
 from woc_ray.errors import did_you_mean
 from woc_ray.study.settings import Settings, slug
-from woc_ray.types import COLOURS, NUMERIC_TYPES, AnswerType, Form, digest
-
-_NUMBER = TypeAdapter(FiniteFloat)
-_YES_OR_NO = dict.fromkeys(["yes", "y", "true", "1"], "yes") | dict.fromkeys(["no", "n", "false", "0"], "no")
+from woc_ray.types import Form, digest
 
 
 class Question(Settings):
@@ -19,7 +16,7 @@ class Question(Settings):
 
     question: str
     id: str = Field(default="", coerce_numbers_to_str=True)
-    type: AnswerType = "number"
+    type: Any = "number"
     choices: tuple[str, ...] = Field(default=(), validate_default=True)
     scale: tuple[float, float] | None = Field(default=None, validate_default=True)
     answer: float | str | None = None
@@ -31,16 +28,22 @@ class Question(Settings):
         return hash(self.id)
 
     @property
-    def form(self) -> Form:
+    def answer_type(self) -> answers.AnswerType:
+        """What counts as an answer to this question, and how a reply is read."""
+        scale = (self.scale[0], self.scale[1]) if self.scale else None
+        return answers.answer_type(self.type, choices=tuple(self.choices), scale=scale, question=self.question)
+
+    @property
+    def form(self) -> Form:  # TRANSITIONAL: becomes the same object as answer_type
         """What counts as an answer. Its type is internal."""
         return Form(self.type, self.choices, self.scale, self.question)
 
     @field_validator("type", mode="before")
     @classmethod
     def _is_a_known_type(cls, given: object) -> str:
-        name = re.sub(r"[ /-]", "_", str(given).strip().lower()).replace("color", "colour")
-        if name not in get_args(AnswerType):
-            raise ValueError(f"'{given}' is not a type of answer. {did_you_mean(name, get_args(AnswerType))}")
+        name = answers.normalise_type_name(str(given))
+        if name not in answers.type_names():
+            raise ValueError(f"'{given}' is not a type of answer. {did_you_mean(name, answers.type_names())}")
         return name
 
     @field_validator("choices", mode="before")
@@ -52,38 +55,37 @@ class Question(Settings):
             raise ValueError("must be text. In YAML, put quotes around yes, no, true and false.")
         return [" ".join(str(choice).split()) for choice in given]
 
+    # A field that failed its own validation is missing from `info.data`, and has an error already.
+
     @field_validator("choices")
     @classmethod
     def _choices_suit_the_type(cls, choices: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
-        if info.data.get("type") != "choice":
-            if choices:
-                raise ValueError("only a question of type 'choice' has them. Set the type, or leave them out.")
-        elif len(choices) < 2 or not all(choices) or len(set(map(str.casefold, choices))) < len(choices):
-            raise ValueError("a question of type 'choice' needs two or more, each different and none blank")
+        if "type" in info.data:
+            answers.answer_type(info.data["type"], choices=choices).check_choices()
         return choices
 
     @field_validator("scale")
     @classmethod
     def _scale_suits_the_type(cls, scale: tuple[float, float] | None, info: ValidationInfo) -> object:
-        if scale is None and info.data.get("type") == "rating":
-            raise ValueError("a rating needs its lowest and highest value, as in [0, 10]")
-        if scale and info.data.get("type") not in NUMERIC_TYPES:
-            raise ValueError("only a rating or a number has one. Change the type, or leave it out.")
-        if scale and scale[0] >= scale[1]:
-            raise ValueError("must run from low to high, as in [0, 10]")
+        if "type" in info.data:
+            answers.answer_type(info.data["type"], choices=info.data.get("choices", ()), scale=scale).check_scale()
         return scale
 
     @field_validator("answer", mode="before")
     @classmethod
-    def _answer_suits_the_type(cls, given: object, info: ValidationInfo) -> float | str | None:
-        if given is None or not {"type", "choices", "scale"} <= info.data.keys():
-            return None  # one of those has an error of its own
-        if info.data["type"] not in NUMERIC_TYPES:
-            return _label(given, info.data["type"], info.data["choices"])
-        value, scale = _NUMBER.validate_python(given), info.data["scale"]
-        if scale and not scale[0] <= value <= scale[1]:
-            raise ValueError(f"{value:g} is outside the scale, {scale[0]:g} to {scale[1]:g}")
-        return value
+    def _answer_suits_the_type(cls, given: object, info: ValidationInfo) -> answers.Answer | None:
+        known = info.data
+        if given is None or not {"type", "choices", "scale"} <= known.keys():
+            return None
+        return answers.answer_type(known["type"], choices=known["choices"], scale=known["scale"]).parse_truth(given)
+
+    @field_validator("prompts")
+    @classmethod
+    def _no_prompt_is_blank(cls, prompts: dict[str, str]) -> dict[str, str]:
+        for variant, prompt in prompts.items():
+            if not prompt.strip():
+                raise ValueError(f"the prompt for '{variant}' is empty. Write one, or leave that variant out.")
+        return prompts
 
     @field_validator("question")
     @classmethod
@@ -97,18 +99,3 @@ class Question(Settings):
         if not self.id:
             object.__setattr__(self, "id", f"{slug(self.question, 32) or 'q'}-{digest(self.question)[:8]}")
         return self
-
-
-def _label(given: object, kind: AnswerType, choices: tuple[str, ...]) -> str:
-    """A true answer, spelt as a reply that gives it is read."""
-    if kind == "colours" and isinstance(given, list | tuple):
-        given = ", ".join(map(str, given))
-    text = " ".join(str(given).split())
-    known = {"yes_no": _YES_OR_NO, "choice": {choice.casefold(): choice for choice in choices}}.get(kind, COLOURS)
-    if isinstance(given, float) and text not in known:
-        text = text.removesuffix(".0")  # a spreadsheet's 1 comes as 1.0
-    parts = [word for word in re.findall(r"[^\s,;]+", text) if word != "and"] if kind == "colours" else [text]
-    for part in parts or [text]:
-        if part.casefold() not in known:
-            raise ValueError(f"'{part}' is no answer of type '{kind}'. {did_you_mean(part, set(known.values()))}")
-    return ", ".join(known[part.casefold()] for part in parts)

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable
 
-from woc_ray.answers.markers import ANSWER, BOXED, CONCLUDES, FINAL, SENTENCE_END, is_json_key
 from woc_ray.answers.statement import LONGEST
+from woc_ray.answers.text import ANSWER, BOXED, CONCLUDES, FINAL, SENTENCE_END, is_json_key
 
 Reading = Callable[[str], str | None]
 

@@ -2,11 +2,13 @@
 
 import re
 
-from woc_ray.answers.passages import DOUBT, question_in, read_label, unwrapped
-from woc_ray.types import Form
+from woc_ray.answers.base import AnswerType
+from woc_ray.answers.labels import DOUBT, question_in, read_label, unwrapped
+from woc_ray.answers.text import plain_reply
 
 _WORDS = dict.fromkeys(["yes", "yeah", "yep", "true"], "yes") | dict.fromkeys(["no", "nope", "false"], "no")
 _ALONE = _WORDS | {"1": "yes", "0": "no", "y": "yes", "n": "no", "not true": "no"}
+_TRUTHS = dict.fromkeys(["yes", "y", "true", "1"], "yes") | dict.fromkeys(["no", "n", "false", "0"], "no")
 _WORD = "|".join(_WORDS)
 _SURELY = r"(?:(?:most |very )?(?:probably|likely|definitely|certainly|clearly|absolutely)|i think|i(?:'d| would) say)"
 _OPENS = re.compile(
@@ -41,27 +43,41 @@ _LONGEST_QUESTION = 200
 _QUALIFIES = {"not", "never", "no", "all", "every", "any", "some", "each", "only", "both", "always", "or", "if", "can"}
 
 
-def read_yes_no(text: str, form: Form) -> str | None:
-    asked = question_in(form.question)
+class YesNo(AnswerType):
+    """The label "yes" or "no"."""
 
-    def bare(sentence: str) -> str | None:
-        words = unwrapped(sentence).lower()
-        return "no" if _SURELY_NOT.fullmatch(words) else _ALONE.get(words)
+    def instruction(self) -> str:
+        return "Yes or no"
 
-    def stated(sentence: str) -> str | None:
-        if not (opening := _OPENS.match(sentence)):
-            return _restated(sentence, asked)
-        verdict, rest = _WORDS[opening[1].lower()], sentence[opening.end() :]
-        again = {_in_short(rest), *(_restated(part, asked) for part in (rest, *rest.split(" and ")))}
-        contradicts = again - {None, verdict}
-        return None if contradicts or _IS_WILLING.match(rest) or DOUBT.search(rest) or _WAVERS.search(rest) else verdict
+    def parse_truth(self, cell: object) -> str:
+        return self._known_label(cell, _TRUTHS)
 
-    def if_to_our_question(found: re.Match[str]) -> str:
-        """The yes in "Is it stable? Yes" answers the reply's own question."""
-        own = question_in(text[max(0, found.start() - _LONGEST_QUESTION) : found.start()])
-        return found[0] if own.strip() == asked.strip() or _restated(own, asked) == "yes" else ""
+    def parse(self, reply: str) -> str | None:
+        text = plain_reply(reply)
+        asked = question_in(self.question)
 
-    return read_label(_ANSWERS_A_QUESTION.sub(if_to_our_question, text), bare, stated)
+        def bare(sentence: str) -> str | None:
+            words = unwrapped(sentence).lower()
+            return "no" if _SURELY_NOT.fullmatch(words) else _ALONE.get(words)
+
+        def stated(sentence: str) -> str | None:
+            if not (opening := _OPENS.match(sentence)):
+                return _restated(sentence, asked)
+            verdict, rest = _WORDS[opening[1].lower()], sentence[opening.end() :]
+            again = {_in_short(rest), *(_restated(part, asked) for part in (rest, *rest.split(" and ")))}
+            contradicts = again - {None, verdict}
+            return (
+                None
+                if contradicts or _IS_WILLING.match(rest) or DOUBT.search(rest) or _WAVERS.search(rest)
+                else verdict
+            )
+
+        def if_to_our_question(found: re.Match[str]) -> str:
+            """The yes in "Is it stable? Yes" answers the reply's own question."""
+            own = question_in(text[max(0, found.start() - _LONGEST_QUESTION) : found.start()])
+            return found[0] if own.strip() == asked.strip() or _restated(own, asked) == "yes" else ""
+
+        return read_label(_ANSWERS_A_QUESTION.sub(if_to_our_question, text), bare, stated)
 
 
 def _in_short(rest: str) -> str | None:

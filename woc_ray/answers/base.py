@@ -1,0 +1,134 @@
+"""The base class of the answer types. A new type overrides `parse`, and usually `instruction` and `numeric`."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import ClassVar
+
+from pydantic import FiniteFloat, JsonValue, TypeAdapter
+
+from woc_ray.answers.text import visible
+from woc_ray.errors import did_you_mean
+
+Answer = float | str  # a number or a label
+
+_NUMBER = TypeAdapter(FiniteFloat)
+
+
+@dataclass(frozen=True)
+class AnswerType:
+    """What counts as an answer to one question, and how to find it in a reply."""
+
+    name: str
+    choices: tuple[str, ...] = ()
+    scale: tuple[float, float] | None = None
+    question: str = field(default="", compare=False)  # whether "it will not fall" means no depends on the question
+
+    numeric: ClassVar[bool] = False  # the estimate is the median of numbers, not a vote among labels
+    takes_choices: ClassVar[bool] = False
+    takes_scale: ClassVar[bool] = False
+    has_error: ClassVar[bool] = True  # a numeric estimate is scored by its error relative to the true answer
+    has_accuracy: ClassVar[bool] = True  # answers are scored as right or wrong
+    available: ClassVar[bool] = True  # False if the type is only a name in a stored run, and cannot parse
+
+    @property
+    def type(self) -> str:
+        """The name, as `Question.type` has it."""
+        return self.name
+
+    @property
+    def version(self) -> int | str:
+        """The reader's version. Raise it whenever a released reader would read some reply differently."""
+        return 2  # these readers build on the plain number reader, so this goes up whenever that one does
+
+    def parse(self, reply: str) -> Answer | None:
+        """Return the answer that a reply gives, or None if it does not clearly give one."""
+        raise NotImplementedError
+
+    def instruction(self) -> str:
+        """Return the words with which the default prompt asks for this type of answer."""
+        if self.choices:
+            return "One of: " + ", ".join(f'"{choice}"' for choice in self.choices)
+        if self.scale:
+            return "A number from {:.15g} to {:.15g}".format(*self.scale)
+        return "A number" if self.numeric else "Your answer"
+
+    def parse_truth(self, cell: object) -> Answer:
+        """Return a true answer as `parse` would spell it. Raise ValueError if it is no answer of this type."""
+        if self.choices:
+            return self._known_label(cell, {choice.casefold(): choice for choice in self.choices})
+        if not self.numeric:
+            return " ".join(str(cell).split())
+        value = _NUMBER.validate_python(cell)
+        if self.scale and not self.scale[0] <= value <= self.scale[1]:
+            raise ValueError(f"{value:g} is outside the scale, {self.scale[0]:g} to {self.scale[1]:g}")
+        return value
+
+    def is_correct(self, answer: Answer, truth: Answer) -> bool:
+        return answer == truth
+
+    def fingerprint(self) -> Mapping[str, JsonValue]:
+        """Return the settings that must not change while a crowd is being sampled."""
+        scale: JsonValue = list(self.scale) if self.scale else None
+        return {"answer type": self.name, "choices": list(self.choices), "scale": scale}
+
+    def extraction_hint(self) -> str:
+        """Return what goes in the brackets of the extraction prompt, "Therefore the final answer (...) is"."""
+        wanted = self.instruction()
+        return wanted[:1].lower() + wanted[1:]
+
+    def parse_extraction(self, text: str, *, finished: bool = True) -> Answer | None:
+        """Return the answer in a reply to the extraction prompt."""
+        return self.parse("Final answer: " + extracted_text(text, finished=finished))
+
+    def is_out_of_range(self, reply: str) -> bool:
+        """Return whether the reply gives a number, but outside the question's scale or on another scale."""
+        return False
+
+    def correct_answers(self, answers: Iterable[Answer], truth: Answer | None) -> list[Answer] | None:
+        """Return the correct ones among `answers` if only the user's code can tell, so that the run can store them."""
+        return None
+
+    def user_modules(self) -> list[ModuleType]:
+        """Return the modules that must be pickled by value, because a worker may not be able to import them."""
+        return []
+
+    def check_choices(self) -> None:
+        """Raise ValueError if the choices do not suit this type."""
+        if self.choices and not self.takes_choices:
+            raise ValueError("only a question of type 'choice' has them. Set the type, or leave them out.")
+
+    def check_scale(self) -> None:
+        """Raise ValueError if the scale does not suit this type."""
+        if self.scale and not self.takes_scale:
+            raise ValueError("only a rating or a number has one. Change the type, or leave it out.")
+        if self.scale and self.scale[0] >= self.scale[1]:
+            raise ValueError("must run from low to high, as in [0, 10]")
+
+    def _known_label(self, cell: object, labels: Mapping[str, str]) -> str:
+        """Look a true answer up in `labels`, which maps each lower-case spelling to its label."""
+        text = " ".join(str(cell).split())
+        if isinstance(cell, float) and text not in labels:
+            text = text.removesuffix(".0")  # a spreadsheet's 1 comes as 1.0
+        if text.casefold() not in labels:
+            raise ValueError(f"'{text}' is no answer of type '{self.name}'. {did_you_mean(text, set(labels.values()))}")
+        return labels[text.casefold()]
+
+
+def as_number(value: object) -> float | None:
+    """Return a finite number, or text that spells one, as a float. Return None for anything else."""
+    try:
+        number = float(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return number if math.isfinite(number) else None
+
+
+def extracted_text(text: str, *, finished: bool) -> str:
+    """Return what counts of a reply to the extraction prompt. Of a cut-off reply, that is its whole sentences."""
+    text = visible(text)
+    if not finished:
+        text = text[: max((end.end() for end in re.finditer(r"\n|[.!] ", text)), default=0)]
+    return text.lstrip(" :")
