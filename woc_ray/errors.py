@@ -17,11 +17,16 @@ class StorageError(WocError):
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A sentence that suggests the nearest known word, or lists them all."""
+    """Return a sentence that suggests the nearest known word, or lists them all."""
     names = sorted(known)
     if nearest := difflib.get_close_matches(word.lower(), names, n=1):
         return f"Did you mean '{nearest[0]}'?"
     return f"Choose from: {', '.join(names)}."
+
+
+def missing_extra(what: str, extra: str) -> InputError:
+    """Return the error for a missing optional package. It names no index, where "woc-ray" could be a stranger's."""
+    return InputError(f'{what} is not installed. In your copy of woc-ray, run: pip install ".[{extra}]"')
 
 
 def busy(location: str) -> InputError:
@@ -29,6 +34,6 @@ def busy(location: str) -> InputError:
 
 
 def one_line(error: BaseException | str, limit: int = 400) -> str:
-    """Another program's message, short enough to quote."""
+    """Return another program's message on one line, short enough to quote."""
     text = " ".join(str(error).split()) or type(error).__name__
     return text if len(text) <= limit else text[:limit] + "..."

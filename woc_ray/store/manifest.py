@@ -1,74 +1,169 @@
-"""run.json: what a run is of, and the guard against mixing two distributions in one crowd."""
+"""run.json: what a run samples. Its fingerprints keep two distributions from being mixed in one crowd."""
 
 import json
 import shlex
-from collections.abc import Collection, Container, Iterable, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
+from contextlib import suppress
 from importlib import metadata
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, PlainSerializer, PlainValidator, ValidationError
 
 from woc_ray.errors import InputError, one_line
 from woc_ray.store.folder import Folder
-from woc_ray.study import Model, Question, Study, public_url
-
-FORMAT = 1
-READER = "number reader version"
-HALF_REREAD = "mixed: run woc reread"  # stands for the version while `woc reread` changes the answers
-_NAME = "run.json"
-_PACKAGES = ("woc-ray", "ray", "pyarrow", "vllm", "torch", "transformers", "openai", "anthropic", "genai-prices")
-_OF_THE_IMAGES = {"engine argument mm_processor_kwargs", "engine argument limit_mm_per_prompt"}
-_OF_THE_QUESTION = ("question text", "answer type", "choices", "scale")
+from woc_ray.study import BaseStudy, Example, Model, Prices, Question, Variant, label_of, public_url
+from woc_ray.types import Extract
 
 T = TypeVar("T")
-Fingerprint = dict[str, Any]
+Fingerprint = dict[str, Any]  # the settings that shape a crowd's replies, under the names that error messages use
+
+FORMAT = 1
+READER = "number reader version"  # the fingerprint's key for the version of whatever read the replies
+HALF_REREAD = "mixed: run woc reread"  # stands for that version while the replies are being read again
+# These keys must agree for every crowd of a question, since one id means one question.
+_IDENTITY_KEYS = ("question text", "answer type", "choices", "scale", "answer type settings")
+QUESTION_KEYS = (*_IDENTITY_KEYS, "images", "metadata")  # these describe the question, not how it is sampled
+_IMAGE_KEYS = ("engine argument mm_processor_kwargs", "engine argument limit_mm_per_prompt")
+_NAME = "run.json"
+_PACKAGES = ("woc-ray", "ray", "pyarrow", "vllm", "torch", "transformers", "openai", "anthropic", "genai-prices")
+
+
+class _Stored(BaseModel):
+    """The shape of a part of the stored study.
+
+    The rules for new studies do not apply to it. A folder joins the studies of several commands, so it can break
+    such a rule, and a new rule must not make old folders unreadable. Keys that are not listed are only displayed.
+    """
+
+    model_config = ConfigDict(extra="allow")
+
+
+class _StoredQuestion(_Stored):
+    question: str
+    id: str
+    type: str = "number"
+    choices: tuple[str, ...] = ()
+    scale: tuple[float, float] | None = None
+    answer: float | str | None = None
+    images: tuple[Path, ...] = ()
+    prompts: dict[str, str] = {}
+    metadata: dict[str, JsonValue] = {}
+
+
+class _StoredModel(_Stored):
+    name: str
+    alias: str | None = None
+    engine_args: dict[str, JsonValue] = {}
+    chat_template: Path | None = None
+    base_url: str | None = None
+    prices: dict[str, float | None] | None = None
+
+
+class _StoredVariant(_Stored):
+    name: str
+    examples: tuple[dict[str, str], ...] = ()
+    stop: tuple[str, ...] = ()
+
+
+class _StoredStudy(_Stored):
+    questions: list[_StoredQuestion]
+    models: list[_StoredModel]
+    variants: list[_StoredVariant]
+    name: str
+    extract: Extract
+    max_cost: float | None = None
+
+
+def _restore_study(given: object) -> BaseStudy:
+    """Build the study's objects without their validators, which would also load any code that a question names."""
+    if isinstance(given, BaseStudy):
+        return given
+    stored = _StoredStudy.model_validate(given)
+
+    def restore_model(model: _StoredModel) -> Model:
+        prices: Any = model.prices
+        return Model.model_construct(**dict(model) | {"prices": prices and Prices.model_construct(**prices)})
+
+    def restore_variant(variant: _StoredVariant) -> Variant:
+        examples = tuple(Example.model_construct(None, **example) for example in variant.examples)
+        return Variant.model_construct(**dict(variant) | {"examples": examples})
+
+    parts = {
+        "questions": tuple(Question.model_construct(**dict(question)) for question in stored.questions),
+        "models": tuple(map(restore_model, stored.models)),
+        "variants": tuple(map(restore_variant, stored.variants)),
+    }
+    return BaseStudy.model_construct(**dict(stored) | parts)
 
 
 class CrowdEntry(BaseModel):
+    """What run.json says of one crowd."""
+
     model: str
     question_id: str
     variant: str
     condition: str
     n: int
     until: str | None = None
-    until_from: int = 0  # the samples that were already counted when that margin was set, which it never takes back
+    until_from: int = 0  # how many samples already counted when that margin was set; it never stops before them
     stopping_index: int | None = None  # for other programs; ours work it out from the samples
     fingerprint: Fingerprint  # what the study asks for
     served: Fingerprint = {}  # what the model turned out to be
     wording: str | None = None  # where its prompt came from
+    # The answers that a user's own `is_correct` accepts, and how many replies it saw. They are stored because opening
+    # a folder never runs the user's code.
+    correct_answers: list[float | str] | None = Field(default=None, exclude_if=lambda value: value is None)
+    n_judged: int | None = Field(default=None, exclude_if=lambda value: value is None)
 
 
 class Manifest(BaseModel):
+    """The contents of run.json."""
+
     format: int = FORMAT
     seed: int
-    study: Study
+    study: Annotated[
+        BaseStudy, PlainValidator(_restore_study), PlainSerializer(lambda study: study.model_dump(mode="json"))
+    ]
     crowds: dict[str, CrowdEntry] = {}
     versions: list[dict[str, str]] = []
 
     def save(self, folder: Folder) -> None:
         folder.write(_NAME, self.model_dump_json(indent=1).encode())
 
-    def take_in(self, study: Study, crowds: Mapping[str, CrowdEntry], sampled: Container[str], location: str) -> None:
-        """Add a study to those that the folder holds. A crowd with no samples is free to change, or to be left out."""
+    def add_study(self, study: BaseStudy, crowds: Mapping[str, CrowdEntry], sampled: Container[str]) -> None:
+        """Join a study to what the folder holds, or raise InputError if it would change a crowd that has samples.
+
+        A crowd with no samples is free to change, and is forgotten if this study leaves it out.
+        """
         kept = {key: entry for key, entry in self.crowds.items() if key in sampled or key in crowds}
         asked = {entry.question_id: entry for key, entry in kept.items() if key in sampled}
         for crowd_id, entry in crowds.items():
-            if other := asked.get(entry.question_id):  # an id means one question, whichever model is asked
-                _refuse_changes(other, other.fingerprint, entry.fingerprint, _OF_THE_QUESTION)
+            if other := asked.get(entry.question_id):
+                _refuse_changes(other, other.fingerprint, entry.fingerprint, _IDENTITY_KEYS)
             if crowd_id in sampled:
                 stored = kept[crowd_id]
-                unused = () if entry.fingerprint.get("images") else _OF_THE_IMAGES
-                names = [name for name in stored.fingerprint | entry.fingerprint if name not in (*unused, READER)]
-                _refuse_changes(stored, stored.fingerprint, entry.fingerprint, names)
-                _require_same_reader(stored, entry, location)
+                ignored = [READER] if entry.fingerprint.get("images") else [READER, *_IMAGE_KEYS]
+                keys = [key for key in stored.fingerprint | entry.fingerprint if key not in ignored]
+                _refuse_changes(stored, stored.fingerprint, entry.fingerprint, keys)
                 entry = stored.model_copy(update={"n": entry.n, "until": entry.until})
-            if other:  # and its models are compared by one reader
-                _require_same_reader(other, entry, location)
             kept[crowd_id] = entry
         self.crowds = kept
         self.study = _merged(self.study, study, kept.values()).model_copy(update={"seed": self.seed})
 
+    def take_in(
+        self, study: BaseStudy, crowds: Mapping[str, CrowdEntry], sampled: Container[str], location: str
+    ) -> None:
+        # TRANSITIONAL
+        for key, entry in crowds.items():
+            for other_key, other in self.crowds.items() if sampled else ():
+                if other_key in sampled and other.question_id == entry.question_id and key:
+                    _refuse_changes(other, other.fingerprint, entry.fingerprint, _IDENTITY_KEYS)
+                    _require_same_reader(other, entry, location)
+        self.add_study(study, crowds, sampled)
+
     def confirm_served(self, model: str, served: Fingerprint, sampled: Container[str]) -> None:
+        """Record what a model turned out to be, or raise InputError if its stored samples came from another."""
         for crowd_id, entry in self.crowds.items():
             if entry.model == model:
                 if crowd_id in sampled:
@@ -76,26 +171,28 @@ class Manifest(BaseModel):
                 entry.served = entry.served | served
 
     def record_versions(self) -> None:
+        """Add the versions of the installed packages, unless an earlier command had the same."""
         versions = {}
         for package in _PACKAGES:
-            try:
+            with suppress(metadata.PackageNotFoundError):
                 versions[package] = metadata.version(package)
-            except metadata.PackageNotFoundError:
-                continue
         if versions not in self.versions:
             self.versions.append(versions)
 
 
-def _merged(old: Study, new: Study, crowds: Collection[CrowdEntry]) -> Study:
-    def union(items: Iterable[T], key: str, used: set[str]) -> tuple[T, ...]:
-        return tuple({getattr(item, key): item for item in items if getattr(item, key) in used}.values())
+def _merged(old: BaseStudy, new: BaseStudy, crowds: Collection[CrowdEntry]) -> BaseStudy:
+    """Return the new study, with the old one's questions, models and variants that a crowd still uses."""
 
-    models = union(old.models + new.models, "name", {crowd.model for crowd in crowds})
-    questions = union(old.questions + new.questions, "id", {crowd.question_id for crowd in crowds})
+    def union(items: Iterable[T], key: Callable[[T], str], used: set[str]) -> tuple[T, ...]:
+        return tuple({key(item): item for item in items if key(item) in used}.values())
+
+    models = union(old.models + new.models, label_of, {crowd.model for crowd in crowds})
+    questions = union(old.questions + new.questions, lambda each: each.id, {crowd.question_id for crowd in crowds})
+    variants = union(old.variants + new.variants, lambda each: each.name, {crowd.variant for crowd in crowds})
     return new.model_copy(
         update={
             "questions": _with_every_prompt(questions, crowds),
-            "variants": union(old.variants + new.variants, "name", {crowd.variant for crowd in crowds}),
+            "variants": variants,
             "max_cost": old.max_cost if new.max_cost is None else new.max_cost,  # forgetting the flag lifts no cap
             "models": tuple(map(_without_secrets, models)),
         }
@@ -103,7 +200,7 @@ def _merged(old: Study, new: Study, crowds: Collection[CrowdEntry]) -> Study:
 
 
 def _with_every_prompt(questions: Iterable[Question], crowds: Iterable[CrowdEntry]) -> tuple[Question, ...]:
-    """A question with prompts of its own keeps those of the variants that earlier commands asked it in."""
+    """Give each question that has prompts of its own those that earlier commands used for it too."""
     prompts: dict[str, dict[str, str]] = {}
     for crowd in crowds:
         prompts.setdefault(crowd.question_id, {})[crowd.variant] = crowd.fingerprint["prompt"]
@@ -145,7 +242,10 @@ def _shown(value: object) -> str:
 
 
 def read_manifest(folder: Folder, *, to_reread: bool = False) -> Manifest | None:
-    """The folder's manifest, or None if the folder is absent or empty."""
+    """Read run.json, or return None if the folder is absent or empty.
+
+    A folder whose replies are partly read again is refused, unless the caller is about to finish that.
+    """
     names = [name for name in folder.names() if name not in ("lost+found", "Thumbs.db", "desktop.ini")]
     if not names:
         return None
@@ -177,6 +277,7 @@ def read_manifest(folder: Folder, *, to_reread: bool = False) -> Manifest | None
     if not to_reread and any(entry.fingerprint.get(READER) == HALF_REREAD for entry in manifest.crowds.values()):
         raise InputError(
             f"The replies in {folder.location} are being read again, or that was interrupted, so its answers come from "
-            f"two readers. Nothing is lost. To finish, run: woc reread {shlex.quote(folder.location)}"
+            f"two readers. Nothing is lost. To finish, repeat the last command, or run: "
+            f"woc reread {shlex.quote(folder.location)}"
         )
     return manifest

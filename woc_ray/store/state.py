@@ -37,6 +37,8 @@ class RunState:
         self.unpriced: defaultdict[str, Counter[str]] = defaultdict(Counter)  # tokens of requests with no cost
         self.dropped_fields: defaultdict[str, set[str]] = defaultdict(set)
         self.served_models: dict[str, str] = {}
+        self.ledger_rows = 0
+        self.parser_errors: dict[str, str] = {}  # for each crowd whose present parser has raised, the first error
         self.in_batches: Counter[str] = Counter()  # of each crowd, the replies that a provider has yet to hand over
 
     @property
@@ -70,6 +72,7 @@ class RunState:
                 self.pending.add((crowd_id, index))
 
     def add_requests(self, rows: pa.RecordBatch) -> None:
+        self.ledger_rows += rows.num_rows
         for model in pc.unique(rows["model"]).to_pylist():
             mine, totals = rows.filter(pc.equal(rows["model"], model)), self.totals[model]
             for name in TOKENS + MONEY:

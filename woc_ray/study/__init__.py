@@ -3,13 +3,17 @@
 from woc_ray.study.model import APIS, DEFAULT_MODEL, ENGINES, Model, Prices, label_of, public_url
 from woc_ray.study.question import Question
 from woc_ray.study.settings import slug, validated
-from woc_ray.study.study import Study
-from woc_ray.study.variant import Variant, extraction_prompt, prompt_for
+from woc_ray.study.study import BaseStudy
+from woc_ray.study.variant import Example, Variant, extraction_prompt, prompt_for
+
+Study = BaseStudy  # TRANSITIONAL
 
 __all__ = [
     "APIS",
     "DEFAULT_MODEL",
     "ENGINES",
+    "BaseStudy",
+    "Example",
     "Model",
     "Prices",
     "Question",

@@ -1,24 +1,21 @@
 """A model and how to reach it."""
 
-import json
 import re
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 from urllib.parse import urlsplit, urlunsplit
 
 from pydantic import Field, field_validator, model_validator
 
 from woc_ray.errors import did_you_mean
-from woc_ray.study.settings import Count, Positive, Price, Settings
+from woc_ray.study.settings import Arguments, Count, Positive, Price, RequestArguments, Settings
 
 DEFAULT_MODEL = "local:Qwen/Qwen2.5-1.5B-Instruct"
-ENGINES = ("vllm", "local")
-APIS = ("openai", "anthropic")
+# The prefixes of models' names. Each is also the name of its module in backends/.
+ENGINES = ("vllm", "local")  # models that we load, and run as Serve replicas
+APIS = ("openai", "anthropic")  # models behind an HTTP API, with rate limits and prices
 
 _ENGINE_SETTINGS = ("engine_args", "chat_template", "start_timeout", "replicas", "gpus", "accelerator")
-# These are the product's to set: it relies on them, or promises that they are neutral.
-_RESERVED_FIELDS = {"model", "messages", "system", "n", "seed", "stream", "max_tokens", "max_completion_tokens"}
-_RESERVED_FIELDS |= {"temperature"}
 
 
 class Prices(Settings):
@@ -36,9 +33,9 @@ class Model(Settings):
     _listed_under = "models"
 
     name: str
-    alias: str | None = None
+    alias: str | None = None  # its name in results, so that one model can be in a study twice
     max_tokens: Count | None = None
-    engine_args: dict[str, Any] = Field(default_factory=dict, repr=False)
+    engine_args: Arguments = Field(default_factory=dict, repr=False)
     chat_template: Path | None = None
     start_timeout: Positive = 1200
     replicas: Count | None = None
@@ -52,7 +49,7 @@ class Model(Settings):
     concurrency: Count | None = None
     timeout: Positive | None = None
     prices: Prices | None = None
-    request_args: dict[str, Any] = Field(default_factory=dict)
+    request_args: RequestArguments = Field(default_factory=dict)
 
     @field_validator("name")
     @classmethod
@@ -74,24 +71,21 @@ class Model(Settings):
             raise ValueError("must be the name of an environment variable, in capitals, and not the key itself")
         return name
 
-    @field_validator("engine_args", "request_args")
+    @field_validator("alias")
     @classmethod
-    def _as_it_will_be_stored(cls, arguments: dict[str, Any]) -> Any:
-        try:
-            return json.loads(json.dumps(arguments, allow_nan=False))
-        except (TypeError, ValueError):
-            raise ValueError("may hold only text, numbers, lists and mappings. Put quotes around a date.") from None
+    def _is_not_blank(cls, alias: str | None) -> str | None:
+        if alias is not None and not alias.strip():
+            raise ValueError("is empty. Give the name that the model should have in results, or leave it out.")
+        return alias and alias.strip()
 
     @model_validator(mode="after")
     def _settings_suit_the_provider(self) -> Self:
-        defaults = Model.model_construct(name=self.name, max_tokens=self.max_tokens)
+        defaults = Model.model_construct(name=self.name, alias=self.alias, max_tokens=self.max_tokens)
         for setting, value in self:
             is_for_engines = setting in _ENGINE_SETTINGS
             if value != getattr(defaults, setting) and is_for_engines != (self.provider in ENGINES):
                 kinds = " and ".join(f"{provider}:" for provider in (ENGINES if is_for_engines else APIS))
                 raise ValueError(f"{setting} is for {kinds} models, not for {self.name}. Leave it out.")
-        if reserved := sorted(_RESERVED_FIELDS & self.request_args.keys()):
-            raise ValueError(f"request_args cannot set '{reserved[0]}', which comes from the study. Leave it out.")
         return self
 
     @property
@@ -111,6 +105,6 @@ def label_of(model: Model) -> str:
 
 
 def public_url(url: str) -> str:
-    """Without the parts that can hold a key."""
+    """Return the URL without the parts that can hold a key."""
     parts = urlsplit(url)
     return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2].lower(), parts.path.rstrip("/"), "", ""))

@@ -1,4 +1,4 @@
-"""The whole: questions x models x variants."""
+"""A study: questions x models x variants."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -9,15 +9,18 @@ from pydantic import Field, field_validator, model_validator
 
 from woc_ray.errors import did_you_mean
 from woc_ray.stopping import Margin
-from woc_ray.study.model import DEFAULT_MODEL, Model
+from woc_ray.study.model import DEFAULT_MODEL, Model, label_of
 from woc_ray.study.question import Question
 from woc_ray.study.settings import Count, Price, Settings
 from woc_ray.study.variant import Variant
 from woc_ray.types import NUMERIC_TYPES, Extract
 
 
-class Study(Settings):
-    """What to sample: every question, from every model, in every variant, `n` times."""
+class BaseStudy(Settings):
+    """What to sample: every question, from every model, in every variant, `n` times.
+
+    The public `Study` adds one thing, which this layer cannot do: it loads questions from a file or a built-in set.
+    """
 
     questions: tuple[Question, ...]
     models: tuple[Model, ...] = (Model(name=DEFAULT_MODEL),)
@@ -57,7 +60,7 @@ class Study(Settings):
     @model_validator(mode="after")
     def _each_is_there_once(self) -> Self:
         _require_distinct("question", (question.id for question in self.questions))
-        _require_distinct("model", (model.name for model in self.models))
+        _require_distinct("model", map(label_of, self.models), "Remove the repeats, or give each an alias.")
         _require_distinct("variant", (variant.name for variant in self.variants))
         names = [variant.name for variant in self.variants]
         for question in self.questions:
@@ -70,10 +73,10 @@ class Study(Settings):
         return self
 
 
-def _require_distinct(what: str, names: Iterable[str]) -> None:
+def _require_distinct(what: str, names: Iterable[str], advice: str = "Remove or rename the repeats.") -> None:
     counts = Counter(names)
     if not counts:
         raise ValueError(f"a study needs at least one {what}")
     name, count = counts.most_common(1)[0]
     if count > 1:
-        raise ValueError(f"the {what} '{name}' is there {count} times. Remove or rename the repeats.")
+        raise ValueError(f"the {what} '{name}' is there {count} times. {advice}")

@@ -1,11 +1,11 @@
 """A named prompt, and what it becomes for each type of answer."""
 
-from typing import Any
+from typing import Annotated
 
 from pydantic import Field, field_validator
 
 from woc_ray.study.question import Question
-from woc_ray.study.settings import Count, Settings
+from woc_ray.study.settings import Count, Positive, RequestArguments, Settings
 from woc_ray.types import Form
 
 # The prompts of Chuang et al., arXiv 2501.17310.
@@ -17,15 +17,21 @@ USER_PROMPT = (
 EXTRACTION_PROMPT = "{initial_response}. Therefore the final answer (arabic numerals) is"
 
 
+Text = Annotated[str, Field(coerce_numbers_to_str=True, min_length=1)]
+
+
 class Example(Settings):
     """An earlier exchange that the model is shown before the question."""
 
-    user: str
-    assistant: str
+    user: Text
+    assistant: Text
 
 
 class Variant(Settings):
-    """A named prompt with its sampling settings. `{question}` in the prompt stands for the question."""
+    """A named prompt with its sampling settings. docs/prompts.md explains each one.
+
+    In the prompt, `{question}` stands for the question, and `{NAME}` for that entry of the question's metadata.
+    """
 
     _listed_under = "variants"
 
@@ -36,12 +42,15 @@ class Variant(Settings):
     max_tokens: Count | None = None
     wording: str | None = None  # where its prompts come from, for the record
     examples: tuple[Example, ...] = ()
-    reply_start: str = ""
-    top_p: float | None = Field(default=None, gt=0, le=1)
+    reply_start: str = Field(default="", coerce_numbers_to_str=True)
+    top_p: Annotated[Positive, Field(le=1)] | None = None
     top_k: Count | None = None
-    stop: tuple[str, ...] = ()
+    stop: tuple[Text, ...] = ()
     thinking: bool | None = None
-    request_args: dict[str, Any] = Field(default_factory=dict)
+    request_args: RequestArguments = Field(default_factory=dict)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     @field_validator("prompt")
     @classmethod
@@ -49,6 +58,11 @@ class Variant(Settings):
         if "{question}" not in prompt:
             raise ValueError("must contain {question}, which stands for the question's text")
         return prompt
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _accept_one_text(cls, given: object) -> object:
+        return [given] if isinstance(given, str) else given
 
 
 def prompt_for(question: Question, variant: Variant) -> str | None:
