@@ -93,6 +93,8 @@ COMMANDS = [
     "run marbles -m local:org/model --engine-arg threads=2",
     "run marbles -m vllm:org/model",
     "run marbles -m vllm:org/model --engine-arg dtype=float16 --engine-arg gpu_memory_utilization=0.5 --replicas 2",
+    "run marbles -m vllm:org/model --engine-arg kv_cache_dtype=fp8",
+    """run marbles -m local:org/model --engine-arg 'mm_processor_kwargs={"do_image_splitting": false}'""",
     "run columns.csv -m openai:x",
     "run study.yaml",
     "run study.yaml -m openai:x",
