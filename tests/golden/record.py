@@ -114,7 +114,7 @@ def record_calibration(api):
 def record_mixed_temperatures(api):
     api.reply = scenarios.readable_reply
     draw(**scenarios.COOL_OPENAI, n=3)
-    with suppress(woc_ray.InputError):  # the release draws the samples, and then cannot open its own folder
+    with suppress(woc_ray.InputError):  # the release saves run.json, cannot read it back, and draws nothing
         draw(**scenarios.DEFAULT_ANTHROPIC, n=3)
     save_folder("mixed-temperatures", api)
     api.calls.clear()

@@ -123,10 +123,10 @@ def test_a_folder_that_the_release_called_damaged_opens_and_resumes(api):
     released = restore("mixed-temperatures", api)
     estimates = woc_ray.load("run").estimates
     members = sorted(zip(estimates.model, estimates.variant, estimates.n_read, strict=True))
-    assert members == [("anthropic:claude", "default", 3), ("openai:own", "cool", 3)]
+    assert members == [("anthropic:claude", "default", 0), ("openai:own", "cool", 3)]
     api.reply = scenarios.readable_reply
     assert draw(**scenarios.COOL_OPENAI, n=5).reasons == []
     assert draw(**scenarios.DEFAULT_ANTHROPIC, n=5).reasons == []
-    assert api.billed == 4
+    assert api.billed == 2 + 5
     assert_every_index_once("run", 5, crowds=2)
     assert all(row in samples_in("run") for row in released["openai samples after"])
