@@ -4,12 +4,25 @@ ray job submit -- python jobs/sweep.py
 ray job submit -- python jobs/sweep.py my-study.yaml -n 10000 --out s3://BUCKET/sweep
 """
 
-import sys
+from argparse import ArgumentParser
 from pathlib import Path
 
-from woc_ray.cli.jobs import become_woc
+import woc_ray
+
+
+def main() -> None:
+    parser = ArgumentParser()
+    parser.add_argument(
+        "study",
+        nargs="?",
+        default=Path(__file__).with_name("open-models.yaml"),
+        help="a study file, a questions file or marbles (default: open-models.yaml, beside this script)",
+    )
+    with woc_ray.Job(parser) as job:
+        study = job.arguments.study
+        run = woc_ray.run(study, **job.options(study))
+        job.print_results(run)
+
 
 if __name__ == "__main__":
-    given = sys.argv[1:]
-    has_study = any(word.lower().endswith((".yaml", ".yml")) for word in given) or (given and given[0][:1] != "-")
-    become_woc("run", *([] if has_study else [str(Path(__file__).with_name("open-models.yaml"))]), *given)
+    main()

@@ -10,12 +10,15 @@ if TYPE_CHECKING:
     from woc_ray.analysis.run import IncompleteRun, Run, load
     from woc_ray.answers.numbers import read_number
     from woc_ray.api.public import ask, run
+    from woc_ray.api.study import Study
+    from woc_ray.cli.jobs import Job
     from woc_ray.errors import InputError
-    from woc_ray.study import Model, Prices, Question, Study, Variant
+    from woc_ray.study import Model, Prices, Question, Variant
 
 __all__ = [
     "IncompleteRun",
     "InputError",
+    "Job",
     "Model",
     "Prices",
     "Question",
@@ -28,19 +31,21 @@ __all__ = [
     "run",
 ]
 
-# Each loads on first use, so that `woc --help` imports nothing heavy.
-_HOMES = {
+# Each name is imported from its module on first use, so that `woc --help` imports nothing heavy.
+_MODULES = {
     "api.public": ("ask", "run"),
+    "api.study": ("Study",),
+    "cli.jobs": ("Job",),
     "analysis.run": ("IncompleteRun", "Run", "load"),
     "answers.numbers": ("read_number",),
     "errors": ("InputError",),
-    "study": ("Model", "Prices", "Question", "Study", "Variant"),
+    "study": ("Model", "Prices", "Question", "Variant"),
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        for module, names in _HOMES.items():
+        for module, names in _MODULES.items():
             if name in names:
                 return getattr(importlib.import_module(f"{__name__}.{module}"), name)
         raise AttributeError(f"module '{__name__}' has no attribute '{name}'")

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.docs.exemptions import FIGURE, HIDDEN_MODULE
-from tests.docs.reader import Reader
+from tests.docs.runner import ExampleRunner
 from tests.fake_api import seeded_reply
 from tests.fake_batches import FakeBatches
 from tests.shared_data import SHARED
@@ -44,7 +44,7 @@ def api(monkeypatch):
 
 
 @pytest.fixture
-def _confined(api, monkeypatch):
+def _only_the_fake_api(api, monkeypatch):
     """An example may name any server, cluster or model, and reaches only the fake API."""
     url, connect, resolve = urlsplit(api.url), socket.socket.connect, socket.getaddrinfo
 
@@ -80,9 +80,9 @@ def has_cognition_data(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def reader(api, _confined, has_cognition_data, monkeypatch):
+def runner(api, _only_the_fake_api, has_cognition_data, monkeypatch):
     monkeypatch.setattr(images, "_prepared", _prepared_once)
     monkeypatch.setattr("woc_ray.report.figures._saved", lambda *_: FIGURE)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
-    yield Reader(api, monkeypatch, has_cognition_data=has_cognition_data)
+    yield ExampleRunner(api, monkeypatch, has_cognition_data=has_cognition_data)
     logging.disable(logging.NOTSET)

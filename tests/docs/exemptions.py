@@ -7,14 +7,14 @@ tests cannot run, and that is not here, fails them.
 import re
 from typing import NamedTuple
 
-MOST_SAMPLES = 3  # in place of any larger -n
-MOST_IMAGES = 1  # of each visual cognition experiment, with one sample each; even a dry run would prepare all 231
+MAX_SAMPLES = 3  # in place of any larger -n
+MAX_IMAGES = 1  # of each visual cognition experiment, with one sample each; even a dry run would prepare all 231
 EXPERIMENT = "michotte"  # in place of all five
 FIGURE = b"<svg></svg>"  # in place of each that a report saves, which takes most of its time; tests/report has them
 
-STAND_IN = "openai:gpt-4o-mini"
+API_MODEL = "openai:gpt-4o-mini"
 PLACEHOLDERS = {
-    "openai:NAME": STAND_IN,
+    "openai:NAME": API_MODEL,
     "anthropic:NAME": "anthropic:claude-haiku-4-5",
     "http://localhost:8000": "{api}",
     "s3://YOUR_BUCKET": "bucket",  # a local folder; tests/store has object storage
@@ -25,20 +25,20 @@ PLACEHOLDERS = {
 # tests/experiments has the download, and tests/analysis/cognition the fits.
 HIDDEN_MODULE = "woc_ray.analysis.cognition.posterior"
 
-# Files that a page leaves to its reader, and the pages that show one.
-BORROWED_FILES = {"questions.csv": "docs/questions.md", "survey.csv": "docs/people.md"}
+# Files that a page leaves to its runner, and the pages that show one.
+FILES_FROM_OTHER_PAGES = {"questions.csv": "docs/questions.md", "survey.csv": "docs/people.md"}
 
 
 class Exemption(NamedTuple):
     pattern: str  # searched for in the command
-    check: str  # the method of `Reader` that is called instead
+    check: str  # the method of `ExampleRunner` that is called instead
     reason: str
 
 
 EXEMPTIONS = [
     Exemption(r"^ray job submit .*-- python jobs/", "run_the_job_here", "needs a cluster; tests/cluster has one"),
-    Exemption(r"^woc .*\b(vllm:|(study|gpus|open-models)\.yaml)", "run_on_a_stand_in", "needs a GPU"),
-    Exemption(r"^woc .*\blocal:", "run_on_a_stand_in", "takes minutes of CPU, or a download"),
+    Exemption(r"^woc .*\b(vllm:|(study|gpus|open-models)\.yaml)", "run_on_the_fake_api", "needs a GPU"),
+    Exemption(r"^woc .*\blocal:", "run_on_the_fake_api", "takes minutes of CPU, or a download"),
     Exemption(r"^(python3? -m )?(pip|uv) ", "check_the_extras", "installs packages"),
     Exemption(r"^(python3? -m venv|\. \S+/activate|source \S+/activate)", "check_nothing", "makes the environment"),
     Exemption(r"^pytest\b", "check_the_paths", "is this suite"),

@@ -9,9 +9,9 @@ from woc_ray import InputError
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
-def test_a_reader_can_follow_the_page(page, reader):
-    reader.follow(blocks(page))
-    if reader.lacked_data:
+def test_the_examples_of_a_page_work(page, runner):
+    runner.follow(blocks(page))
+    if runner.lacked_data:
         pytest.skip("its visual cognition examples were only parsed, for want of their data; set WOC_TEST_DATA")
 
 
@@ -51,20 +51,20 @@ def example(language, text):
         ([("python", "import woc_ray\nwoc_ray.read_number('12')  # 13")], "is 12.0"),
     ],
 )
-def test_a_broken_example_fails(reader, page, complaint):
+def test_a_broken_example_fails(runner, page, complaint):
     with pytest.raises((AssertionError, InputError), match=complaint):
-        reader.follow([example(*block) for block in page])
+        runner.follow([example(*block) for block in page])
 
 
-def test_an_example_that_gives_no_estimate_fails(reader, api):
+def test_an_example_that_gives_no_estimate_fails(runner, api):
     api.reply = lambda call, seed: "Who knows?"
     with pytest.raises(AssertionError, match="no estimate"):
-        reader.follow([example("sh", "woc ask 'How many?' -m openai:NAME -n 2")])
+        runner.follow([example("sh", "woc ask 'How many?' -m openai:NAME -n 2")])
 
 
-def test_an_example_reaches_no_server_but_the_fake_api(reader, impatient):
+def test_an_example_reaches_no_server_but_the_fake_api(runner, impatient):
     with FakeApi() as other:
         other.fault = lambda call: error(401)
         with pytest.raises(AssertionError, match="Stopped short"):
-            reader.follow([example("sh", f"OPENAI_BASE_URL={other.url}/v1 woc ask 'How many?' -m openai:NAME")])
+            runner.follow([example("sh", f"OPENAI_BASE_URL={other.url}/v1 woc ask 'How many?' -m openai:NAME")])
         assert other.count == 0

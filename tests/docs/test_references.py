@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import woc_ray
-from tests.docs.checkout import require_extras, require_module
+from tests.docs.checks import require_extras, require_module
 from tests.docs.pages import PAGES, anchors, inline_code, links, text_of, words_in_code
 from tests.helpers import draw
 from tests.shared_data import ROOT
@@ -71,7 +71,9 @@ def test_every_public_name_and_setting_is_explained():
     kinds = (woc_ray.Study, woc_ray.Question, woc_ray.Model, woc_ray.Variant, woc_ray.Prices)
     settings = {name for kind in kinds for name in kind.model_fields}
     assert settings - words_in_code("docs/studies.md", "docs/api-models.md") == set()
-    assert [name for name in woc_ray.__all__ if name not in text_of("docs/studies.md")] == []
+    assert [
+        name for name in woc_ray.__all__ if name not in text_of("docs/studies.md") + text_of("docs/commands.md")
+    ] == []
 
 
 def test_every_json_key_and_stored_column_is_explained(api):

@@ -1,1 +1,1 @@
-"""What the command line and the public functions share: composing a study, and carrying it out."""
+"""The path from a study and its options to results, which the Python functions and the command line share."""

@@ -1,99 +1,118 @@
-"""From what the user named, and the options beside it, to a study."""
+"""Applying a run's options to a study."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
+from woc_ray.api.options import FilePath, Models, Options
+from woc_ray.api.study import StudySource, read_study
 from woc_ray.backends.vision import check_supports_images
-from woc_ray.errors import InputError
-from woc_ray.experiments import marbles
-from woc_ray.study import APIS, DEFAULT_MODEL, ENGINES, Model, Question, Study, slug, validated
+from woc_ray.errors import InputError, did_you_mean
+from woc_ray.study import APIS, ENGINES, BaseStudy, Model, label_of, validated
 
-Source = Study | str | os.PathLike[str]
-Models = str | Model | Sequence[str | Model]
-
-ASK_N = 32
-_API_FLAGS = {"rpm": "--rpm", "tpm": "--tpm", "prices": "--price"}
+# Options that are a setting of each model, with the providers that have that setting.
+_MODEL_OPTIONS = {"engine_args": ENGINES, "replicas": ENGINES, "rpm": APIS, "tpm": APIS, "prices": APIS}
+_IRREGULAR_FLAGS = {"n": "-n", "models": "-m", "engine_args": "--engine-arg", "prices": "--price"}
 
 
-def compose(source: Source, models: Models | None = None, **options: Any) -> Study:
-    """An option that is not None replaces the study's own setting."""
+class OptionError(InputError):
+    """An option has a bad value. The message names the keyword, and the command line prints `for_flag` instead."""
+
+    def __init__(self, option: str, problem: str) -> None:
+        super().__init__(f"{option}: {problem}")
+        self.for_flag = f"{_flag(option)}: {problem}"
+
+
+def compose(
+    source: StudySource, models: Models | None = None, *, photos: FilePath | None = None, **options: Unpack[Options]
+) -> BaseStudy:
+    """Return the study that `source` is or names, with each option that is not None in place of its own setting."""
     study = read_study(source)
-    options = {name: value for name, value in options.items() if value is not None}
-    engine_args, replicas = options.pop("engine_args", None), options.pop("replicas", None)
-    if (photos := options.pop("photos", None)) is not None:
-        if not os.fspath(photos):
-            raise InputError("--photos is empty. Name the folder of photographs.")
-        study = marbles.with_photos(study, Path(os.path.expanduser(photos)))
-    api_options = {name: options.pop(name) for name in _API_FLAGS if name in options}
-    if models:
-        listed = {model.name: model for model in study.models}
-        named = [models] if isinstance(models, str | Model) else models
-        options["models"] = [listed.get(model, model) if isinstance(model, str) else model for model in named]
-    study = validated(Study, dict(study) | options)
-
-    chosen = [dict(model) for model in study.models]
-    if engine_args:
-        for model in _of_kind(chosen, ENGINES, "--engine-arg"):
-            model["engine_args"] = model["engine_args"] | dict(engine_args)
-    for model in _of_kind(chosen, ENGINES, "--replicas") if replicas else ():
-        model["replicas"] = replicas
+    if photos is not None:
+        study = _with_photos(study, photos)
+    given = {name: value for name, value in options.items() if value is not None}
+    chosen = _select_models(study.models, models) if models else list(study.models)
+    for name, value in given.items():
+        if name in _MODEL_OPTIONS:
+            chosen = _set_on_models(chosen, name, value)
     if options.get("batch"):
-        _of_kind(chosen, APIS, "--batch")
-    for name, value in api_options.items():
-        for model in _of_kind(chosen, APIS, _API_FLAGS[name]):
-            model[name] = value
-    variants = [dict(variant) for variant in study.variants]
-    for part in (chosen + variants) if "max_tokens" in options else ():
-        part["max_tokens"] = None
-    study = validated(Study, dict(study) | {"models": chosen, "variants": variants})
-    for seer in study.models if any(question.images for question in study.questions) else ():
-        check_supports_images(seer)  # here, so that it comes before any model's download, and in a dry run
+        _require_provider(chosen, APIS, "batch")
+
+    changes = {name: value for name, value in given.items() if name in BaseStudy.model_fields}
+    if "max_tokens" in changes:  # the option also overrides the limits of single models and variants
+        chosen = [model.model_copy(update={"max_tokens": None}) for model in chosen]
+        changes["variants"] = [variant.model_copy(update={"max_tokens": None}) for variant in study.variants]
+    with _errors_by_option({name: name for name in changes}):
+        study = validated(BaseStudy, dict(study) | changes | {"models": chosen})
+
+    if any(question.images for question in study.questions):
+        for model in study.models:
+            check_supports_images(model)  # checked here so that it precedes any download, and a dry run has it too
     return study
 
 
-def read_study(source: Source) -> Study:
-    return validated(Study, *_settings_of(source))
+def _with_photos(study: BaseStudy, folder: FilePath) -> BaseStudy:
+    from woc_ray.experiments import marbles
+
+    if not os.fspath(folder):
+        raise InputError("--photos is empty. Name the folder of photographs.")
+    return marbles.with_photos(study, Path(os.path.expanduser(folder)))
 
 
-def one_question(question: str, images: Sequence[str | os.PathLike[str]]) -> Study:
-    paths = [images] if isinstance(images, str | os.PathLike) else images
-    asked = validated(Question, {"question": question, "images": paths})
-    return Study(name=f"ask-{slug(question, 30)}", questions=(asked,), models=(Model(name=DEFAULT_MODEL),), n=ASK_N)
+def _select_models(listed: Sequence[Model], wanted: Models) -> list[Model]:
+    """Return the models that the user asked for. A name or an alias selects each of the study's models that has it."""
+    names = [wanted] if isinstance(wanted, str | Model) else list(wanted)
+    chosen: list[Model] = []
+    for name in names:
+        matches = [model for model in listed if name in (label_of(model), model.name)] or [_new_model(name, listed)]
+        # An alias and a name may select the same model. A name given twice is kept twice, for the study to refuse.
+        chosen += [model for model in matches if model not in chosen or names.count(name) > 1]
+    return chosen
 
 
-def _of_kind(models: list[dict[str, Any]], providers: Sequence[str], option: str) -> list[dict[str, Any]]:
-    found = [model for model in models if model["name"].partition(":")[0] in providers]
-    if not found:
+def _new_model(given: str | Model, listed: Sequence[Model]) -> Model:
+    aliases = [model.alias for model in listed if model.alias]
+    if isinstance(given, str) and ":" not in given and aliases:
+        advice = did_you_mean(given, aliases)
+        raise OptionError("models", f"'{given}' is not an alias in the study, and has no provider's prefix. {advice}")
+    with _errors_by_option({"name": "models"}):
+        return validated(Model, {"name": given} if isinstance(given, str) else given)
+
+
+def _set_on_models(models: list[Model], option: str, value: Any) -> list[Model]:
+    """Set an option on each model whose provider has that setting."""
+    if option == "engine_args" and not value:
+        return models
+    providers = _MODEL_OPTIONS[option]
+    _require_provider(models, providers, option)
+
+    def changed(model: Model) -> Model:
+        setting = model.engine_args | dict(value) if option == "engine_args" else value
+        return validated(Model, dict(model) | {option: setting})
+
+    with _errors_by_option({option: option}):
+        return [changed(model) if model.provider in providers else model for model in models]
+
+
+def _require_provider(models: list[Model], providers: Sequence[str], option: str) -> None:
+    if not any(model.provider in providers for model in models):
         kinds = " and ".join(f"{provider}:" for provider in providers)
-        raise InputError(f"{option} is for {kinds} models, and this run has none. Leave it out.")
-    return found
+        raise InputError(f"{_flag(option)} is for {kinds} models, and this run has none. Leave it out.")
 
 
-def _settings_of(source: Source) -> tuple[dict[str, Any], str]:
-    if isinstance(source, Study):
-        return dict(source), ""
-    path = Path(source)
-    if path.suffix.lower() not in (".yaml", ".yml"):
-        return {"name": path.stem, "questions": _questions(str(source), Path())}, str(source)
-    from woc_ray.inputs.study_file import read_study_file
-
-    settings = {"name": path.stem} | read_study_file(path)
-    if isinstance(settings.get("questions"), str):
-        settings["questions"] = _questions(settings["questions"], path.parent)
-    return settings, str(source)
+@contextmanager
+def _errors_by_option(option_of_setting: dict[str, str]) -> Iterator[None]:
+    """Reword an error about a setting as one about the option that its value came from."""
+    try:
+        yield
+    except InputError as error:
+        setting, _, problem = str(error).partition(": ")
+        if setting not in option_of_setting:
+            raise
+        raise OptionError(option_of_setting[setting], problem) from None
 
 
-def _questions(name: str, beside: Path) -> list[Question]:
-    if name.lower() == "marbles":
-        return marbles.questions()
-    path = beside / os.path.expanduser(name)
-    if not os.path.exists(path):
-        raise InputError(
-            f"There is no file '{path}'. Name 'marbles', a questions file or a study file. "
-            "For a single question, use `woc ask`."
-        )
-    from woc_ray.inputs.table import read_questions
-
-    return read_questions(path)
+def _flag(option: str) -> str:
+    return _IRREGULAR_FLAGS.get(option, "--" + option.replace("_", "-"))

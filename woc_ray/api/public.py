@@ -1,91 +1,132 @@
-"""`run` and `ask`, as Python users call them."""
+"""`woc_ray.run` and `woc_ray.ask`, and the `RunRequest` that they and the commands carry out."""
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Unpack
 
 from woc_ray.analysis.run import IncompleteRun, Run, calibrate
-from woc_ray.api.calibrating import calibrator_for
-from woc_ray.api.compose import Models, Source, compose, one_question
-from woc_ray.api.execute import execute, needs_ray_to_ask
+from woc_ray.api.compose import compose
+from woc_ray.api.execute import Ending, execute, needs_ray_to_ask
+from woc_ray.api.options import DEFAULTS, FilePath, Models, Options, check_names, takes_options
 from woc_ray.api.progress import watching
-from woc_ray.types import Extract
+from woc_ray.api.study import StudySource, one_question
+from woc_ray.api.terminal import verbose_logging
+from woc_ray.study import BaseStudy
+
+if TYPE_CHECKING:
+    from woc_ray.analysis.calibrated import Calibrator
 
 
+@takes_options
 def run(
-    study: Source,
-    models: Models | None = None,
-    *,
-    n: int | None = None,
-    until: str | float | None = None,
-    photos: str | os.PathLike[str] | None = None,
-    out: str | os.PathLike[str] | None = None,
-    seed: int | None = None,
-    max_tokens: int | None = None,
-    extract: Extract | None = None,
-    engine_args: Mapping[str, Any] | None = None,
-    replicas: int | None = None,
-    rpm: float | None = None,
-    tpm: float | None = None,
-    max_cost: float | None = None,
-    batch: bool | None = None,
-    calibration: str | os.PathLike[str] | None = None,
-    progress: bool = True,
+    study: StudySource, models: Models | None = None, *, photos: FilePath | None = None, **options: Unpack[Options]
 ) -> Run:
-    """Draw what the folder `out` lacks of a study: a `Study`, "marbles", a questions file or a study file.
+    """Sample a study, or whatever its folder still lacks, and return the results.
 
-    The options are those of `woc run`. Raises InputError before anything is paid for, and IncompleteRun if the run
-    stops short.
+    An option that is left out, or is None, leaves the study's own setting.
+
+    Args:
+        study: A `Study`, "marbles", or the path of a questions file or a study file.
+        models: A name such as "openai:gpt-4o-mini", a `Model`, or a list of them, in place of the study's models.
+            The name or alias of one of the study's models selects it with its settings.
+        photos: With "marbles", a folder of photographs. Each question is then asked with and without its own.
+        **options: See `Options`.
+
+    Raises:
+        InputError: The study or an option cannot be used. Nothing has been paid for.
+        IncompleteRun: The run stopped short. The error's `run` holds what was drawn, and the same call goes on.
+
+    Example:
+        run = woc_ray.run("marbles", "openai:gpt-4o-mini", n=100, max_cost=5)
+        print(run.estimates[["question_id", "median", "answer"]])
     """
-    return _carry_out(**locals(), always_on_ray=True)
+    check_names(options, run)
+    request = RunRequest(study, models, photos=photos, **options)
+    return _result_of(request.carry_out(use_ray=True))
 
 
+@takes_options
 def ask(
     question: str,
     models: Models | None = None,
     *,
-    n: int | None = None,
-    until: str | float | None = None,
-    images: Sequence[str | os.PathLike[str]] = (),
-    out: str | os.PathLike[str] | None = None,
-    seed: int | None = None,
-    max_tokens: int | None = None,
-    extract: Extract | None = None,
-    engine_args: Mapping[str, Any] | None = None,
-    replicas: int | None = None,
-    rpm: float | None = None,
-    tpm: float | None = None,
-    max_cost: float | None = None,
-    batch: bool | None = None,
-    calibration: str | os.PathLike[str] | None = None,
-    progress: bool = True,
+    images: FilePath | Sequence[FilePath] = (),
+    **options: Unpack[Options],
 ) -> Run:
-    """`run` for one question, in this process where it can be."""
-    options = locals().copy()
-    study = one_question(options.pop("question"), options.pop("images"))
-    return _carry_out(study, **options, always_on_ray=False)
+    """Sample one question, 32 times unless `n` is given, and return the results. Ray starts only for vLLM.
+
+    Args:
+        question: The question's text. Its answer should be a number.
+        models: A name such as "openai:gpt-4o-mini", a `Model`, or a list of them. By default, a small local model.
+        images: The paths of images to show with the question.
+        **options: See `Options`.
+
+    Raises:
+        InputError: The question or an option cannot be used. Nothing has been paid for.
+        IncompleteRun: The run stopped short. The error's `run` holds what was drawn, and the same call goes on.
+
+    Example:
+        run = woc_ray.ask("How many beans are in a kilogram?", "openai:gpt-4o-mini", n=50)
+        print(run.estimates["median"].item())
+    """
+    check_names(options, ask)
+    request = RunRequest(one_question(question, images), models, **options)
+    return _result_of(request.carry_out(use_ray=False))
 
 
-def _carry_out(
-    study: Source,
-    *,
-    out: str | os.PathLike[str] | None,
-    calibration: str | os.PathLike[str] | None,
-    progress: bool,
-    always_on_ray: bool,
-    **options: Any,
-) -> Run:
-    composed = compose(study, **options)
-    calibrator, use_ray = calibrator_for(composed, calibration), always_on_ray or needs_ray_to_ask(composed)
-    with watching(quiet=not progress) as observer:
-        ending = execute(composed, os.fspath(out) if out else None, observer, use_ray=use_ray)
-    if calibrator:
-        calibrate(ending.run, calibrator)
+class RunRequest:
+    """A study with its options applied, ready to sample.
+
+    Making one loads every file that the options name, so that a mistake in one is found before anything is paid for.
+    """
+
+    def __init__(
+        self, source: StudySource, models: Models | None, *, photos: FilePath | None = None, **options: Unpack[Options]
+    ) -> None:
+        self.study = compose(source, models, photos=photos, **options)
+        self.out = os.fspath(out) if (out := options.get("out")) else None
+        self._options = DEFAULTS | options
+        self._calibrator = _load_calibrator(self.study, options.get("calibration"))
+
+    def carry_out(self, *, use_ray: bool) -> Ending:
+        """Draw the missing samples. Without `use_ray`, Ray starts only if a model cannot run in this process."""
+        use_ray, verbose = use_ray or needs_ray_to_ask(self.study), self._options["verbose"]
+        with verbose_logging() if verbose else nullcontext(), watching(quiet=not self._options["progress"]) as observer:
+            ending = execute(self.study, self.out, observer, use_ray=use_ray, verbose=verbose)
+        if self._calibrator:
+            calibrate(ending.run, self._calibrator)
+        return ending
+
+
+def _load_calibrator(study: BaseStudy, file: FilePath | None) -> "Calibrator | None":
+    """Load a calibration file, and refuse it unless it fits every crowd of the study."""
+    if file is None:
+        return None
+    from woc_ray.analysis.calibrated import Calibrator
+    from woc_ray.sampling.crowds import crowds_of, images_of
+
+    calibrator = Calibrator(file)
+    calibrator.require_fit((entry for _, entry in crowds_of(study, 0, images_of(study))), of_all=True)
+    return calibrator
+
+
+def _result_of(ending: Ending) -> Run:
+    """Return a complete run, and issue its warnings. Raise for a run that was interrupted or stopped short."""
+    error: BaseException
     if ending.interrupted:
-        raise KeyboardInterrupt(f"The samples so far are in {ending.run.folder}. The same call goes on from there.")
-    if ending.reasons:
-        raise IncompleteRun("\n".join(ending.reasons), ending.run)
-    for warning in ending.run.to_dict()["warnings"]:
-        warnings.warn(warning, stacklevel=3)
-    return ending.run
+        error = KeyboardInterrupt(f"The samples so far are in {ending.run.folder}. The same call goes on from there.")
+    elif ending.reasons:
+        error = IncompleteRun("\n".join(ending.reasons), ending.run)
+    else:
+        for warning in ending.run.to_dict()["warnings"]:
+            warnings.warn(warning, stacklevel=3)
+        return ending.run
+    vars(error)["_ending"] = ending
+    raise error
+
+
+def ending_of(error: BaseException) -> Ending | None:
+    """Return how a run ended, if `run` or `ask` raised this error for it. A job prints the results so far from it."""
+    return vars(error).get("_ending")

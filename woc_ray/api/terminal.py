@@ -1,7 +1,11 @@
-"""Text and numbers for a terminal."""
+"""Text, numbers and logs for a terminal."""
 
+import logging
 import re
-from typing import TYPE_CHECKING
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -10,7 +14,7 @@ _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def console(*, stderr: bool = False) -> "Console":
-    """Nothing that it prints is taken for markup, and nothing is cut short to fit a pipe."""
+    """Return a console that reads no text as markup, and does not wrap its lines when it writes to a pipe."""
     from rich.console import Console
 
     made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
@@ -20,13 +24,44 @@ def console(*, stderr: bool = False) -> "Console":
 
 
 def printable(text: str) -> str:
-    """Users' and servers' text with its control characters spelt out, so that it cannot drive the terminal."""
+    """Spell out the control characters in a user's or a server's text, so that it cannot drive the terminal."""
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def number(value: float | None) -> str:
+    """Format a number for a table, with about four significant digits. A missing one is a dash."""
     if value is None:
         return "-"
     if value and not 1e-3 <= abs(value) < 1e12:
         return f"{value:.3g}"
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+@contextmanager
+def verbose_logging() -> Iterator[None]:
+    """Write the package's debug log to standard error, with the logs of Ray's workers, which Ray prints to stdout."""
+    stderr: Any = _CurrentStderr()
+    handler = logging.StreamHandler(stderr)
+    handler.setFormatter(_PrintableFormatter("%(asctime)s.%(msecs)03d %(message)s", "%H:%M:%S"))
+    logger = logging.getLogger("woc_ray")
+    level = logger.level
+    logger.setLevel(logging.DEBUG)
+    logger.addHandler(handler)
+    try:
+        with redirect_stdout(stderr):
+            yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+class _CurrentStderr:
+    """Whatever `sys.stderr` is at each write. While the progress bar is live, that is a proxy which prints above it."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr, name)
+
+
+class _PrintableFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))

@@ -1,10 +1,12 @@
-"""Flags that several commands share, and the types of their values."""
+"""Flags that several commands share, and the types of their values. A run option's flag has its name as `dest`."""
 
 import argparse
 import json
 from typing import Any
 
 from woc_ray.stopping import Margin
+
+_DECIMAL_MARKS = {"point": ".", "comma": ","}
 
 
 def add_json_flag(command: argparse.ArgumentParser) -> None:
@@ -17,7 +19,27 @@ def add_calibration_flag(command: argparse.ArgumentParser) -> None:
     )
 
 
+def add_aggregator_flag(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--aggregator",
+        action="append",
+        default=[],
+        dest="aggregators",
+        metavar="FILE.py:NAME",
+        help="also reduce each crowd with this function of its answers' counts; repeatable",
+    )
+
+
+def add_run_flags(command: argparse.ArgumentParser) -> None:
+    """Add the flags of `woc run`, which a job has too."""
+    command.add_argument(
+        "--photos", metavar="DIR", help="with marbles: also ask with these photographs, named as in marbles-cup-1.jpg"
+    )
+    add_sampling_flags(command, default_n=100)
+
+
 def add_sampling_flags(command: argparse.ArgumentParser, default_n: int) -> None:
+    """Add the flags of every command that draws samples."""
     add = command.add_argument
     add_json_flag(command)
     add(
@@ -26,13 +48,13 @@ def add_sampling_flags(command: argparse.ArgumentParser, default_n: int) -> None
         action="append",
         dest="models",
         metavar="MODEL",
-        help="vllm:HF_ID, local:HF_ID, openai:NAME or anthropic:NAME; repeatable "
+        help="vllm:HF_ID, local:HF_ID, openai:NAME, anthropic:NAME or an alias in the study; repeatable "
         "(default: local:Qwen/Qwen2.5-1.5B-Instruct)",
     )
     add("-n", type=count, metavar="N", help=f"samples per question and model (default: {default_n})")
     add(
         "--until",
-        type=margin,
+        type=_margin,
         metavar="MARGIN",
         help="stop each crowd once its median is known to within this, as in 10%% or (absolute) 5; -n is the ceiling",
     )
@@ -53,12 +75,12 @@ def add_sampling_flags(command: argparse.ArgumentParser, default_n: int) -> None
         help="an option for vLLM or the local engine; repeatable",
     )
     add("--replicas", type=count, metavar="R", help="replicas of each self-hosted model (default: by the backlog)")
-    add("--rpm", type=amount, metavar="R", help="each API model's requests a minute (default: learnt)")
-    add("--tpm", type=amount, metavar="T", help="each API model's tokens a minute (default: learnt)")
-    add("--max-cost", type=amount, metavar="USD", help="a hard cap on the whole run's cost, resumes included")
+    add("--rpm", type=_amount, metavar="R", help="each API model's requests a minute (default: learnt)")
+    add("--tpm", type=_amount, metavar="T", help="each API model's tokens a minute (default: learnt)")
+    add("--max-cost", type=_amount, metavar="USD", help="a hard cap on the whole run's cost, resumes included")
     add(
         "--price",
-        type=prices,
+        type=_prices,
         dest="prices",
         metavar="INPUT,OUTPUT",
         help="each API model's US dollars per million tokens (default: its list price)",
@@ -66,10 +88,31 @@ def add_sampling_flags(command: argparse.ArgumentParser, default_n: int) -> None
     add("--batch", action="store_true", default=None, help="use the providers' Batch APIs: half price, within a day")
     add_calibration_flag(command)
     add("--dry-run", action="store_true", help="print the requests, tokens, cost and time to expect; send nothing")
-    add("-v", "--verbose", action="store_true", help="show Ray's and the engine's logs")
+    add("-v", "--verbose", action="store_true", help="log the scheduling, and show Ray's and the engine's logs")
+
+
+def add_survey_flags(command: argparse.ArgumentParser, when: str = "") -> None:
+    """Add the flags that say how to read people's estimates. Their help texts start with `when`."""
+    command.add_argument(
+        "--min-familiarity",
+        type=_rating,
+        default=4,
+        metavar="R",
+        help=f"{when}count an estimate only if each of its familiarity ratings is at least this; 0 counts all "
+        "(default: 4)",
+    )
+    command.add_argument(
+        "--decimal", choices=_DECIMAL_MARKS, help=f"{when}how to read 1,200 and 1.200 (default: told from the file)"
+    )
+
+
+def survey_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Return the survey flags as keywords for `read_people`."""
+    return {"min_familiarity": arguments.min_familiarity, "decimal": _DECIMAL_MARKS.get(arguments.decimal)}
 
 
 def count(text: str) -> int:
+    """Parse a whole number that is at least 1."""
     try:
         count = int(text)
     except ValueError:
@@ -79,7 +122,7 @@ def count(text: str) -> int:
     return count
 
 
-def amount(text: str) -> float:
+def _amount(text: str) -> float:
     try:
         amount = float(text.removeprefix("$"))
     except ValueError:
@@ -89,20 +132,27 @@ def amount(text: str) -> float:
     return amount
 
 
-def margin(text: str) -> str:
+def _margin(text: str) -> str:
     try:
         return str(Margin.parse(text))
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
-def prices(text: str) -> dict[str, float]:
+def _prices(text: str) -> dict[str, float]:
     if text.count(",") != 1:
         raise argparse.ArgumentTypeError(f"must be two prices, as in 0.15,0.60, not {text!r}")
-    return dict(zip(("input", "output"), map(amount, text.split(",")), strict=True))
+    return dict(zip(("input", "output"), map(_amount, text.split(",")), strict=True))
+
+
+def _rating(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"must be a whole number, or 0 for no filter, not {text!r}")
+    return int(text)
 
 
 def parse_setting(text: str) -> tuple[str, Any]:
+    """Parse KEY=VALUE. The value is JSON if it can be, except for a revision, whose digits may look like a number."""
     key, equals, value = text.partition("=")
     if not (key and equals):
         raise argparse.ArgumentTypeError(f"must be KEY=VALUE, as in dtype=float32, not {key!r}")

@@ -1,39 +1,140 @@
-"""What the scripts in jobs/ share."""
+"""`woc_ray.Job`, which gives a user's script the flags, messages and stop behaviour of `woc run`.
 
-import os
+In a Ray job, entering a `Job` forks. So nothing that starts threads, such as pyarrow, is imported before that.
+"""
+
 import sys
+from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from importlib import util
-from typing import NoReturn
+from typing import TYPE_CHECKING, Self
 
-from woc_ray.cli import STOPPED_SHORT
-from woc_ray.cli.arguments import parser
-from woc_ray.cli.results import tell
-from woc_ray.errors import WocError
+from woc_ray.cli.arguments import Parser, parser
+from woc_ray.cli.flags import add_run_flags
+from woc_ray.cli.process import (
+    EXPECTED_ERRORS,
+    escape_unencodable_text,
+    interrupt_on_signals,
+    report_error,
+    set_up_process,
+    silence_logs,
+)
+from woc_ray.cli.results import COMPLETE, print_run
+from woc_ray.cli.sampling import print_dry_run, report_ending, run_arguments, run_request
 from woc_ray.runtime import cluster_offers_gpus, on_a_cluster
 
+if TYPE_CHECKING:
+    from woc_ray.analysis.run import Run
+    from woc_ray.api.options import RunArguments
+    from woc_ray.api.study import StudySource
 
-def become_woc(*arguments: str) -> NoReturn:
-    os.execv(sys.executable, [sys.executable, "-m", "woc_ray", *arguments])
 
+class Job:
+    """Make a script behave like `woc run`, in a terminal or under `ray job submit`.
 
-def become_woc_with_defaults(command: Sequence[str], *, on_gpus: str, otherwise: str) -> NoReturn:
-    """If the job's own flags name no model, one of two sets of flags goes before them."""
-    given, defaults = sys.argv[1:], ""
-    if not parser().parse_args([*command, *given]).models:
+    The script takes the flags of `woc run`. Within the `with` block, SIGTERM and `ray job stop` act like Ctrl-C, so the
+    replies in flight are kept. Bad input, an interrupt or a run that stops short ends the script with that command's
+    message and exit status, after any results so far. Enter the block before the script starts Ray or any thread.
+
+    Args:
+        parser: A parser with the script's own arguments, if it has any. Their values are in `arguments`.
+
+    Example:
+        study = woc_ray.Study(questions="marbles", models=["openai:gpt-4o-mini"])
+        with woc_ray.Job() as job:
+            run = woc_ray.run(study, **job.options(study))
+            job.print_results(run)
+    """
+
+    def __init__(self, parser: ArgumentParser | None = None) -> None:
+        self._parser: ArgumentParser = Parser(
+            description=parser.description if parser else None,
+            parents=[parser] if parser else [],
+            add_help=not (parser and parser.add_help),
+        )
+        add_run_flags(self._parser)
+        self._arguments = self._parse([])
+
+    @property
+    def arguments(self) -> Namespace:
+        """The parsed command line. Its `models` is None unless -m was given."""
+        return self._arguments
+
+    def has_gpus(self) -> bool:
+        """Return whether the cluster has a GPU or starts to add one. Without a cluster, whether vLLM has one here."""
+        from woc_ray.backends import machine
+
+        if not on_a_cluster():
+            return bool(machine.nvidia_memory() and util.find_spec("vllm"))
+        found = cluster_offers_gpus()
+        interrupt_on_signals()  # joining the cluster has installed Ray's own handler for SIGTERM
+        return found
+
+    def set_defaults(self, flags: Sequence[str]) -> None:
+        """Put flags before those of the command line, which override them or, if they are repeatable, add to them.
+
+        Args:
+            flags: The words of a command line, such as ["-n", "1000"].
+        """
+        self._arguments = self._parse(flags)
+
+    def options(self, study: "StudySource") -> "RunArguments":
+        """Check the flags against a study, and return them as keywords for `woc_ray.run`.
+
+        With --dry-run, this prints what the study would take and ends the script. Without --verbose, logs and Python
+        warnings are hidden from here on, as in `woc run`.
+
+        Args:
+            study: What the script is about to give to `woc_ray.run`.
+        """
+        request = run_request(study, self._arguments)
+        if self._arguments.dry_run:
+            print_dry_run(request, as_json=self._arguments.json)
+            sys.exit(COMPLETE)
+        if not self._arguments.verbose:
+            silence_logs()
+        return run_arguments(self._arguments)
+
+    def print_results(self, run: "Run") -> None:
+        """Print a run's results as tables, or as JSON with --json, and then its warnings.
+
+        Args:
+            run: What `woc_ray.run` returned.
+        """
+        print_run(run, as_json=self._arguments.json)
+
+    def __enter__(self) -> Self:
+        escape_unencodable_text()
+        set_up_process(is_own=True)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if not isinstance(error, EXPECTED_ERRORS):
+            return
+        from woc_ray.api.public import ending_of
+
+        if not (ending := ending_of(error)):
+            sys.exit(report_error(error))
         try:
-            has_gpus = _has_gpus()
-        except WocError as error:
-            tell(f"Error: {error}")
-            sys.exit(STOPPED_SHORT)
-        defaults = on_gpus if has_gpus else otherwise
-        why = "There are GPUs to be had" if has_gpus else "There is no GPU to be had"
-        caveat = "" if has_gpus else " That is a small test model: it shows that everything works, and no more."
-        tell(f"{why}, so the defaults are: {defaults}.{caveat} Name another model with -m.")
-    become_woc(*command, *defaults.split(), *given)
+            self.print_results(ending.run)
+            sys.exit(report_ending(ending))
+        except EXPECTED_ERRORS as later:  # such as a second Ctrl-C while the results are printed
+            sys.exit(report_error(later))
+
+    def _parse(self, defaults: Sequence[str]) -> Namespace:
+        return self._parser.parse_args([*defaults, *sys.argv[1:]])
 
 
-def _has_gpus() -> bool:
-    from woc_ray.backends import machine
+class CommandJob(Job):
+    """A job with the flags of another command of `woc`, for what has no Python interface. It is not public."""
 
-    return cluster_offers_gpus() if on_a_cluster() else bool(machine.nvidia_memory() and util.find_spec("vllm"))
+    def __init__(self, *command: str) -> None:
+        self._command = command
+        self._arguments = self._parse([])
+
+    def run_command(self) -> None:
+        """Run the command, and end the script with its exit status."""
+        sys.exit(self._arguments.main(self._arguments))
+
+    def _parse(self, defaults: Sequence[str]) -> Namespace:
+        return parser().parse_args([*self._command, *defaults, *sys.argv[1:]])

@@ -1,68 +1,90 @@
-"""What the commands that draw samples share."""
+"""Drawing samples for a command or a job: from its flags to a run, and from the run's end to an exit status."""
 
 import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING, cast
 
-from woc_ray.api.calibrating import calibrator_for
-from woc_ray.cli import COMPLETE, INTERRUPTED, STOPPED_SHORT
-from woc_ray.cli.results import print_results, print_run, tell, telling_warnings
+from woc_ray.cli.process import silence_logs
+from woc_ray.cli.results import COMPLETE, INTERRUPTED, STOPPED_SHORT, print_results, print_run, tell, telling_warnings
+from woc_ray.errors import InputError
 
 if TYPE_CHECKING:
     from woc_ray.analysis.run import Run
-    from woc_ray.study import Study
+    from woc_ray.api.execute import Ending
+    from woc_ray.api.options import RunArguments
+    from woc_ray.api.public import RunRequest
+    from woc_ray.api.study import StudySource
 
-_STUDY_OPTIONS = (
-    "n", "seed", "max_tokens", "extract", "engine_args", "replicas", "rpm", "tpm", "prices", "max_cost", "batch",
-    "photos", "until",
-)  # fmt: skip
-_REASONS_SHOWN = 8
+_MAX_REASONS_SHOWN = 8
 
-
-def composed(source: "Study | str", arguments: Namespace) -> "Study":
-    from woc_ray.api.compose import compose
-
-    with telling_warnings():
-        return compose(source, arguments.models, **{name: getattr(arguments, name, None) for name in _STUDY_OPTIONS})
+composed = lambda study, _: study  # TRANSITIONAL  # noqa: E731
 
 
-def sample(study: "Study", arguments: Namespace, *, use_ray: bool, show: "Callable[[Run], None] | None" = None) -> int:
-    """`show` takes the place of printing the run's results and warnings."""
-    calibrator = calibrator_for(study, arguments.calibration)
+def sample(
+    source: "StudySource", arguments: Namespace, *, use_ray: bool, show: "Callable[[Run], None] | None" = None
+) -> int:
+    """Sample a study as the flags say, print the results, and return the exit status.
+
+    `show`, if given, is called in place of printing the run's results and warnings.
+    """
+    request = run_request(source, arguments)
     if arguments.dry_run:
-        return _dry_run(study, arguments)
-    from woc_ray.analysis.run import calibrate
-    from woc_ray.api.execute import execute
-    from woc_ray.api.progress import watching
-    from woc_ray.cli.streams import results_only_on_stdout
-
-    with results_only_on_stdout(verbose=arguments.verbose), watching() as observer:
-        ending = execute(study, arguments.out, observer, use_ray=use_ray, verbose=arguments.verbose)
-    if calibrator:
-        calibrate(ending.run, calibrator)
+        print_dry_run(request, as_json=arguments.json)
+        return COMPLETE
+    if not arguments.verbose:
+        silence_logs()
+    with redirect_stdout(sys.stderr):  # whatever a library prints must not get into the results
+        ending = request.carry_out(use_ray=use_ray)
     if show:
         show(ending.run)
     else:
         print_run(ending.run, as_json=arguments.json)
-    status = INTERRUPTED if ending.interrupted else STOPPED_SHORT if ending.reasons else COMPLETE
-    if status != COMPLETE:
-        more = len(ending.reasons) - _REASONS_SHOWN
-        reasons = ending.reasons[:_REASONS_SHOWN] + [f"... and {more} more like these."] * (more > 0)
-        tell(("Interrupted. " if ending.interrupted else "Stopped short. ") + "\n".join(reasons))
-        run = "Run" if ending.interrupted else "Once the cause is put right, run"
-        tell(f"What was drawn is kept in {ending.run.folder}. {run} the same command again to go on.")
-    if ending.abandoned:  # an orderly exit would wait for Ray; the janitor ends it instead
-        sys.stdout.flush()
-        os._exit(status)
-    return status
+    return report_ending(ending)
 
 
-def _dry_run(study: "Study", arguments: Namespace) -> int:
+def run_arguments(arguments: Namespace) -> "RunArguments":
+    """Return the flags as the keywords of `woc_ray.run`."""
+    from woc_ray.api.options import RunArguments
+
+    given = {name: value for name, value in vars(arguments).items() if name in RunArguments.__annotations__}
+    return cast(RunArguments, given | {"engine_args": dict(arguments.engine_args or ())})
+
+
+def run_request(source: "StudySource", arguments: Namespace) -> "RunRequest":
+    """Apply the flags to a study, and print any warnings about its files."""
+    from woc_ray.api.compose import OptionError
+    from woc_ray.api.public import RunRequest
+
+    try:
+        with telling_warnings():
+            return RunRequest(source, **run_arguments(arguments))
+    except OptionError as error:
+        raise InputError(error.for_flag) from None
+
+
+def print_dry_run(request: "RunRequest", *, as_json: bool) -> None:
+    """Print the requests, tokens, cost and time to expect."""
     from woc_ray.cli.tables.costs import print_forecast
     from woc_ray.sampling.forecast import forecast
 
-    expected = forecast(study, arguments.out)
-    print_results(expected, lambda: print_forecast(expected, stops_early=bool(study.until)), as_json=arguments.json)
-    return COMPLETE
+    expected = forecast(request.study, request.out)
+    print_results(expected, lambda: print_forecast(expected, stops_early=bool(request.study.until)), as_json=as_json)
+
+
+def report_ending(ending: "Ending") -> int:
+    """Say why an unfinished run stopped and how to go on, and return the exit status."""
+    status = INTERRUPTED if ending.interrupted else STOPPED_SHORT if ending.reasons else COMPLETE
+    if status != COMPLETE:
+        reasons = ending.reasons[:_MAX_REASONS_SHOWN]
+        if more := len(ending.reasons) - len(reasons):
+            reasons.append(f"... and {more} more like these.")
+        tell(("Interrupted. " if ending.interrupted else "Stopped short. ") + "\n".join(reasons))
+        run = "Run" if ending.interrupted else "Once the cause is put right, run"
+        tell(f"What was drawn is kept in {ending.run.folder}. {run} the same command again to go on.")
+    if ending.abandoned:  # an orderly exit would wait for Ray, so leave it to the process that cleans up after us
+        sys.stdout.flush()
+        os._exit(status)
+    return status

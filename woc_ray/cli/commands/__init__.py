@@ -1,4 +1,168 @@
-"""A module per command: `PURPOSE`, `add_flags` and `main`, which gives the exit status.
+"""The commands of `woc`. Each has a function that adds its flags, and one that runs it and returns the exit status.
 
-`woc --help` imports them all, so each imports what is heavy inside `main`.
+To add a command, write those two and list it in `COMMANDS`. A long command has a module of its own in this package.
 """
+
+import os
+import warnings
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from woc_ray.api.terminal import printable
+from woc_ray.cli.commands import cognition, report
+from woc_ray.cli.flags import (
+    add_calibration_flag,
+    add_json_flag,
+    add_run_flags,
+    add_sampling_flags,
+    add_survey_flags,
+    survey_options,
+)
+from woc_ray.cli.results import COMPLETE, print_results, print_run, tell
+from woc_ray.cli.sampling import sample
+from woc_ray.errors import InputError
+from woc_ray.wording import counted
+
+
+class Command(NamedTuple):
+    name: str
+    purpose: str
+    add_flags: Callable[[ArgumentParser], None]
+    main: Callable[[Namespace], int]
+
+
+def _ask_flags(command: ArgumentParser) -> None:
+    command.add_argument("question", metavar="QUESTION", help="in quotes; its answer should be a number")
+    command.add_argument("--image", action="append", default=[], metavar="FILE", help="show this too; repeatable")
+    add_sampling_flags(command, default_n=32)
+
+
+def _ask(arguments: Namespace) -> int:
+    from woc_ray.api.study import one_question
+
+    if os.path.isfile(arguments.question):
+        raise InputError(f"'{arguments.question}' is a file, not a question. For a questions file, use `woc run`.")
+    return sample(one_question(arguments.question, arguments.image), arguments, use_ray=False)
+
+
+def _run_flags(command: ArgumentParser) -> None:
+    command.add_argument(
+        "study",
+        metavar="marbles|QUESTIONS_FILE|STUDY.yaml",
+        help="the built-in study, a table of questions, or a study file",
+    )
+    add_run_flags(command)
+
+
+def _run(arguments: Namespace) -> int:
+    return sample(arguments.study, arguments, use_ray=True)
+
+
+def _show_flags(command: ArgumentParser) -> None:
+    command.add_argument("folder", metavar="DIR", help="a run folder, finished or not")
+    add_json_flag(command)
+    add_calibration_flag(command)
+
+
+def _show(arguments: Namespace) -> int:
+    from woc_ray.analysis.run import load
+
+    stored = load(arguments.folder, calibration=arguments.calibration)
+    print_run(stored, as_json=arguments.json)
+    if not stored.complete:
+        tell("This run is unfinished. The command that started it goes on from here.")
+    return COMPLETE
+
+
+def _calibrate_flags(command: ArgumentParser) -> None:
+    command.add_argument("folder", metavar="DIR", help="a run whose questions have true answers")
+    command.add_argument("--out", metavar="FILE", help="the file to write (default: DIR/calibration.json)")
+    command.add_argument(
+        "--level", type=_level, default=0.9, metavar="L", help="how often the interval holds the truth (default: 90%%)"
+    )
+    add_json_flag(command)
+
+
+def _level(text: str) -> float:
+    """Parse a share, written as 0.9, 90% or 90."""
+    try:
+        given = float(text.removesuffix("%"))
+    except ValueError:
+        given = 0
+    share = round(given / 100 if text.endswith("%") or given >= 50 else given, 12)
+    if not 0 < share < 1:
+        raise ArgumentTypeError(f"must lie between 0 and 100%, as in 90% or 0.9, not {text!r}")
+    return share
+
+
+def _calibrate(arguments: Namespace) -> int:
+    from woc_ray.analysis.contents import read_contents
+    from woc_ray.analysis.learning import write_calibration
+    from woc_ray.cli.tables.calibration import print_learnt
+
+    learnt = write_calibration(read_contents(arguments.folder), arguments.out, arguments.level)
+    print_results(learnt, lambda: print_learnt(learnt), as_json=arguments.json)
+    return COMPLETE
+
+
+def _crowd_flags(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add("questions", metavar="QUESTIONS", help="marbles, a questions file or a study file")
+    add("estimates", metavar="ESTIMATES", help="a row per estimate, or a survey's export with a column per question")
+    add_json_flag(command)
+    add("--name", default="human", help="what to call the crowd (default: human)")
+    add_survey_flags(command)
+
+
+def _crowd(arguments: Namespace) -> int:
+    from woc_ray.analysis.people import read_people
+    from woc_ray.api.study import read_study
+    from woc_ray.cli.tables.people import print_people
+
+    with warnings.catch_warnings(record=True) as caught:
+        questions = read_study(arguments.questions).questions
+    people = read_people(questions, Path(arguments.estimates), name=arguments.name, **survey_options(arguments))
+    summary = people.summary | {"warnings": [str(warning.message) for warning in caught] + people.summary["warnings"]}
+    print_results(summary, lambda: print_people(people), as_json=arguments.json)
+    return COMPLETE
+
+
+def _reread_flags(command: ArgumentParser) -> None:
+    command.add_argument("folder", metavar="DIR", help="a run folder that no run is writing to")
+    add_json_flag(command)
+
+
+def _reread(arguments: Namespace) -> int:
+    from woc_ray.sampling.reread import reread
+    from woc_ray.store.folder import Folder
+
+    done = reread(Folder(arguments.folder))
+    print_results(done, lambda: _print_changes(done), as_json=arguments.json)
+    return COMPLETE
+
+
+def _print_changes(done: Mapping[str, Any]) -> None:
+    words = {"different": "now another answer", "now_read": "read for the first time", "now_unread": "no longer read"}
+    kinds = ", ".join(f"{done[kind]:,} {words[kind]}" for kind in words if done[kind])
+    replies = counted(done["replies"], "reply", "replies")
+    print(printable(f"Read {replies} in {done['folder']} with reader {done['reader_version']}."))
+    print(f"Answers changed: {done['changed']:,} ({kinds})." if kinds else "No answer changed.")
+
+
+COMMANDS = (
+    Command("ask", "sample one question and draw its answers", _ask_flags, _ask),
+    Command("run", "sample a study, or whatever its folder still lacks", _run_flags, _run),
+    Command("show", "print the results in a run folder", _show_flags, _show),
+    Command(
+        "calibrate",
+        "learn from questions with true answers how far to trust new estimates",
+        _calibrate_flags,
+        _calibrate,
+    ),
+    Command("cognition", cognition.PURPOSE, cognition.add_flags, cognition.main),
+    Command("crowd", "give the same results for people's estimates", _crowd_flags, _crowd),
+    Command("report", report.PURPOSE, report.add_flags, report.main),
+    Command("reread", "read the answers again from a run's stored replies, with no model", _reread_flags, _reread),
+)

@@ -1,12 +1,26 @@
-"""What a command that succeeded has to show for it."""
+"""Checks of an example: of its output if it was run, and otherwise of what it names in the checkout."""
 
 import json
+import re
+import tomllib
 from pathlib import Path
 
 import woc_ray
+from tests.shared_data import ROOT
 
 
-def check_outcome(command, arguments, out):
+def require_module(name):
+    path = ROOT / name.replace(".", "/")
+    assert path.with_suffix(".py").is_file() or (path / "__main__.py").is_file(), f"there is no such module: {name}"
+
+
+def require_extras(command):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    for extras in re.findall(r"(?:\.|woc.ray|\.whl)\[(.*?)\]", command):
+        assert set(extras.split(",")) <= project["optional-dependencies"].keys(), f"there is no such extra: {extras}"
+
+
+def check_output(command, arguments, out):
     if getattr(arguments, "json", False):
         assert json.loads(out)
     if getattr(arguments, "dry_run", False):

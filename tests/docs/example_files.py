@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from tests.docs.exemptions import BORROWED_FILES
+from tests.docs.exemptions import FILES_FROM_OTHER_PAGES
 from tests.docs.pages import blocks
 
 
-def provide(name):
+def create_if_missing(name):
     if Path(name).exists():
         return
-    if name in BORROWED_FILES:
+    if name in FILES_FROM_OTHER_PAGES:
         Path(name).write_text(_shown(name), encoding="utf-8")
     elif name == "known.csv":
         rows = "".join(f"How many beans fill jar {number}?,{40 + 5 * number}\n" for number in range(10))
@@ -23,7 +23,7 @@ def provide(name):
 
 
 def _shown(name):
-    return next(block.text for block in blocks(BORROWED_FILES[name]) if block.named_before[-1:] == [name])
+    return next(block.text for block in blocks(FILES_FROM_OTHER_PAGES[name]) if block.named_before[-1:] == [name])
 
 
 def _picture(path):

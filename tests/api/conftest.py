@@ -1,0 +1,1 @@
+from tests.cli.conftest import no_ray  # noqa: F401
