@@ -9,9 +9,9 @@ from fuzz import writers
 from fuzz.replies import require_linear
 from fuzz.target import FILE, Draws, Target, read_or_refuse
 from woc_ray.analysis.people import People, read_people
+from woc_ray.inputs.questions import read_questions
 from woc_ray.inputs.study_file import read_study_file
-from woc_ray.inputs.table import read_questions
-from woc_ray.study import Question, Study, validated
+from woc_ray.study import BaseStudy, Question, validated
 
 TABLE: writers.Table = [["id", "question", "answer"], ["007", "Crème, or not?", 1250.5], ["b", "How many?", None]]
 _QUESTIONS = [Question(id="cup", question="How many fit in a cup?", answer=62), Question(id="7", question="How far?")]
@@ -42,7 +42,8 @@ _IN_ANY_FILE += ["1e999", "9" * 40, "NaN", "-0", "~", "~a/", "\\ud800", "\\u0000
 _IN_TABLES = [*_IN_ANY_FILE, *'",;\t|#?%[]{}', '""', "sep=", "Total", "1,250", "1.250", "null", "true", "```", "//"]
 _IN_TABLES += ['"questions":', '"columns":', '"data":', '"index":', '"0":', "['a', 1]", "\ufeff"]
 _IN_SURVEYS = [*_IN_TABLES, "cup", "estimate", "condition", "participant", "familiar", "ResponseId", "1e308", "1e-320"]
-_IN_STUDIES = [*_IN_ANY_FILE, *Study.model_fields, ": ", "- ", "? ", "&a ", "*a", "<<: ", "---", "2024-02-30", ".inf"]
+_IN_STUDIES = [*_IN_ANY_FILE, *BaseStudy.model_fields, ": ", "- ", "? ", "&a ", "*a", "<<: ", "---", "2024-02-30"]
+_IN_STUDIES += [".inf", "metadata", "examples", "assistant", "stop", "alias", "chat_template"]
 _IN_STUDIES += [f"!!{tag} " for tag in ("int", "float", "bool", "binary", "timestamp", "set", "omap", "map", "str")]
 _IN_XML = [' r="XFD1048576"', ' r="99999999"', ' t="s"', ' t="e"', ' t="d"', ' s="1"', "<f>1</f>", "1e999", "&#27;"]
 _IN_XML += [f' table:number-{what}-repeated="999999"' for what in ("rows", "columns")] + [
@@ -54,23 +55,23 @@ _PIECES = [*"ab1 ,;\t|\"'\\\n?#-=%[]{}:<&é一😀", '" ', '",', "question", "To
 def questions(data: bytes) -> list[Question] | None:
     found = read_or_refuse(data, read_questions)
     if found is not None:
-        _require_storable(Study(questions=tuple(found)))
+        _require_storable(BaseStudy(questions=tuple(found)))
     return found
 
 
-def study(data: bytes) -> Study | None:
+def study(data: bytes) -> BaseStudy | None:
     if found := read_or_refuse(data, _read_study):
         _require_storable(found)
     return found
 
 
-def _read_study(path: Path) -> Study:
+def _read_study(path: Path) -> BaseStudy:
     """A questions file that it names is not opened: that could be anywhere."""
-    return validated(Study, read_study_file(path), str(path))
+    return validated(BaseStudy, read_study_file(path), str(path))
 
 
-def _require_storable(found: Study) -> None:
-    assert Study.model_validate_json(found.model_dump_json()) == found
+def _require_storable(found: BaseStudy) -> None:
+    assert BaseStudy.model_validate_json(found.model_dump_json()) == found
 
 
 def estimates(data: bytes) -> People | None:

@@ -6,7 +6,7 @@ from PIL import Image as Pillow
 from pillow_heif import register_heif_opener
 
 from fuzz.target import Target, read_or_refuse
-from woc_ray.inputs.images import LONGEST_SIDE, load_image
+from woc_ray.inputs.images import MAX_SIDE, load_image
 from woc_ray.types import Image
 
 _KINDS = [("JPEG", "RGB"), ("JPEG", "CMYK"), ("PNG", "RGBA"), ("PNG", "I;16"), ("GIF", "P"), ("BMP", "RGB")]
@@ -18,7 +18,7 @@ def image(data: bytes) -> Image | None:
         sent = Pillow.open(io.BytesIO(found.data), formats=["JPEG", "PNG"])
         sent.load()
         assert (sent.get_format_mimetype(), sent.size) == (found.media_type, (found.width, found.height))
-        assert max(sent.size) <= LONGEST_SIDE
+        assert max(sent.size) <= MAX_SIDE
     return found
 
 

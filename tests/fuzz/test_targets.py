@@ -4,13 +4,11 @@ import pytest
 
 from fuzz import replies
 from fuzz.targets import TARGETS
-from woc_ray.inputs import packed
 
 
 @pytest.mark.parametrize("name", TARGETS)
 def test_every_seed_is_read(name, monkeypatch):
     monkeypatch.setattr(replies, "process_time", lambda: 0)  # a test is never timed
-    monkeypatch.setattr(packed, "confined", lambda read, *file: read(*file))
     seeds = TARGETS[name].seeds()
     assert seeds
     assert [seed for seed in seeds if TARGETS[name].check(seed) is None] == []

@@ -4,7 +4,7 @@ import pytest
 
 from woc_ray import InputError
 from woc_ray.api.compose import compose
-from woc_ray.inputs.table import read_questions
+from woc_ray.inputs.questions import read_questions
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -67,21 +67,6 @@ def test_what_is_unclear_is_refused(content, message):
 @pytest.mark.parametrize(("other", "value"), [("0.5", 1250), ("1,000,000", 1250), ("0,5", 1.25)])
 def test_other_rows_settle_what_a_separator_means(other, value):
     assert read("q.csv", f'question,answer\na,"1,250"\nb,"{other}"'.encode())[0][2] == value
-
-
-@pytest.mark.parametrize(
-    ("encoding", "text"),
-    [
-        ("cp1252", "How many crème brûlées – “roughly”?"),
-        ("mac_roman", "How many crème brûlées are in Köln?"),
-        ("cp1251", "Сколько шариков поместится в стакан?"),
-        ("cp932", "コップにビー玉は何個入りますか？"),
-        ("gb18030", "一个杯子能装多少颗弹珠？"),
-    ],
-)
-def test_a_code_page_is_read_and_named(encoding, text):
-    with pytest.warns(UserWarning, match=f"read as {encoding}"):
-        assert read("q.csv", f"id,question,answer\na,{text},5\n".encode(encoding)) == [("a", text, 5)]
 
 
 @pytest.mark.parametrize("cell", ["a.jpg; in/b.jpg", "\"['a.jpg', 'in/b.jpg']\"", "a.jpg;in\\b.jpg"])

@@ -2,8 +2,6 @@
 
 import io
 import json
-import signal
-import time
 import tracemalloc
 from pathlib import Path
 
@@ -14,7 +12,6 @@ from fuzz import writers
 from woc_ray import InputError, Question
 from woc_ray.analysis.people import read_people
 from woc_ray.api.compose import compose
-from woc_ray.inputs import confined
 from woc_ray.inputs.images import load_image
 
 pytestmark = [pytest.mark.filterwarnings("error", "ignore::UserWarning"), pytest.mark.timeout(120)]
@@ -121,7 +118,7 @@ def test_short_rows_under_a_vast_header_are_refused():
 
 
 def test_nesting_does_not_multiply_a_files_size(monkeypatch):
-    monkeypatch.setattr("woc_ray.inputs.text.LARGEST_FILE", 200_000)  # its buffer would count
+    monkeypatch.setattr("woc_ray.inputs.text.MAX_FILE_BYTES", 200_000)  # its buffer would count
     content = '{"questions":' * 100 + json.dumps({"a": "x" * 100_000}) + "}" * 100
     tracemalloc.start()
     try:
@@ -151,30 +148,24 @@ def test_an_old_excel_workbook():
     assert [(each.id, each.question, each.answer) for each in found] == [("7", "Crème?", 1.125)]
 
 
-def test_a_small_workbook_cannot_take_gigabytes(monkeypatch):
-    """calamine makes room for every cell up to the last."""
-    monkeypatch.setattr(confined, "_BASE_MEMORY", 100 << 20)
+def test_a_small_workbook_that_declares_a_vast_sheet_is_refused():
+    """calamine, which reads Strict Open XML, would allocate every cell up to the last."""
     parts = writers.unzipped(writers.xlsx([["question"], ["a"]]))
     parts["xl/workbook.xml"] += b"<!-- purl.oclc.org/ooxml -->"
     assert questions(writers.zipped(parts))[0].question == "a"
-    parts[SHEET] = parts[SHEET].replace(b'"A2"', b'"CA1048576"')
-    with pytest.raises(InputError, match=r"more than 10\d MB"):
+    parts[SHEET] = parts[SHEET].replace(b'A2"', b'XFD1048576"')
+    with pytest.raises(InputError, match="more than 20,000,000 cells"):
         questions(writers.zipped(parts))
 
 
-class Call:
-    """Unpickled in the reader's process, it makes the call there."""
+def test_an_ods_sheet_ends_at_its_last_value():
+    def with_last_cell(cell):
+        parts = writers.unzipped(writers.ods([["question"], ["a"]]))
+        empty = '<table:table-cell table:number-columns-repeated="16000"/>'
+        rows = f'<table:table-row table:number-rows-repeated="999999">{empty}</table:table-row>'
+        rows += f"<table:table-row>{empty}{cell}</table:table-row></table:table>"
+        return writers.zipped(parts | {"content.xml": parts["content.xml"].replace(b"</table:table>", rows.encode())})
 
-    def __init__(self, function, *arguments):
-        self.call = function, arguments
-
-    def __reduce__(self):
-        return self.call
-
-
-def test_a_reader_that_dies_or_hangs_takes_nothing_with_it(monkeypatch):
-    with pytest.raises(RuntimeError, match="crashed"):
-        confined.confined(Call(signal.raise_signal, signal.SIGKILL), b"", Path("q"))
-    monkeypatch.setattr(confined, "_BASE_SECONDS", 0)
-    with pytest.raises(TimeoutError):
-        confined.confined(Call(time.sleep, 600), b"", Path("q"))
+    assert questions(with_last_cell(""))[0].question == "a"  # LibreOffice pads its sheets like this
+    with pytest.raises(InputError, match="more than 20,000,000 cells"):
+        questions(with_last_cell('<table:table-cell office:value-type="float" office:value="1"/>'))

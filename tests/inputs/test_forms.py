@@ -15,8 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from woc_ray import InputError
-from woc_ray.inputs import cells, packed, table
-from woc_ray.inputs.table import read_questions
+from woc_ray.inputs import questions, sheets
+from woc_ray.inputs.questions import read_questions
 
 PATH = Path("q")
 EXPECTED = [("007", "Crème, or {not}?", 1.125), ("b", "Rice?", None)]
@@ -33,10 +33,10 @@ def texts(content):
     return [text for _, text, _ in read(content)]
 
 
-def workbook(formats=(), **sheets):
+def workbook(formats=(), **named):
     book = openpyxl.Workbook()
     book.remove(book.active)
-    for name, rows in sheets.items():
+    for name, rows in named.items():
         sheet = book.create_sheet(name)
         for row in rows:
             sheet.append(row)
@@ -227,24 +227,17 @@ def test_parquets_own_types():
     assert (second.id[:2], second.answer, second.images) == ("b-", None, ())
 
 
-@pytest.fixture
-def in_this_process(monkeypatch):
-    """Where a lowered limit holds."""
-    monkeypatch.setattr(packed, "confined", lambda read, *file: read(*file))
-
-
 MANY = pd.DataFrame({"question": [f"How many {n}?" for n in range(30)], "answer": 1})
 
 
 @pytest.mark.parametrize(
     ("module", "limit", "message"),
     [
-        (cells, "MOST_ROWS", "more than 20 rows"),
-        (cells, "MOST_CELLS", "more than 20 cells"),
-        (table, "MOST_QUESTIONS", "more than 20 questions"),
+        (sheets, "MAX_ROWS", "more than 20 rows"),
+        (sheets, "MAX_CELLS", "more than 20 cells"),
+        (questions, "MAX_QUESTIONS", "more than 20 questions"),
     ],
 )
-@pytest.mark.usefixtures("in_this_process")
 def test_every_form_keeps_to_the_limits(monkeypatch, module, limit, message):
     monkeypatch.setattr(module, limit, 20)
     sheet = workbook(one=[list(MANY), *MANY.to_numpy().tolist()])
@@ -253,9 +246,8 @@ def test_every_form_keeps_to_the_limits(monkeypatch, module, limit, message):
             read(content)
 
 
-@pytest.mark.usefixtures("in_this_process")
 def test_a_small_file_that_unpacks_to_a_vast_one_is_refused(monkeypatch):
-    monkeypatch.setattr(cells, "LARGEST_UNPACKED", 1 << 20)
+    monkeypatch.setattr(sheets, "MAX_UNPACKED_BYTES", 1 << 20)
     repeated = pd.DataFrame({"question": ["a" * 10_000] * 200}).to_parquet()
     for content in (zipped({"xl/workbook.xml": " " * (2 << 20)}), repeated):
         assert len(content) < 50_000

@@ -76,6 +76,14 @@ def test_a_small_jpeg_keeps_every_pixel(options):
     assert sent(path).tobytes() == Image.open(path).tobytes()
 
 
+def test_a_comment_between_the_scans_of_a_jpeg_is_not_sent():
+    path = saved(corners(), "a.jpg", progressive=True)
+    before, scan, after = path.read_bytes().rpartition(b"\xff\xda")
+    path.write_bytes(before + b"\xff\xfe" + (len(SECRET) + 2).to_bytes(2) + SECRET + scan + after)
+    assert SECRET not in load_image(path).data
+    assert_alike(sent(path), corners())
+
+
 @pytest.mark.parametrize(
     ("mode", "level", "name", "expected"),
     [
@@ -109,7 +117,7 @@ def test_display_p3_becomes_srgb(suffix):
 def test_a_jpeg_beyond_pillows_limit_is_read_at_a_fraction_of_its_size(monkeypatch):
     paths = [saved(corners((6400, 3200)).convert("L"), name) for name in ("a.jpg", "a.png")]
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 5_000_000)
-    monkeypatch.setattr(images, "_MOST_DECODED_WHOLE", 5_000_000)
+    monkeypatch.setattr(images, "_MAX_FULL_SIZE_PIXELS", 5_000_000)
     assert sent(paths[0]).size == (1568, 784)
     with pytest.raises(InputError, match="too many pixels"):
         load_image(paths[1])

@@ -58,6 +58,39 @@ def test_a_study_copied_from_a_chat():
     assert compose("s.yaml").n == 5
 
 
+def test_prompt_settings_are_text_whatever_yaml_would_make_of_them():
+    Path("s.yaml").write_text(
+        """
+        questions: [{question: a, metadata: {country: NO, zip: 010, day: 2024-05-01, size: 1.50}}]
+        models: [{name: 'openai:x', alias: 4.10, request_args: {user: 7, alias: 8}}, {name: 'openai:y', alias: null}]
+        variants:
+          - examples: [{user: 12:30, assistant: no}, {user: 6 x 7, assistant: 42}, {user: "?", assistant: null}]
+            reply_start: 0.
+            stop: [0, off]
+        """
+    )
+    study = compose("s.yaml")
+    [variant] = study.variants
+    turns = [(example.user, example.assistant) for example in variant.examples]
+    assert turns == [("12:30", "no"), ("6 x 7", "42"), ("?", "null")]
+    assert (variant.reply_start, variant.stop) == ("0.", ("0", "off"))
+    assert [model.alias for model in study.models] == ["4.10", None]
+    assert study.models[0].request_args == {"user": 7, "alias": 8}
+    assert study.questions[0].metadata == {"country": "NO", "zip": "010", "day": "2024-05-01", "size": "1.50"}
+
+
+def test_a_parser_and_a_chat_template_are_found_from_the_study_files_folder():
+    Path("set").mkdir()
+    Path("set/chat.jinja").write_text("{{ messages }}")
+    Path("set/mine.py").write_text("def length(reply):\n    return len(reply)\n")
+    Path("set/s.yaml").write_text(
+        "questions: [{question: a, type: mine.py:length}]\nmodels: [{name: 'local:x', chat_template: chat.jinja}]"
+    )
+    study = compose("set/s.yaml")
+    assert study.models[0].chat_template.samefile("set/chat.jinja")
+    assert study.questions[0].answer_type.parse("four") == 4
+
+
 ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
 
 

@@ -1,1 +1,1 @@
-"""Reading users' files: questions, studies and images. Internal."""
+"""Readers of users' files: questions, studies, images and people's estimates. Internal."""

@@ -1,35 +1,39 @@
-"""Image files, as every model takes them: upright, in sRGB, no larger than needed, and without metadata."""
+"""Finding image files and preparing them for models: upright, in sRGB, no larger than needed, without metadata."""
 
 import hashlib
 import io
 import os
 import re
 import warnings
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from woc_ray.errors import InputError
-from woc_ray.inputs.cells import quoted, require_whole
+from woc_ray.errors import InputError, did_you_mean
+from woc_ray.inputs.text import quoted, refuse_surrogates
 from woc_ray.types import Image
 
 if TYPE_CHECKING:
     from PIL.Image import Image as Picture
 
-LONGEST_SIDE = 1568  # pixels; both providers scale larger pictures down themselves
-_LARGEST_FILE = 200 << 20
-_LARGEST_AS_IS = 3 << 20  # Anthropic takes 5 MB an image, in base64
-_MOST_PIXELS, _MOST_DECODED_WHOLE = 300_000_000, 80_000_000  # of a JPEG; phones take up to 200 million
-_MOST_IN_A_ROW = 1_000_000  # pixels; only a damaged header says more
+MAX_SIDE = 1568  # pixels; both providers scale larger pictures down themselves
+_MAX_FILE_BYTES = 200 << 20
+_MAX_SENT_BYTES = 3 << 20  # Anthropic takes 5 MB an image, in base64
+_MAX_PIXELS = 300_000_000  # phones take JPEGs of up to 200 million
+_MAX_FULL_SIZE_PIXELS = 80_000_000  # a larger JPEG is decoded at a fraction of its size
+_MAX_DECLARED_SIDE = 1_000_000  # pixels; only a damaged header says more
 _ORIENTATION = 0x0112
-_TURNS = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}  # from EXIF's numbers to Pillow's
-_JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
-_JPEG_METADATA = {*range(0xE0, 0xF0), 0xFE} - {0xEE}  # Adobe's segment says how the colours are coded
+_TRANSPOSES = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}  # from EXIF's orientations to Pillow's Transpose values
+_JFIF = b"\xff\xe0\0\x10JFIF\0\1\1\0\0\1\0\1\0\0"  # the header segment, without a thumbnail
+_SUFFIX = re.compile(r"\.(?:jpe?g|jpe|jfif|png|hei[cf]|hif|webp|avif|tiff?|bmp|gif)", re.I)
+_IGNORED = re.compile(r"\..*|__macosx|@eadir|thumbs\.db|desktop\.ini|icon\r|.*\.(?:aae|xmp)|.*:zone\.identifier", re.I)
+_MAX_FILES = 10_000  # in a folder of photographs
 
 
 def image_path(name: str, folder: Path, place: str) -> Path:
-    """As it is written, or else as a path from Windows or from the home folder."""
-    require_whole(name, f"{place}: an image's name")
+    """Return the path of an image that a file in `folder` names. Backslashes and ~ are understood."""
+    refuse_surrogates(name, f"{place}: an image's name")
     if "\0" in name:
         raise InputError(f"{place}: the image {quoted(name)} has a null character in its name. Remove it.")
     if os.path.exists(folder / name):
@@ -38,19 +42,21 @@ def image_path(name: str, folder: Path, place: str) -> Path:
 
 
 def load_image(path: Path) -> Image:
-    """The digest is of the file, so it outlasts a change of encoder."""
+    """Read an image and prepare it for models. Its digest is of the file, so a new encoder changes no fingerprint."""
     from PIL.Image import DecompressionBombError
 
     try:
-        if path.stat().st_size > _LARGEST_FILE:
-            raise InputError(f"The image {path} is larger than {_LARGEST_FILE >> 20} MB. Save a smaller copy.")
+        if path.stat().st_size > _MAX_FILE_BYTES:
+            raise InputError(f"The image {path} is larger than {_MAX_FILE_BYTES >> 20} MB. Save a smaller copy.")
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read the image {path}: {error.strerror}.") from None
     if data[4:8] == b"ftyp" and b"avif" not in data[8:32]:
-        _allow_heic()
+        from pillow_heif import register_heif_opener
+
+        register_heif_opener()
     try:
-        with warnings.catch_warnings(action="ignore"):  # about large pictures and damaged metadata
+        with warnings.catch_warnings(action="ignore"):  # Pillow warns of large pictures and damaged metadata
             kind, content, size = _prepared(data)
     except DecompressionBombError:
         raise InputError(f"The image {path} has too many pixels. Save a smaller copy.") from None
@@ -59,33 +65,28 @@ def load_image(path: Path) -> Image:
     return Image(f"image/{kind.lower()}", content, *size, hashlib.sha256(data).hexdigest())
 
 
-def _allow_heic() -> None:
-    from pillow_heif import register_heif_opener
-
-    register_heif_opener()
-
-
 def _prepared(data: bytes) -> tuple[str, bytes, tuple[int, int]]:
+    """Return the format, the bytes and the size of the image that is sent."""
     from PIL.Image import Resampling, Transpose
 
-    picture = _decoded(data)
+    picture = _decode(data)
     kind = "JPEG" if picture.format in ("JPEG", "HEIF") else "PNG"
-    turn, profile = _turn(picture), _unusual_profile(picture)
+    turn, profile = _transpose_needed(picture), _non_srgb_profile(picture)
     plain = picture.format == "JPEG" and picture.mode in ("RGB", "L") and turn is None and not profile
-    if plain and max(picture.size) <= LONGEST_SIDE and len(data) <= _LARGEST_AS_IS:
-        return kind, _without_metadata(data), picture.size  # encoding it again would lose detail
-    picture = _opaque(_in_eight_bits(picture if turn is None else picture.transpose(Transpose(turn))))
-    picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE), Resampling.LANCZOS)
-    picture = _in_srgb(picture, profile)
+    small = max(picture.size) <= MAX_SIDE and len(data) <= _MAX_SENT_BYTES
+    if plain and small and (stripped := _strip_metadata(data)):
+        return kind, stripped, picture.size  # encoding it again would lose detail
+    picture = _on_white(_to_eight_bits(picture if turn is None else picture.transpose(Transpose(turn))))
+    picture.thumbnail((MAX_SIDE, MAX_SIDE), Resampling.LANCZOS)
+    picture = _to_srgb(picture, profile)
     picture.info.clear()
-    for kind in dict.fromkeys([kind, "JPEG"]):  # noqa: B020
-        picture.save(encoded := io.BytesIO(), kind, quality=92)
-        if encoded.tell() <= _LARGEST_AS_IS:
-            break
+    picture.save(encoded := io.BytesIO(), kind, quality=92)
+    if kind == "PNG" and encoded.tell() > _MAX_SENT_BYTES:
+        picture.save(encoded := io.BytesIO(), kind := "JPEG", quality=92)
     return kind, encoded.getvalue(), picture.size
 
 
-def _decoded(data: bytes) -> "Picture":
+def _decode(data: bytes) -> "Picture":
     from PIL import Image as Pillow
     from PIL.JpegImagePlugin import JpegImageFile
 
@@ -93,22 +94,22 @@ def _decoded(data: bytes) -> "Picture":
     picture = (JpegImageFile if data.startswith(b"\xff\xd8") else Pillow.open)(io.BytesIO(data))
     if picture.format == "EPS":
         raise ValueError("PostScript is a program, which Pillow would have Ghostscript run")
-    if picture.width * picture.height > _MOST_PIXELS or max(picture.size) > _MOST_IN_A_ROW:
+    if picture.width * picture.height > _MAX_PIXELS or max(picture.size) > _MAX_DECLARED_SIDE:
         raise Pillow.DecompressionBombError
-    if picture.width * picture.height > _MOST_DECODED_WHOLE:
-        picture.draft(None, (LONGEST_SIDE + 1, LONGEST_SIDE + 1))
+    if picture.width * picture.height > _MAX_FULL_SIZE_PIXELS:
+        picture.draft(None, (MAX_SIDE + 1, MAX_SIDE + 1))
     picture.load()
     return picture
 
 
-def _turn(picture: "Picture") -> int | None:
+def _transpose_needed(picture: "Picture") -> int | None:
     with suppress(Exception):  # a viewer, too, shows a picture with damaged metadata as it is
-        return _TURNS.get(picture.getexif().get(_ORIENTATION, 1))
+        return _TRANSPOSES.get(picture.getexif().get(_ORIENTATION, 1))
     return None
 
 
-def _unusual_profile(picture: "Picture") -> bytes | None:
-    """A colour profile other than sRGB, such as a phone's Display P3. Models ignore profiles."""
+def _non_srgb_profile(picture: "Picture") -> bytes | None:
+    """Return the colour profile if it is not sRGB, such as a phone's Display P3. Models ignore profiles."""
     from PIL import ImageCms
 
     if profile := picture.info.get("icc_profile"):
@@ -117,8 +118,8 @@ def _unusual_profile(picture: "Picture") -> bytes | None:
     return None
 
 
-def _in_eight_bits(picture: "Picture") -> "Picture":
-    """Pillow would clip deep greys to white."""
+def _to_eight_bits(picture: "Picture") -> "Picture":
+    """Scale 16-bit and 32-bit grey levels down, which Pillow's own conversion would clip to white."""
     import numpy as np
     from PIL.Image import fromarray
 
@@ -130,7 +131,7 @@ def _in_eight_bits(picture: "Picture") -> "Picture":
     return fromarray((levels * np.float32(scale)).clip(0, 255).astype(np.uint8))
 
 
-def _opaque(picture: "Picture") -> "Picture":
+def _on_white(picture: "Picture") -> "Picture":
     from PIL.Image import alpha_composite, new
 
     if picture.has_transparency_data:
@@ -138,7 +139,7 @@ def _opaque(picture: "Picture") -> "Picture":
     return picture if picture.mode in ("RGB", "L", "CMYK") else picture.convert("RGB")
 
 
-def _in_srgb(picture: "Picture", profile: bytes | None) -> "Picture":
+def _to_srgb(picture: "Picture", profile: bytes | None) -> "Picture":
     from PIL import ImageCms
 
     if profile:
@@ -148,15 +149,81 @@ def _in_srgb(picture: "Picture", profile: bytes | None) -> "Picture":
     return picture.convert("RGB")
 
 
-def _without_metadata(jpeg: bytes) -> bytes:
-    """The same pixels. What follows the picture, such as a motion photo's video, goes too."""
-    kept, place = [b"\xff\xd8"], 2
-    while (marker := _JPEG_MARKER.search(jpeg, place)) and (kind := marker[0][1]) != 0xD9:
-        place = marker.end() + int.from_bytes(jpeg[marker.end() : marker.end() + 2])
-        if kind == 0xDA:  # the coded picture follows, up to the next marker
-            place = following.start() if (following := _JPEG_MARKER.search(jpeg, place)) else len(jpeg)
-        if kind not in _JPEG_METADATA:
-            kept.append(jpeg[marker.start() : place])
-        elif jpeg[marker.end() + 2 : marker.end() + 7] == b"JFIF\0":
-            kept.append(b"\xff\xe0\0\x10JFIF\0\1\1\0\0\1\0\1\0\0")  # without its thumbnail
-    return b"".join([*kept, b"\xff\xd9"])
+def _strip_metadata(jpeg: bytes) -> bytes | None:
+    """Return a JPEG without its metadata and with the same pixels, or None if only encoding it again can remove it.
+
+    Pillow finds the segments, but cannot save without encoding again.
+    """
+    from PIL.JpegImagePlugin import JpegImageFile
+
+    segments = JpegImageFile(stream := io.BytesIO(jpeg)).applist  # this reads as far as the first scan
+    header = jpeg[: stream.tell()]
+    scans, _, _ = stream.read().partition(b"\xff\xd9")  # what follows the end, such as a motion photo's video, goes
+    for name, content in segments:
+        if name != "APP14":  # Adobe's segment says how the colours are coded
+            marker = 0xFE if name == "COM" else 0xE0 + int(name.removeprefix("APP"))
+            before, _, after = header.partition(bytes([0xFF, marker]) + (len(content) + 2).to_bytes(2) + content)
+            header = before + (_JFIF if content.startswith(b"JFIF\0") else b"") + after
+    return None if re.search(rb"\xff[\xe0-\xef\xfe]", scans) else header + scans + b"\xff\xd9"
+
+
+def photos_by_question(folder: Path, ids: Sequence[str]) -> dict[str, tuple[Path, ...]]:
+    """Match the photographs in a folder to question ids, by the names of the files or of their sub-folders.
+
+    Each question's are in the order of their names. A question with none is left out, with a warning.
+    """
+    naming = f"Name each after its question, as in {ids[0]}-1.jpg, or put it in a sub-folder such as {ids[0]}/."
+    files = sorted(_files_in(folder), key=lambda file: _natural_order(file.relative_to(folder)))
+    others = [file for file in files if not _SUFFIX.fullmatch(file.suffix)]
+    if len(others) == len(files):
+        raise InputError(f"{folder} holds no photographs (JPEG, PNG, HEIC and the like). {naming}")
+    found: dict[str, tuple[Path, ...]] = {}
+    for file in files:
+        if _SUFFIX.fullmatch(file.suffix):
+            question = _question_of(file, folder, ids, naming)
+            found[question] = (*found.get(question, ()), file)
+    if others:
+        names = ", ".join(str(file.relative_to(folder)) for file in others[:3])
+        if len(others) > 3:
+            names += f" and {len(others) - 3:,} more"
+        warnings.warn(f"These files in {folder} are not photographs, and are left out: {names}.", stacklevel=2)
+    if missing := [question for question in ids if question not in found]:
+        warnings.warn(
+            f"{folder} has no photograph for {len(missing)} of the {len(ids)} questions: {', '.join(missing)}. "
+            "Those are asked in words only, so the two conditions' errors are over different questions.",
+            stacklevel=2,
+        )
+    return found
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise InputError(f"Cannot read the folder of photographs {error.filename}: {error.strerror}.")
+
+    count = 0
+    for directory, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        folders[:] = [name for name in folders if not _IGNORED.fullmatch(name)]
+        if (count := count + len(folders) + len(names)) > _MAX_FILES:
+            raise InputError(f"{folder} holds over {_MAX_FILES:,} files. Name a folder of the photographs alone.")
+        yield from (Path(directory, name) for name in names if not _IGNORED.fullmatch(name))
+
+
+def _question_of(file: Path, folder: Path, ids: Sequence[str], naming: str) -> str:
+    parts = file.relative_to(folder).with_suffix("").parts
+    starts = [_letters("".join(parts[depth:])) for depth in range(len(parts))]
+    named = [question for question in ids if any(start.startswith(_letters(question)) for start in starts)]
+    if len(named) > 1:
+        raise InputError(f"{file} is named after both {named[0]} and {named[1]}. Move or rename it.")
+    if not named:
+        raise InputError(f"{file} belongs to no question. {naming} {did_you_mean(parts[0], ids)}")
+    return named[0]
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def _natural_order(path: Path) -> tuple[list[str | int], str]:
+    """Return a sort key that puts 2 before 10, and is the same on every system."""
+    pieces = re.split(r"([0-9]+)", path.with_suffix("").as_posix())
+    return [int(piece) if odd % 2 else _letters(piece) for odd, piece in enumerate(pieces)], path.as_posix()

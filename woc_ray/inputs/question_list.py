@@ -1,4 +1,7 @@
-"""A question a line. Any text could pass for that, so what looks like something else is refused."""
+"""Reading a list of questions, one to a line.
+
+Any text could pass for such a list, and each line costs money, so text that looks like something else is refused.
+"""
 
 import re
 import warnings
@@ -8,29 +11,31 @@ from itertools import pairwise
 from pathlib import Path
 
 from woc_ray.errors import InputError
-from woc_ray.inputs.cells import HEADER_WITHIN, LONGEST_CELL, Rows, Sheet, quoted
-from woc_ray.inputs.delimited import SEPARATORS, split
+from woc_ray.inputs.formats import SEPARATORS, read_csv
+from woc_ray.inputs.sheets import MAX_CELL_LENGTH, MAX_HEADER_ROW, Rows, Sheet
+from woc_ray.inputs.text import quoted
 
 _HEADING = re.compile(r"(?:#+ ?)?questions?:?", re.I)
 _COMMENT = re.compile(r"#(?! ?(?:of\b|\d))[^?]*")
 _YAML = re.compile(r"^(?:(?:models|variants):|questions:(?: *[^\s?]+$| *\[|\n *- )| *- (?:question|id):)", re.M)
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
-_ASKS = re.compile(r"[?？؟]")
+_QUESTION_MARK = re.compile(r"[?？؟]")
 # In prose a space follows a comma or a semicolon, unless it stands inside a number or brackets.
 _BARE_SEPARATOR = re.compile(r"[,;](?![\s\"”’)])(?<!\d,)|(?<=\d),(?!\d+[^\d,]|\d{3}\b|\s)|\t|\|")
 _THEN_A_NUMBER = re.compile(r'(?:[?？"] *[,;|]|\t)[^\S\t]*[-+$]?[.,]?\d[\d.,]*\s*(?:[,;|\t]|$)|[^\d\s][,;|][\d.]+$')
 _BRACKETED = re.compile(r"\([^()]{0,80}\)|\[[^\[\]]{0,80}\]|\{[^{}]{0,80}\}|(?<= )\|[^|]{1,20}\|(?=[ ?])")
 
 
-def text_as_column(text: str, path: Path) -> Sheet:
-    """The lines, under the header 'question'."""
+def read_list(text: str, path: Path) -> Sheet:
+    """Return the lines of a text as a sheet with the header 'question'."""
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
-    if long := [number for number, line in lines if len(line) > LONGEST_CELL]:
+    if long := [number for number, line in lines if len(line) > MAX_CELL_LENGTH]:
         raise InputError(
-            f"{path}, line {long[0]} is longer than {LONGEST_CELL:,} characters. Put a question on each line."
+            f"{path}, line {long[0]} is longer than {MAX_CELL_LENGTH:,} characters. Put a question on each line."
         )
-    declared = any(line.lower() in ("question", '"question"') for _, line in lines[:HEADER_WITHIN])
-    table, bare = _one_column(text, path), [(number, line) for number, line in lines if not _QUOTED.fullmatch(line)]
+    declared = any(line.lower() in ("question", '"question"') for _, line in lines[:MAX_HEADER_ROW])
+    table = _as_one_csv_column(text, path)
+    bare = [(number, line) for number, line in lines if not _QUOTED.fullmatch(line)]
     if not declared:
         if _YAML.search(text):
             raise InputError(f"{path} looks like a study file. Give it a name that ends in .yaml.")
@@ -41,13 +46,13 @@ def text_as_column(text: str, path: Path) -> Sheet:
         warnings.warn(f"{path}, line {answered[0]} is asked whole, though it seems to hold its answer.", stacklevel=1)
     if table is None:
         table = Sheet(str(path), [(number, [_unquoted(line, number, path)]) for number, line in lines], "line")
-    return as_column(table)
+    return add_header(table)
 
 
-def as_column(sheet: Sheet) -> Sheet:
-    """A sheet of one column, under the header 'question'. What stands above a heading is a title."""
+def add_header(sheet: Sheet) -> Sheet:
+    """Give a one-column sheet the header 'question'. If it has that header, the title above it is dropped."""
     rows = [(number, [next(filter(None, cells))]) for number, cells in sheet.rows]
-    top = [text.lower() for _, [text] in rows[:HEADER_WITHIN]]
+    top = [text.lower() for _, [text] in rows[:MAX_HEADER_ROW]]
     if "question" in top:
         return replace(sheet, rows=rows[top.index("question") :])
     if top and _HEADING.fullmatch(top[0]):
@@ -63,11 +68,11 @@ def as_column(sheet: Sheet) -> Sheet:
     return replace(sheet, rows=[(0, ["question"]), *rows])
 
 
-def _one_column(text: str, path: Path) -> Sheet | None:
-    """As a spreadsheet saves it: a cell in quotes may span lines."""
+def _as_one_csv_column(text: str, path: Path) -> Sheet | None:
+    """Read the text as a spreadsheet saves one column, where a quoted cell may span lines. None if it is not that."""
     with suppress(InputError):
-        table = split(text, ",", path)
-        top = [[cell.lower() for cell in cells] for _, cells in table.rows[:HEADER_WITHIN]]
+        table = read_csv(text, ",", path)
+        top = [[cell.lower() for cell in cells] for _, cells in table.rows[:MAX_HEADER_ROW]]
         if ["question"] in top:  # so it is a table, which may have a title and empty cells
             rows = table.rows[top.index(["question"]) :]
             table = replace(table, rows=[(number, cells if any(cells[1:]) else cells[:1]) for number, cells in rows])
@@ -84,24 +89,26 @@ def _unquoted(line: str, number: int, path: Path) -> str:
 
 
 def _is_a_title(rows: Rows) -> bool:
+    """Return whether the first row is a title or a column's name, rather than a question."""
     (number, [first]), others = rows[0], rows[1:]
-    if _ASKS.search(first) or first.endswith("。"):
+    if _QUESTION_MARK.search(first) or first.endswith("。"):
         return False
     if re.fullmatch(r"[A-Za-z0-9_.-]+", first) or first.endswith(":"):
         return True
     stands_apart = len(others) > 1 and others[0][0] > number + 1 and others[1][0] == others[0][0] + 1
     is_short = len(first.split()) <= 4 and not first.endswith(".")
-    return bool(others) and (stands_apart or is_short) and all(_ASKS.search(text) for _, [text] in others)
+    return bool(others) and (stands_apart or is_short) and all(_QUESTION_MARK.search(text) for _, [text] in others)
 
 
 def _refuse_a_table(lines: list[tuple[int, str]], path: Path) -> None:
-    top = lines[:HEADER_WITHIN]
+    """Refuse lines that look like a table whose header is missing or misspelt, since they may hold the answers."""
+    top = lines[:MAX_HEADER_ROW]
     answered = [(number, line) for number, line in lines if _THEN_A_NUMBER.search(line)]
     if len(top) > 1 and all(re.search(r"\D[,;] [\d.]*\d$", line) for _, line in top):
         answered = top
-    parted = [(number, line) for number, line in top if _BARE_SEPARATOR.search(_BRACKETED.sub("", line))]
+    separated = [(number, line) for number, line in top if _BARE_SEPARATOR.search(_BRACKETED.sub("", line))]
     headers = [(number, line) for (number, line), (_, below) in pairwise(top) if _is_a_header(line, below)]
-    if suspects := headers + answered + (parted if 2 * len(parted) >= len(top) else []):
+    if suspects := headers + answered + (separated if 2 * len(separated) >= len(top) else []):
         raise InputError(
             f"{path} has no column named 'question', yet line {suspects[0][0]}, {quoted(suspects[0][1])}, looks like "
             "part of a table. Name that column or, if each line is a question, add the first line 'question'."
@@ -109,7 +116,7 @@ def _refuse_a_table(lines: list[tuple[int, str]], path: Path) -> None:
 
 
 def _is_a_header(line: str, below: str) -> bool:
-    return not _ASKS.search(line) and any(
+    return not _QUESTION_MARK.search(line) and any(
         0 < line.count(separator) <= below.count(separator)
         and all(len(name.split()) <= 2 for name in line.split(separator))
         for separator in SEPARATORS
