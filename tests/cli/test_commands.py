@@ -2,6 +2,7 @@ import json
 import logging
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -201,6 +202,28 @@ def test_progress_is_a_bar_in_a_terminal_and_plain_lines_elsewhere(api):
     assert all(part in shown.decode() for part in ("━", "/s", " left", "medians:"))
     assert "101/101 replies" in plain
     assert "\x1b" not in plain
+
+
+def test_verbose_lines_go_above_the_live_bar():
+    program = """
+        import logging
+        from woc_ray.api.progress import watching
+        from woc_ray.api.public import verbose_logging
+        from woc_ray.sampling.progress import Progress
+        with verbose_logging(), watching() as observer:
+            observer.progress(Progress(done=1, total=2, crowds=[], sampling=True, steady=True))
+            logging.getLogger("woc_ray.driver").debug("scheduled")
+            print("a worker's log")
+    """
+    screen, terminal = pty.openpty()
+    command = [sys.executable, "-c", textwrap.dedent(program)]
+    subprocess.run(command, stderr=terminal, env=os.environ | {"TERM": "xterm"}, check=True)
+    shown = os.read(screen, 1 << 16).decode()
+    os.close(terminal)
+    os.close(screen)
+    erase_the_bar = r"\x1b\[2K"
+    assert re.search(rf"{erase_the_bar}[\d:.]+ scheduled\r\n.*1/2 replies", shown)
+    assert re.search(rf"{erase_the_bar}a worker's log\r\n.*1/2 replies", shown)
 
 
 @pytest.mark.parametrize("values", [[5], range(-50, 50), [0] * 90 + list(range(30)), [*range(1, 99), 1e300, -1e300]])

@@ -1,10 +1,12 @@
 """`woc_ray.run` and `woc_ray.ask`, and the `RunRequest` that they and the commands carry out."""
 
+import logging
 import os
+import sys
 import warnings
-from collections.abc import Sequence
-from contextlib import nullcontext
-from typing import TYPE_CHECKING, Unpack
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, redirect_stdout
+from typing import TYPE_CHECKING, Any, Unpack
 
 from woc_ray.analysis.run import IncompleteRun, Run, calibrate
 from woc_ray.api.compose import compose
@@ -12,7 +14,7 @@ from woc_ray.api.execute import Ending, execute, needs_ray_to_ask
 from woc_ray.api.options import DEFAULTS, FilePath, Models, Options, check_names, takes_options
 from woc_ray.api.progress import watching
 from woc_ray.api.study import StudySource, one_question
-from woc_ray.api.terminal import verbose_logging
+from woc_ray.api.terminal import printable
 from woc_ray.study import BaseStudy
 
 if TYPE_CHECKING:
@@ -130,3 +132,33 @@ def _result_of(ending: Ending) -> Run:
 def ending_of(error: BaseException) -> Ending | None:
     """Return how a run ended, if `run` or `ask` raised this error for it. A job prints the results so far from it."""
     return vars(error).get("_ending")
+
+
+@contextmanager
+def verbose_logging() -> Iterator[None]:
+    """Write the package's debug log to standard error, with the logs of Ray's workers, which Ray prints to stdout."""
+    stderr: Any = _CurrentStderr()
+    handler = logging.StreamHandler(stderr)
+    handler.setFormatter(_PrintableFormatter("%(asctime)s.%(msecs)03d %(message)s", "%H:%M:%S"))
+    logger = logging.getLogger("woc_ray")
+    level = logger.level
+    logger.setLevel(logging.DEBUG)
+    logger.addHandler(handler)
+    try:
+        with redirect_stdout(stderr):
+            yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+class _CurrentStderr:
+    """Whatever `sys.stderr` is at each write. While the progress bar is live, that is a proxy which prints above it."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr, name)
+
+
+class _PrintableFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))

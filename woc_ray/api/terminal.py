@@ -1,11 +1,7 @@
-"""Text, numbers and logs for a terminal."""
+"""Text and numbers for a terminal."""
 
-import logging
 import re
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -35,33 +31,3 @@ def number(value: float | None) -> str:
     if value and not 1e-3 <= abs(value) < 1e12:
         return f"{value:.3g}"
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-
-
-@contextmanager
-def verbose_logging() -> Iterator[None]:
-    """Write the package's debug log to standard error, with the logs of Ray's workers, which Ray prints to stdout."""
-    stderr: Any = _CurrentStderr()
-    handler = logging.StreamHandler(stderr)
-    handler.setFormatter(_PrintableFormatter("%(asctime)s.%(msecs)03d %(message)s", "%H:%M:%S"))
-    logger = logging.getLogger("woc_ray")
-    level = logger.level
-    logger.setLevel(logging.DEBUG)
-    logger.addHandler(handler)
-    try:
-        with redirect_stdout(stderr):
-            yield
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
-
-
-class _CurrentStderr:
-    """Whatever `sys.stderr` is at each write. While the progress bar is live, that is a proxy which prints above it."""
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(sys.stderr, name)
-
-
-class _PrintableFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return printable(super().format(record))

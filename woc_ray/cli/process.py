@@ -1,7 +1,6 @@
 """How the process of a command or a job behaves: its signals, its logs, and the errors that end it."""
 
 import io
-import logging
 import os
 import signal
 import sys
@@ -43,6 +42,8 @@ def interrupt_on_signals() -> None:
 
 def silence_logs() -> None:
     """Hide logs and Python warnings until the process ends, since libraries also emit them while they shut down."""
+    import logging
+
     warnings.simplefilter("ignore")
     logging.disable(logging.CRITICAL)
 
