@@ -7,7 +7,8 @@ from pathlib import Path
 
 from woc_ray.answers.base import Answer, AnswerType
 from woc_ray.answers.text import visible
-from woc_ray.answers.user import StoredType
+from woc_ray.answers.user import StoredType, UserType, UserTypeName, load_type, reset_versions
+from woc_ray.errors import InputError, did_you_mean
 from woc_ray.types import Form  # TRANSITIONAL
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "normalise_type_name",
     "relative_to",
     "reset_versions",
+    "resolve_type",
     "type_names",
     "visible",
 ]
@@ -36,11 +38,27 @@ _TYPES = {
 def answer_type(
     name: str, *, choices: tuple[str, ...] = (), scale: tuple[float, float] | None = None, question: str = ""
 ) -> AnswerType:
-    """Build an answer type by its name. This never loads a user's code: an unknown name gives a `StoredType`."""
+    """Build an answer type from a value of `Question.type`. This never loads code: see `resolve_type`."""
+    if isinstance(name, UserTypeName):
+        return UserType(str(name), choices, scale, question, parser=name.parser)
     if name not in _TYPES:
         return StoredType(name, choices, scale, question)
     place = "ratings:BoundedNumber" if name == "number" and scale else _TYPES[name]
     return _import_class(place)(name, choices, scale, question)
+
+
+def resolve_type(given: object) -> str:
+    """Return the value for `Question.type`: a built-in type's name, or a name that carries the user's loaded code."""
+    if isinstance(given, AnswerType) and given.name in _TYPES:
+        return given.name
+    if isinstance(given, UserTypeName) or callable(given) or hasattr(given, "parse"):
+        return load_type(given)
+    name = normalise_type_name(str(given))
+    if ":" in name or str(given).endswith(".py"):
+        return load_type(str(given).strip())
+    if name not in _TYPES:
+        raise InputError(f"'{given}' is not a type of answer. {did_you_mean(name, _TYPES)}")
+    return name
 
 
 def type_names() -> tuple[str, ...]:
@@ -63,10 +81,6 @@ def relative_to(name: str, folder: Path) -> str:
     """Return a type's name with the file of FILE.py:NAME taken as relative to `folder`. Other names stay the same."""
     file, _, attribute = name.strip().rpartition(":")
     return f"{folder / Path(file).expanduser()}:{attribute}" if file.endswith(".py") else name
-
-
-def reset_versions() -> None:
-    """Forget the versions of users' parsers. Call this before a run, since a notebook may have changed their code."""
 
 
 @cache

@@ -21,14 +21,14 @@ _NUMBER = TypeAdapter(FiniteFloat)
 class AnswerType:
     """What counts as an answer to one question, and how to find it in a reply."""
 
-    name: str
+    name: str = ""
     choices: tuple[str, ...] = ()
     scale: tuple[float, float] | None = None
     question: str = field(default="", compare=False)  # whether "it will not fall" means no depends on the question
 
     numeric: ClassVar[bool] = False  # the estimate is the median of numbers, not a vote among labels
-    takes_choices: ClassVar[bool] = False
-    takes_scale: ClassVar[bool] = False
+    takes_choices: ClassVar[bool] = False  # the question must list its choices
+    takes_scale: ClassVar[bool] = False  # the question may have a scale, which `parse` must then apply
     has_error: ClassVar[bool] = True  # a numeric estimate is scored by its error relative to the true answer
     has_accuracy: ClassVar[bool] = True  # answers are scored as right or wrong
     available: ClassVar[bool] = True  # False if the type is only a name in a stored run, and cannot parse
@@ -60,7 +60,7 @@ class AnswerType:
         if self.choices:
             return self._known_label(cell, {choice.casefold(): choice for choice in self.choices})
         if not self.numeric:
-            return " ".join(str(cell).split())
+            return " ".join(as_label(cell).split()) if isinstance(cell, float | str) else str(cell)
         value = _NUMBER.validate_python(cell)
         if self.scale and not self.scale[0] <= value <= self.scale[1]:
             raise ValueError(f"{value:g} is outside the scale, {self.scale[0]:g} to {self.scale[1]:g}")
@@ -97,7 +97,9 @@ class AnswerType:
 
     def check_choices(self) -> None:
         """Raise ValueError if the choices do not suit this type."""
-        if self.choices and not self.takes_choices:
+        if self.takes_choices:
+            self._require_distinct_choices()
+        elif self.choices:
             raise ValueError("only a question of type 'choice' has them. Set the type, or leave them out.")
 
     def check_scale(self) -> None:
@@ -106,6 +108,11 @@ class AnswerType:
             raise ValueError("only a rating or a number has one. Change the type, or leave it out.")
         if self.scale and self.scale[0] >= self.scale[1]:
             raise ValueError("must run from low to high, as in [0, 10]")
+
+    def _require_distinct_choices(self) -> None:
+        choices = self.choices
+        if len(choices) < 2 or not all(choices) or len(set(map(str.casefold, choices))) < len(choices):
+            raise ValueError(f"a question of type '{self.name}' needs two or more, each different and none blank")
 
     def _known_label(self, cell: object, labels: Mapping[str, str]) -> str:
         """Look a true answer up in `labels`, which maps each lower-case spelling to its label."""
@@ -123,7 +130,12 @@ def as_number(value: object) -> float | None:
         number = float(value)  # type: ignore[arg-type]
     except (TypeError, ValueError, OverflowError):
         return None
-    return number if math.isfinite(number) else None
+    return number + 0.0 if math.isfinite(number) else None  # the addition turns -0.0 into 0.0
+
+
+def as_label(answer: Answer) -> str:
+    """Return an answer as text, so 42.0 as "42"."""
+    return answer if isinstance(answer, str) else repr(answer).removesuffix(".0")
 
 
 def extracted_text(text: str, *, finished: bool) -> str:

@@ -30,7 +30,7 @@ _OPEN = re.compile(r"\b(?:or|if|unless|could|might|may)\b|/", re.I)
 _REASON = re.compile(r",? \(?(?:because|since|as|which|although|though)\b", re.I)
 _MOST_SENTENCES = 40  # from each end, which bounds the work
 _JSON_VALUE = re.compile(r"""\s{0,4}(\[[^\]]*\]|"[^"\n]*"|'[^'\n]*'|\w+)""")
-_LIST_MARK = re.compile(r"\n ?(?:[-•+]|\d{1,2}[.)]) ?")
+LIST_MARK = re.compile(r"\n ?(?:[-•+]|\d{1,2}[.)]) ?")
 _SPEAKER = re.compile(r"(?:A|Assistant): ?")
 _WRAPPING = " \n\"'[](){}<>.!,:;"
 
@@ -71,7 +71,7 @@ def question_in(prompt: str) -> str:
 
 def sentences(text: str) -> list[str]:
     """A list with an item on each line is one sentence."""
-    lines = re.sub(r":,? ?\n?,", ":", _LIST_MARK.sub(", ", "\n" + text)).lstrip(", ").split("\n")
+    lines = re.sub(r":,? ?\n?,", ":", LIST_MARK.sub(", ", "\n" + text)).lstrip(", ").split("\n")
     found = [part.strip() for line in lines for part in SENTENCE_END.split(line) if unwrapped(part)]
     return found if len(found) <= 2 * _MOST_SENTENCES else found[:_MOST_SENTENCES] + found[-_MOST_SENTENCES:]
 

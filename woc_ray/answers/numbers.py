@@ -46,6 +46,7 @@ class Number(AnswerType):
     """Any number. With a scale, a question gets `ratings.BoundedNumber` instead."""
 
     numeric = True
+    takes_scale = True
     has_accuracy = False
 
     @property

@@ -1,27 +1,39 @@
 """A question, and the type of its answer."""
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Self
 
-from pydantic import Field, JsonValue, ValidationInfo, field_validator, model_validator
+from pydantic import Field, JsonValue, PlainValidator, ValidationInfo, field_validator, model_validator
 
 from woc_ray import answers
-from woc_ray.errors import did_you_mean
 from woc_ray.study.settings import Settings, slug
 from woc_ray.types import Form, digest
 
 
 class Question(Settings):
-    """What to ask. Without an `id` it gets one from its text. docs/answer-types.md explains `type`."""
+    """What to ask, and what counts as an answer.
+
+    Args:
+        question: The question's text.
+        id: Its name in the results. By default it is made from the text.
+        type: A built-in type's name, or your own parser: "FILE.py:NAME", "module:NAME", a function, or an object
+            with a `parse` method. See docs/answer-types.md.
+        choices: The possible answers, for the type "choice" or your own parser.
+        scale: The lowest and highest possible answer, for a rating, a number or your own parser.
+        answer: The true answer, if it is known.
+        images: Image files to show with the question.
+        prompts: The whole prompt for each variant, by name. The question is then asked in those variants only.
+        metadata: Further values, which a prompt may name in braces.
+    """
 
     question: str
     id: str = Field(default="", coerce_numbers_to_str=True)
-    type: Any = "number"
+    type: Annotated[str, PlainValidator(answers.resolve_type)] = "number"
     choices: tuple[str, ...] = Field(default=(), validate_default=True)
     scale: tuple[float, float] | None = Field(default=None, validate_default=True)
     answer: float | str | None = None
     images: tuple[Path, ...] = ()
-    prompts: dict[str, str] = Field(default_factory=dict)  # the whole prompt by variant; it is asked in no other
+    prompts: dict[str, str] = Field(default_factory=dict)
     metadata: dict[str, JsonValue] = Field(default_factory=dict)
 
     def __hash__(self) -> int:
@@ -36,15 +48,7 @@ class Question(Settings):
     @property
     def form(self) -> Form:  # TRANSITIONAL: becomes the same object as answer_type
         """What counts as an answer. Its type is internal."""
-        return Form(self.type, self.choices, self.scale, self.question)
-
-    @field_validator("type", mode="before")
-    @classmethod
-    def _is_a_known_type(cls, given: object) -> str:
-        name = answers.normalise_type_name(str(given))
-        if name not in answers.type_names():
-            raise ValueError(f"'{given}' is not a type of answer. {did_you_mean(name, answers.type_names())}")
-        return name
+        return Form(self.type, self.choices, self.scale, self.question)  # type: ignore[arg-type]
 
     @field_validator("choices", mode="before")
     @classmethod
