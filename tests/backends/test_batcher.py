@@ -7,7 +7,8 @@ import weakref
 import torch
 
 from woc_ray.backends.local import batcher
-from woc_ray.backends.local.prompts import Prefills, Prompt
+from woc_ray.backends.local.prompts import PrefillCache, Prompt
+from woc_ray.types import SamplingParams
 
 SECONDS_A_PREFILL, SECONDS_A_STEP = 8, 0.05
 
@@ -21,7 +22,7 @@ class SlowDecoder:
 
     def __init__(self):
         self.now, self.prefills, self.steps, self.most_states = 0.0, 0, 0, 0
-        self.may_start, self._states, self._kept = threading.Event(), weakref.WeakSet(), Prefills(self._prefill)
+        self.may_start, self._states, self._kept = threading.Event(), weakref.WeakSet(), PrefillCache(self._prefill)
 
     def _prefill(self, prompt):
         self.now, self.prefills = self.now + SECONDS_A_PREFILL, self.prefills + 1
@@ -49,13 +50,15 @@ def generate(monkeypatch, prompts, tokens):
     decoder, ends = SlowDecoder(), []
     monkeypatch.setattr(batcher, "monotonic", lambda: decoder.now)
     engine = batcher.Batcher(decoder, (), rows=64, memory=1e9, threads=torch.get_num_threads())
-    sequences = [batcher.Sequence(prompt, 1.0, tokens, random.Random(0)) for prompt in prompts]
-    for sequence in sequences:
-        sequence.done.add_done_callback(lambda _: ends.append(decoder.now))
-        engine.submit(sequence)
+    generations = [
+        batcher.Generation(prompt, SamplingParams(max_tokens=tokens), random.Random(0)) for prompt in prompts
+    ]
+    for generation in generations:
+        generation.done.add_done_callback(lambda _: ends.append(decoder.now))
+        engine.submit(generation)
     decoder.may_start.set()
-    for sequence in sequences:
-        sequence.done.result(60)
+    for generation in generations:
+        generation.done.result(60)
     engine.close()
     return decoder, ends
 

@@ -1,4 +1,4 @@
-"""What is sent to each kind of server, and how a server's own ways are found out."""
+"""What is sent to each kind of server, and how a server's capabilities are found out."""
 
 import base64
 import io

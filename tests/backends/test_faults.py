@@ -7,7 +7,7 @@ import pytest
 
 from tests.fake_api import KEY, TRANSIENT, FakeApi, error
 from tests.helpers import assert_every_index_once, draw, sampled, summary
-from woc_ray.backends.hosted import headers
+from woc_ray.backends.hosted import errors
 
 pytestmark = pytest.mark.usefixtures("impatient")
 BOTH = pytest.mark.parametrize("model", ["openai:x", "anthropic:x"])
@@ -119,18 +119,18 @@ def test_a_study_file_cannot_send_the_usual_key_elsewhere(api, monkeypatch):
 
 def test_every_form_of_delay_is_read():
     soon = datetime.now(UTC) + timedelta(seconds=90)
-    assert headers.retry_after({"retry-after-ms": "250", "retry-after": "9"}) == 0.25
-    assert headers.retry_after({"retry-after": "1.5"}) == 1.5
-    assert 60 < headers.retry_after({"retry-after": format_datetime(soon)}) <= 90
-    assert [headers.retry_after({"retry-after": text}) for text in ("soon", "-1", "nan", "")] == [None] * 4
+    assert errors.retry_after({"retry-after-ms": "250", "retry-after": "9"}) == 0.25
+    assert errors.retry_after({"retry-after": "1.5"}) == 1.5
+    assert 60 < errors.retry_after({"retry-after": format_datetime(soon)}) <= 90
+    assert [errors.retry_after({"retry-after": text}) for text in ("soon", "-1", "nan", "")] == [None] * 4
     empty = {
         "x-ratelimit-remaining-tokens": "0",
         "x-ratelimit-reset-tokens": "6m0.5s",
         "x-ratelimit-reset-requests": "9h",
     }
-    assert headers.until_refilled(empty) == 360.5
+    assert errors.until_refilled(empty) == 360.5
     past = {"anthropic-ratelimit-tokens-remaining": "0", "anthropic-ratelimit-tokens-reset": "2020-01-01T00:00:00Z"}
-    assert headers.until_refilled(past) is None
+    assert errors.until_refilled(past) is None
 
 
 @pytest.mark.parametrize("refusal", [lambda: error(500), lambda: error(429, "Request too large for x")])

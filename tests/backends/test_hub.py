@@ -101,5 +101,5 @@ def test_the_last_download_serves_without_a_token(engine, offline, hub, monkeypa
 
 def test_a_driver_without_the_extra_is_told_to_install_it(engine, monkeypatch):
     monkeypatch.setattr(util, "find_spec", lambda name: None)
-    with pytest.raises(InputError, match=f"the '{engine}' extra. Run: .*pip install"):
+    with pytest.raises(InputError, match=rf'pip install "\.\[{engine}\]"'):
         for_a_cluster(engine)

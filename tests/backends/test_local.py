@@ -1,4 +1,3 @@
-import asyncio
 import random
 from collections import Counter
 
@@ -7,19 +6,21 @@ import torch
 import transformers
 from scipy.stats import chisquare
 
-from woc_ray.backends import provider
+from tests.backends.helpers import complete, request_of, spec_of
+from woc_ray.answers import visible
 from woc_ray.backends.base import RequestFailed
-from woc_ray.backends.chat import prompt_tokens
 from woc_ray.backends.local import linear
-from woc_ray.backends.local.batcher import Batcher, Sequence
-from woc_ray.backends.local.decoders import PlainDecoder, SlotDecoder
-from woc_ray.backends.local.drawing import draw
+from woc_ray.backends.local.batcher import Batcher, Generation, sample_tokens
+from woc_ray.backends.local.decoders import PlainDecoder, SlotDecoder, choose_decoder
 from woc_ray.backends.local.prompts import Prompt
-from woc_ray.backends.local.trial import choose_decoder
 from woc_ray.study import Model
-from woc_ray.types import Request
+from woc_ray.types import SamplingParams
 
 pytestmark = pytest.mark.slow
+
+
+def draw(logits, temperatures, uniforms):
+    return sample_tokens(logits, [SamplingParams(temperature) for temperature in temperatures], uniforms)
 
 
 def random_model(kind, **settings):
@@ -80,6 +81,27 @@ def test_a_token_is_where_its_number_falls_among_the_cumulative_probabilities():
     assert draw(logits, [1] * 500, uniforms.tolist()) == expected.tolist()
 
 
+@pytest.mark.parametrize(("top_k", "top_p"), [(5, None), (None, 0.6), (None, 0.999), (20, 0.8), (1, None), (999, 1.0)])
+@pytest.mark.parametrize("temperature", [1.0, 0.5])
+@torch.inference_mode()
+def test_top_k_and_top_p_cut_the_models_own_probabilities_as_transformers_does(top_k, top_p, temperature):
+    logits, n = random_model("llama")(torch.tensor([[1, 2, 5]])).logits[:, -1], 20_000
+    kept = transformers.TopKLogitsWarper(top_k or 64)(None, logits.double() / temperature)
+    expected = transformers.TopPLogitsWarper(top_p or 1.0)(None, kept).softmax(-1)[0]
+    # Evenly spaced numbers make each token's share exact, to within 1/n.
+    uniforms = [(k + 0.5) / n for k in range(n)]
+    tokens = sample_tokens(logits.expand(n, -1), [SamplingParams(temperature, 1, top_p, top_k)] * n, uniforms)
+    shares = torch.bincount(torch.tensor(tokens), minlength=64).double() / n
+    torch.testing.assert_close(shares, expected, atol=1.5 / n, rtol=0)
+    assert not shares[expected == 0].any()
+
+
+def test_a_truncated_row_leaves_its_neighbours_alone():
+    logits, uniforms = torch.linspace(0, -2, 200).expand(3, -1), [0.9] * 3
+    params = [SamplingParams(), SamplingParams(top_k=1), SamplingParams(0, top_p=0.5)]
+    assert sample_tokens(logits, params, uniforms) == [draw(logits, [1] * 3, uniforms)[0], 0, 0]
+
+
 def test_the_rarest_token_can_be_drawn_and_an_impossible_one_cannot():
     logits = torch.full((3, 300), -torch.inf)
     logits[:, 5], logits[:, 200] = 0, -25
@@ -110,13 +132,15 @@ def test_no_work_is_spent_on_finished_replies_and_neighbours_do_not_matter():
 
     def generate(rows):
         batcher = Batcher(decoder, {3, 4}, rows=rows, memory=1e9, threads=1)
-        sequences = [Sequence(Prompt((1, 2, 5)), 1.0, 40, random.Random(seed)) for seed in range(20)]
-        for sequence in sequences:
-            batcher.submit(sequence)
-        for sequence in sequences:
-            sequence.done.result(60)
+        generations = [
+            Generation(Prompt((1, 2, 5)), SamplingParams(max_tokens=40), random.Random(seed)) for seed in range(20)
+        ]
+        for generation in generations:
+            batcher.submit(generation)
+        for generation in generations:
+            generation.done.result(60)
         batcher.close()
-        return [sequence.tokens for sequence in sequences]
+        return [generation.tokens for generation in generations]
 
     together = generate(rows=8)
     assert sum(stepped) == sum(len(tokens) - 1 for tokens in together)
@@ -127,13 +151,11 @@ def test_no_work_is_spent_on_finished_replies_and_neighbours_do_not_matter():
 
 def test_a_real_model_decodes_greedily_as_generate_does(small_model):
     model = Model(name=f"local:{small_model}", engine_args={"device": "cpu"})
-    engine = provider(model).create(provider(model).prepare(model, here=True))
-    request = Request("Be brief.", "What is 2 + 2?", temperature=0, max_tokens=16, seed=0)
-    (reply,) = asyncio.run(engine.complete(request)).replies
-    asyncio.run(engine.close())
+    request = request_of("What is 2 + 2?", temperature=0, max_tokens=16)
+    (reply,) = complete(spec_of(model), request)[0].replies
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(small_model)
-    chat = [{"role": "system", "content": request.system}, {"role": "user", "content": request.prompt}]
+    chat = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": request.prompt}]
     inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
     reference = transformers.AutoModelForCausalLM.from_pretrained(small_model, dtype=torch.float32)
     expected = reference.generate(**inputs, do_sample=False, max_new_tokens=16)[0, inputs["input_ids"].shape[1] :]
@@ -141,14 +163,77 @@ def test_a_real_model_decodes_greedily_as_generate_does(small_model):
     assert (reply.ending == "stop") == (expected[-1] == tokenizer.eos_token_id)
 
 
-@pytest.mark.parametrize("on_system", ["{{ raise_exception('no system role') }}", ""])
-def test_without_a_system_role_its_text_opens_the_users_message(small_model, on_system):
-    tokenizer = transformers.AutoTokenizer.from_pretrained(small_model)
-    tokenizer.chat_template = (
-        "{% for m in messages %}{% if m.role == 'system' %}" + on_system + "{% else %}[{{ m.content }}]{% endif %}"
-        "{% endfor %}"
+def greedy(prompt, **settings):
+    return request_of(prompt, **{"temperature": 0, "max_tokens": 24} | settings)
+
+
+def test_a_real_model_follows_examples_continues_a_start_and_stops(small_model):
+    examples = [("France", "PARIS!"), ("Spain", "MADRID!"), ("Germany", "BERLIN!")]
+    counting = {"prompt": "Count from 1 to 20.", "reply_start": "1, 2, 3,"}
+    plain, taught, started, whole, stopped, last, too_long = complete(
+        spec_of(Model(name=f"local:{small_model}", engine_args={"device": "cpu"})),
+        greedy("Italy"),
+        greedy("Italy", examples=examples),
+        greedy("What is the capital of France?", reply_start="The capital of France is"),
+        greedy(**counting),
+        greedy(**counting, stop=("8", "5, 6", "2")),  # the start's own "2" does not count
+        greedy(**counting, stop=("4",), max_tokens=2),
+        greedy("a " * 9000),
     )
-    request = Request("Answer.", "How many?", 1, 5, 0)
-    assert tokenizer.decode(prompt_tokens(tokenizer, request, 100)) == "[Answer.\n\nHow many?]"
-    with pytest.raises(RequestFailed, match="context holds 3"):
-        prompt_tokens(tokenizer, request, 3)
+    assert taught.replies[0].text.isupper()
+    assert not plain.replies[0].text.isupper()
+    assert started.replies[0].text.startswith(" Paris")
+    assert (whole.replies[0].text[:12], whole.replies[0].ending) == (" 4, 5, 6, 7,", "cut_off")
+    assert (stopped.replies[0].text, stopped.replies[0].ending, stopped.usage.output_tokens) == (" 4, ", "stop", 8)
+    assert (last.replies[0].text, last.replies[0].ending) == (" ", "stop")
+    assert isinstance(too_long, RequestFailed)
+    assert (too_long.kind, "context holds 8,192" in str(too_long)) == ("rejected", True)
+
+
+def test_a_real_model_gets_its_prompt_from_a_custom_template(small_model):
+    spec = spec_of(Model(name=f"local:{small_model}"), chat_template="The capital of {{ messages[-1].content }} is")
+    completion, failure = complete(spec, greedy("Italy", system=""), greedy("Italy", thinking=True))
+    assert (completion.usage.input_tokens, completion.replies[0].text[:5]) == (5, " Rome")
+    assert (failure.kind, "cannot use thinking" in str(failure)) == ("fatal", True)
+
+
+@pytest.fixture
+def scripted_model(tmp_path):
+    """A model that replies "<think> hmm</think> word word ...", with special tags and SentencePiece spaces."""
+    vocabulary = ["<unk>", "<s>", "</s>", "<think>", "▁hmm", "</think>", "▁word", "▁", "?"]
+    tokenizer = transformers.LlamaTokenizer(vocab={token: k for k, token in enumerate(vocabulary)}, merges=[])
+    tokenizer.add_special_tokens({"extra_special_tokens": ["<think>", "</think>"]})
+    tokenizer.save_pretrained(tmp_path)
+    shape = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=len(vocabulary), **shape))
+    successors = {"?": "<think>", "<think>": "▁hmm", "▁hmm": "</think>"}
+    with torch.no_grad():
+        for weights in [*model.model.layers.parameters(), model.lm_head.weight]:
+            weights.zero_()
+        model.model.embed_tokens.weight.copy_(torch.eye(len(vocabulary), 16))
+        for k, token in enumerate(vocabulary):
+            model.lm_head.weight[vocabulary.index(successors.get(token, "▁word")), k] = 1
+    model.save_pretrained(tmp_path)
+    return Model(name=f"local:{tmp_path}")
+
+
+def test_a_continuation_keeps_its_leading_space(scripted_model):
+    fresh, continued = complete(
+        spec_of(scripted_model), greedy("a", max_tokens=2), greedy("a", reply_start="b", max_tokens=2)
+    )
+    assert (fresh.replies[0].text, continued.replies[0].text) == ("word word", " word word")
+
+
+@pytest.mark.parametrize("opening", ["?", "<think>"])
+def test_thinking_can_be_told_from_the_answer(scripted_model, opening):
+    template = "{{ messages[-1].content }}{% if enable_thinking %}" + opening + "{% endif %}"
+    finished, unfinished, off = complete(
+        spec_of(scripted_model, chat_template=template),
+        greedy("a", thinking=True, max_tokens=4),
+        greedy("a", thinking=True, stop=("</think>",)),
+        greedy("a", thinking=False, max_tokens=1),
+    )
+    assert "hmm" in finished.replies[0].text
+    assert set(visible(finished.replies[0].text).split()) == {"word"}
+    assert ("hmm" in unfinished.replies[0].text, visible(unfinished.replies[0].text)) == (True, "")
+    assert off.replies[0].text == "word"

@@ -9,17 +9,16 @@ import transformers
 from PIL import Image as Pillow
 
 from tests.backends.families import save_family
-from tests.backends.pictures import SEEING_MODEL, WHOLE_IMAGES, plain_image
+from tests.backends.helpers import VISION_MODEL, WHOLE_IMAGES, complete, plain_image, request_of, spec_of
 from tests.helpers import assert_every_index_once, draw, sampled
 from woc_ray.backends import provider
+from woc_ray.backends.base import ModelSpec
 from woc_ray.backends.local import prompts
-from woc_ray.backends.local.decoders import PlainDecoder, SlotDecoder
-from woc_ray.backends.local.eyes import Eyes
-from woc_ray.backends.local.prompts import Prefills, Prompt
-from woc_ray.backends.local.trial import choose_decoder
+from woc_ray.backends.local.decoders import PlainDecoder, SlotDecoder, choose_decoder
+from woc_ray.backends.local.image_processor import ImageProcessor
+from woc_ray.backends.local.prompts import PrefillCache, Prompt
 from woc_ray.errors import InputError
 from woc_ray.study import Model
-from woc_ray.types import Request
 
 pytestmark = pytest.mark.slow
 
@@ -30,11 +29,11 @@ def load(folder):
 
 def opened(name, folder):
     model = load(save_family(name, folder))
-    return model, Eyes(Model(name=f"local:{folder}"), str(folder), model.config)
+    return model, ImageProcessor(ModelSpec(Model(name=f"local:{folder}")), str(folder), model.config)
 
 
 @pytest.fixture(scope="module")
-def tiny_seer(tmp_path_factory):
+def tiny_vision_model(tmp_path_factory):
     return f"local:{save_family('llava', tmp_path_factory.mktemp('llava'))}"
 
 
@@ -50,13 +49,13 @@ def tiny_seer(tmp_path_factory):
 )
 @torch.inference_mode()
 def test_rows_with_different_images_get_the_logits_of_generate(family, expected, tmp_path, monkeypatch):
-    monkeypatch.setattr(prompts, "_TOKENS_IN_MEMORY", 1)  # so that a prompt's second row comes from disk
-    model, eyes = opened(family, tmp_path)
-    decoder, reference = choose_decoder(model, eyes.trial()), load(tmp_path)
+    monkeypatch.setattr(prompts, "MAX_TOKENS_IN_MEMORY", 1)  # so that a prompt's second row comes from disk
+    model, processor = opened(family, tmp_path)
+    decoder, reference = choose_decoder(model, processor.test_prompt()), load(tmp_path)
     assert type(decoder) is expected
     red, blue, wide = plain_image("red"), plain_image("blue"), plain_image("green", (280, 112))
     shown = [(red,), (wide, blue, red), (), (blue,), (red,), (wide, blue, red)]
-    waiting = [eyes.prompt(Request("Count.", "How many?", 1, 9, 0, images=images)) for images in shown]
+    waiting = [processor.prompt(request_of(system="Count.", images=images)) for images in shown]
     rows, firsts = [], []  # of each row, the tokens and the logits still to come
 
     def check(row, logits):
@@ -79,19 +78,19 @@ def test_rows_with_different_images_get_the_logits_of_generate(family, expected,
 
 
 def test_a_position_scheme_that_no_decoder_follows_is_noticed(tmp_path, monkeypatch):
-    model, eyes = opened("qwen2_vl", tmp_path)
+    model, processor = opened("qwen2_vl", tmp_path)
     forgetful = type("Forgetful", (), {"rope_deltas": property(lambda _: None, lambda *_: None)})
-    monkeypatch.setattr("woc_ray.backends.local.decoders._keeper_of_shifts", lambda _: forgetful())
-    assert type(choose_decoder(model, eyes.trial())) is PlainDecoder
+    monkeypatch.setattr("woc_ray.backends.local.decoders._rope_delta_owner", lambda _: forgetful())
+    assert type(choose_decoder(model, processor.test_prompt())) is PlainDecoder
     monkeypatch.setattr(PlainDecoder, "step", lambda self, tokens: torch.ones(1, 272))
-    assert choose_decoder(model, eyes.trial()) is None
+    assert choose_decoder(model, processor.test_prompt()) is None
 
 
 @pytest.mark.parametrize(("room", "passes"), [(1 << 30, 300), (0, 900)])
 def test_hundreds_of_prompts_take_turns_in_bounded_memory(room, passes, monkeypatch):
-    monkeypatch.setattr(prompts, "_MOST_ON_DISK", room)
+    monkeypatch.setattr(prompts, "MAX_BYTES_ON_DISK", room)
     computed, alive = [], []
-    prefills = Prefills(lambda prompt: (computed.append(prompt), torch.tensor(int(prompt.images[0])))[1])
+    prefills = PrefillCache(lambda prompt: (computed.append(prompt), torch.tensor(int(prompt.images[0])))[1])
     for number in [*range(300)] * 3:
         state = prefills.get(Prompt((7,) * 1000, (str(number),)), shared=True)
         assert state == number
@@ -101,19 +100,26 @@ def test_hundreds_of_prompts_take_turns_in_bounded_memory(room, passes, monkeypa
     prefills.close()
 
 
-def test_a_study_encodes_each_crowds_images_once_and_asks_in_words_too(tiny_seer, monkeypatch):
-    monkeypatch.setattr(prompts, "_TOKENS_IN_MEMORY", 1)
+def test_a_study_encodes_each_crowds_images_once_and_asks_in_words_too(tiny_vision_model, monkeypatch):
+    monkeypatch.setattr(prompts, "MAX_TOKENS_IN_MEMORY", 1)
     passes, prefill = [], SlotDecoder._prefill
     monkeypatch.setattr(SlotDecoder, "_prefill", lambda self, prompt: (passes.append(prompt), prefill(self, prompt))[1])
     luck = random.Random(0)
     for number in range(6):
         Pillow.frombytes("RGB", (32, 32), luck.randbytes(3072)).save(f"{number}.png")
     questions = [{"id": str(k), "question": "How many?", "images": [f"{i}.png" for i in range(k)]} for k in (1, 2, 6)]
-    settings = {"questions": questions, "models": [tiny_seer], "n": 5, "max_tokens": 6, "extract": "never", "seed": 1}
+    settings = {
+        "questions": questions,
+        "models": [tiny_vision_model],
+        "n": 5,
+        "max_tokens": 6,
+        "extract": "never",
+        "seed": 1,
+    }
 
     assert draw(both_conditions=True, **settings).reasons == []
     assert_every_index_once("run", 5, crowds=6)
-    assert sorted(len(prompt.images) for prompt in passes if prompt.images) == [1, 1, 2, 6]  # with the trial's
+    assert sorted(len(prompt.images) for prompt in passes if prompt.images) == [1, 1, 2, 6]  # with the decoder's test
 
     draw("words", **settings | {"questions": [question | {"images": []} for question in questions]})
     texts = [
@@ -123,26 +129,26 @@ def test_a_study_encodes_each_crowds_images_once_and_asks_in_words_too(tiny_seer
     assert texts[0].to_dict() == texts[1].to_dict()
 
 
-def test_options_for_images_leave_the_verbal_crowds_free_to_resume(tiny_seer):
+def test_options_for_images_leave_the_verbal_crowds_free_to_resume(tiny_vision_model):
     Pillow.new("RGB", (8, 8)).save("a.png")
     question, settings = {"id": "q", "question": "How many?"}, {"n": 2, "max_tokens": 2, "extract": "never"}
-    draw(questions=[question], models=[tiny_seer], **settings)
-    model = {"name": tiny_seer, "engine_args": {"mm_processor_kwargs": {"do_normalize": False}}}
+    draw(questions=[question], models=[tiny_vision_model], **settings)
+    model = {"name": tiny_vision_model, "engine_args": {"mm_processor_kwargs": {"do_normalize": False}}}
     draw(questions=[question | {"images": ["a.png"]}], models=[model], both_conditions=True, **settings)
     assert_every_index_once("run", 2, crowds=2)
 
 
-def test_what_the_processor_cannot_take_is_named(tiny_seer):
+def test_what_the_processor_cannot_take_is_named(tiny_vision_model):
     Pillow.new("RGB", (8, 8)).save("a.png")
     questions = {"marker": ("<picture> How many?", 1), "crowded": ("How many?", 40), "fine": ("How many?", 1)}
     asked = [{"id": id, "question": text, "images": ["a.png"] * count} for id, (text, count) in questions.items()]
-    reasons = " ".join(draw(questions=asked, models=[tiny_seer], n=2, max_tokens=2, extract="never").reasons)
+    reasons = " ".join(draw(questions=asked, models=[tiny_vision_model], n=2, max_tokens=2, extract="never").reasons)
     assert "'<picture>' stands for an image" in reasons
     assert "context holds 512. Show fewer images" in reasons
     assert set(sampled().question_id) == {"fine"}
 
     def with_options(options, out):
-        model = {"name": tiny_seer, "engine_args": {"mm_processor_kwargs": options}}
+        model = {"name": tiny_vision_model, "engine_args": {"mm_processor_kwargs": options}}
         draw(out, questions=asked[2:], models=[model], n=2, max_tokens=2, extract="never")
 
     with pytest.raises(InputError, match="Did you mean 'do_normalize'"):
@@ -153,16 +159,30 @@ def test_what_the_processor_cannot_take_is_named(tiny_seer):
         with_options({"do_normalize": False}, "run")
 
 
+def test_a_request_with_images_gets_examples_a_start_thinking_and_a_custom_template(tiny_vision_model):
+    template = (
+        "{% for m in messages %}[{% for part in m.content %}{{ part.text or '<picture>' }}{% endfor %}]{% endfor %}"
+        "{{ 'on' if enable_thinking else 'off' }}:"
+    )
+    spec = spec_of(Model(name=tiny_vision_model), chat_template=template, max_images=1)
+    settings = {"images": [plain_image("red")], "examples": [("Q", "A")], "reply_start": "So ", "max_tokens": 2}
+    processor = ImageProcessor(spec, spec.weights, transformers.AutoConfig.from_pretrained(spec.weights))
+    tokenizer = transformers.AutoTokenizer.from_pretrained(spec.weights)
+    for thinking, end in [(True, "on:So "), (False, "off:So "), (None, "[So ")]:
+        tokens = processor.prompt(request_of(thinking=thinking, **settings)).tokens
+        assert tokenizer.decode(tokens, skip_special_tokens=True) == f"[Be brief.][Q][A][How many?]{end}"
+    assert complete(spec, request_of(**settings))[0].usage.input_tokens == len(tokens)
+
+
 @pytest.mark.opt_in
 def test_a_real_model_sees_and_decodes_as_generate_does():
-    model = Model(name=f"local:{SEEING_MODEL}", engine_args={"device": "cpu"} | WHOLE_IMAGES)
-    spec, image = provider(model).prepare(model, here=True), plain_image("red")
-    spec.images = {image.digest: image}
+    model = Model(name=f"local:{VISION_MODEL}", engine_args={"device": "cpu"} | WHOLE_IMAGES)
+    spec, image = spec_of(model, max_images=1), plain_image("red")
     engine = provider(model).create(spec)
     assert type(engine._batcher._decoder) is SlotDecoder
     requests = [
-        Request("Be brief.", "What colour is this?", 0, 8, 0, images=(image,)),
-        Request("Be brief.", "What is the capital of France?", 0, 8, 0),
+        request_of("What colour is this?", images=[image], temperature=0, max_tokens=8),
+        request_of("What is the capital of France?", temperature=0, max_tokens=8),
     ]
 
     async def together():
@@ -176,7 +196,7 @@ def test_a_real_model_sees_and_decodes_as_generate_does():
     for request, completion, word in zip(requests, completions, ["red", "paris"], strict=True):
         shown = [{"type": "image", "image": Pillow.open(io.BytesIO(image.data))} for image in request.images]
         chat = [
-            {"role": "system", "content": [{"type": "text", "text": request.system}]},
+            {"role": "system", "content": [{"type": "text", "text": "Be brief."}]},
             {"role": "user", "content": [*shown, {"type": "text", "text": request.prompt}]},
         ]
         options = {"add_generation_prompt": True, "tokenize": True, "return_dict": True, "return_tensors": "pt"}

@@ -9,13 +9,12 @@ import sys
 import pytest
 
 import woc_ray
-from tests.backends.pictures import SEEING_MODEL, WHOLE_IMAGES, plain_image
+from tests.backends.helpers import VISION_MODEL, WHOLE_IMAGES, complete, plain_image, request_of, spec_of
 from tests.helpers import SMALL_MODEL, assert_every_index_once, draw, sampled, wait_for, woc
+from woc_ray.answers import visible
 from woc_ray.backends import provider
 from woc_ray.backends.base import RequestFailed
-from woc_ray.backends.vision import allow_images
 from woc_ray.study import Model
-from woc_ray.types import Request
 
 pytestmark = [pytest.mark.opt_in, pytest.mark.ray, pytest.mark.timeout(1200)]
 
@@ -53,17 +52,15 @@ def test_vllms_own_reason_for_not_starting_is_shown():
 
 
 def test_vllm_sees_every_image_and_reuses_its_work():
-    model = Model(name=f"vllm:{SEEING_MODEL}", engine_args=ARGUMENTS | WHOLE_IMAGES)
-    spec = provider(model).prepare(model, here=True)
+    model = Model(name=f"vllm:{VISION_MODEL}", engine_args=ARGUMENTS | WHOLE_IMAGES)
+    spec = spec_of(model, max_images=2)
     red, blue = plain_image("red"), plain_image("blue")
-    spec.images = {image.digest: image for image in (red, blue)}
-    allow_images(spec, max_images=2)
 
     async def converse():
         engine = provider(model).create(spec)
 
-        async def ask(*images, text="What colour is this?"):
-            request = Request("Be brief.", text, 0, 8, 0, images=images)
+        async def ask(*images, text="What colour is this?", **settings):
+            request = request_of(text, images=images, temperature=0, max_tokens=8, **settings)
             try:
                 return await engine.complete(request)
             except RequestFailed as failure:
@@ -74,6 +71,10 @@ def test_vllm_sees_every_image_and_reuses_its_work():
 
         try:
             completions = [await ask(*images) for images in [(red,), (blue,), (red, blue), (red, blue), ()]]
+            started = await ask(red, examples=[("Hello.", "Hi.")], reply_start="The colour is", stop=(".",))
+            assert (started.replies[0].text.lower(), started.replies[0].ending) == (" red", "stop")
+            with pytest.raises(RequestFailed, match="cannot use thinking"):
+                await ask(red, thinking=True)
             with pytest.raises(RequestFailed) as too_long:
                 await ask(green := plain_image("green"), text="a " * 980)
             return *completions, too_long.value, *await asyncio.gather(ask(green), ask(green))
@@ -87,6 +88,44 @@ def test_vllm_sees_every_image_and_reuses_its_work():
     assert again.replies == of_both.replies
     assert again.usage.cache_read_tokens >= 128
     assert too_long.kind == "rejected"
+
+
+def assert_settings_are_honoured(spec, *others):
+    """Send the same requests to the engine or to its server. Return the completions of any `others`."""
+    counting = {"prompt": "Count from 1 to 20.", "reply_start": "1, 2, 3,", "temperature": 0, "max_tokens": 24}
+    story = {"prompt": "Tell a story.", "max_tokens": 12}
+    examples = [("France", "PARIS!"), ("Spain", "MADRID!"), ("Germany", "BERLIN!")]
+    *completions, refused = complete(
+        spec,
+        *others,
+        request_of("Italy", examples=examples, temperature=0, max_tokens=8),
+        request_of(**counting, stop=("5, 6",)),
+        request_of(**story, request_args={"logit_bias": {"36": 100}}),  # the token for "4"
+        request_of(**story, temperature=0),
+        request_of(**story, seed=1),
+        request_of(**story, seed=1, top_k=1),
+        request_of(**story, seed=1, top_p=0.01),
+        request_of(**story, request_args={"min_p": 5}),
+    )
+    taught, stopped, biased, greedy, free, top_k, top_p = (each.replies[0] for each in completions[len(others) :])
+    assert taught.text.isupper()
+    assert (stopped.text, stopped.ending) == (" 4, ", "stop")
+    assert biased.text == "4" * 12
+    assert free.text != greedy.text == top_k.text == top_p.text
+    assert (refused.kind, "request_args" in str(refused)) == ("fatal", True)
+    return completions[: len(others)]
+
+
+def test_vllm_honours_a_variants_settings_and_a_custom_template(small_model):
+    import transformers
+
+    # The model's own template, and a switch that opens the thinking.
+    own = transformers.AutoTokenizer.from_pretrained(small_model).chat_template
+    template = own + "{% if enable_thinking %}<think>{% endif %}"
+    spec = spec_of(Model(name=f"vllm:{small_model}", engine_args=ARGUMENTS), chat_template=template)
+    on, off = assert_settings_are_honoured(spec, *(request_of(thinking=on, max_tokens=8) for on in (True, False)))
+    assert on.usage.input_tokens > off.usage.input_tokens
+    assert (visible(on.replies[0].text), visible(off.replies[0].text)) == ("", off.replies[0].text)
 
 
 def test_an_openai_compatible_server(small_model):
@@ -110,6 +149,7 @@ def test_an_openai_compatible_server(small_model):
             for n in (6, 12):
                 assert draw(n=n, models=[model], max_tokens=20, extract="never").reasons == []
             (unknown,) = draw("unknown", models=[model | {"name": "openai:other"}]).reasons
+            assert_settings_are_honoured(spec_of(Model(**model)))
         finally:
             server.terminate()
     assert_every_index_once("run", 12)

@@ -9,10 +9,9 @@ from PIL import Image
 from tests.fake_api import error
 from tests.helpers import draw, stored, study_of
 from woc_ray.api.compose import compose
-from woc_ray.backends import weights
+from woc_ray.backends import provider, weights
 from woc_ray.backends.base import ModelSpec
-from woc_ray.backends.vision import check_supports_images
-from woc_ray.backends.vllm_images import image_limits
+from woc_ray.backends.vllm import image_limits
 from woc_ray.errors import InputError
 from woc_ray.inputs.images import load_image
 from woc_ray.sampling.sampler import Sampler
@@ -40,7 +39,7 @@ def on_the_hub(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("engine", ["local", "vllm"])
-def test_a_blind_model_is_refused_before_anything_is_fetched_or_sent(engine, question, on_the_hub, api, tmp_path):
+def test_a_text_only_model_is_refused_before_anything_is_fetched_or_sent(engine, question, on_the_hub, api, tmp_path):
     fetched = on_the_hub({"model_type": "llama", "vision_config": None, "_revision": "x", "activity": 1})
     with pytest.raises(InputError, match=f"{engine}:some/model cannot be given images"):
         draw(questions=["Why?", question], models=["openai:x", f"{engine}:some/model"])
@@ -53,9 +52,10 @@ def test_a_blind_model_is_refused_before_anything_is_fetched_or_sent(engine, que
     "config",
     [{"vision_config": {}}, {"img_processor": {}}, {"visual": {}}, {"thinker_config": {"image_token_index": 0}}],
 )
-def test_each_familys_way_of_saying_that_it_sees_is_known(config, on_the_hub):
+def test_the_config_of_each_family_of_vision_models_is_recognised(config, on_the_hub):
     fetched = on_the_hub(config)
-    check_supports_images(Model(name="vllm:some/model"))
+    model = Model(name="vllm:some/model")
+    provider(model).check_images(model)
     assert fetched == ["config.json"]
 
 

@@ -1,10 +1,12 @@
-"""The seam between the sampler and whatever makes replies."""
+"""The interface between the sampler and a backend, and helpers for checking a request's settings."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from woc_ray.study import Model
+from woc_ray.errors import InputError
+from woc_ray.study import Model, label_of
 from woc_ray.types import Completion, Image, Request
 
 FailureKind = Literal[
@@ -12,8 +14,8 @@ FailureKind = Literal[
     "timeout",  # likewise, with more time
     "throttled",  # a rate limit: everything that shares it must wait
     "overloaded",  # the server is busy: slow down
-    "adapted",  # the backend has changed how it asks: send again at once
-    "dropped",  # likewise, without a sampling field, which the user should hear of
+    "adapted",  # the backend has changed how it builds requests: send again at once
+    "dropped",  # likewise, by leaving out a neutral sampling field: warn the user
     "unavailable",  # the model cannot decode greedily
     "rejected",  # this prompt will never succeed
     "fatal",  # nothing will succeed with this model
@@ -21,6 +23,8 @@ FailureKind = Literal[
 
 
 class RequestFailed(Exception):
+    """A request gave no reply. Its `kind` tells the caller what to do next."""
+
     def __init__(
         self,
         kind: FailureKind,
@@ -35,7 +39,7 @@ class RequestFailed(Exception):
 
 
 class EngineDied(Exception):
-    """The engine can serve nothing more; its process has to be replaced."""
+    """The engine can serve no more requests, so its process has to be replaced."""
 
 
 @dataclass
@@ -43,7 +47,7 @@ class ModelSpec:
     """All that is needed to open a model's backend in another process."""
 
     model: Model
-    served: dict[str, Any] = field(default_factory=dict)  # what is known of it before it starts
+    served: dict[str, Any] = field(default_factory=dict)  # what shapes its replies and is known before it starts
     weights: str | None = None  # a folder, where the driver has fetched them for this machine
     chat_template: str | None = None  # the text of the model's `chat_template` file
     max_images: int = 0  # the most that one request will show
@@ -85,3 +89,43 @@ class Backend(ABC):
 
     async def close(self) -> None:  # noqa: B027
         """Free the model or the connections."""
+
+
+def optional_settings(request: Request) -> list[str]:
+    """Return the names of the variant's optional settings that a request uses."""
+    params = request.params
+    used = {
+        "examples": any(message.role == "assistant" for message in request.messages[:-1]),
+        "reply_start": request.reply_start,
+        "top_p": params.top_p is not None,
+        "top_k": params.top_k is not None,
+        "stop": params.stop,
+        "thinking": params.thinking is not None,
+        "request_args": params.request_args,
+    }
+    return [name for name, is_used in used.items() if is_used]
+
+
+def request_args(model: Model, request: Request) -> dict[str, Any]:
+    """Return the extra fields to send: the model's, overridden by the variant's."""
+    return {**model.request_args, **request.params.request_args}
+
+
+def unsupported(model: Model, setting: str, reason: str) -> InputError:
+    """Return the error that refuses a setting. `reason` gives the cause and the fix."""
+    return InputError(f"{label_of(model)} cannot use {setting}: {reason}")
+
+
+def check_no_collision(model: Model, request: Request, setting_fields: Mapping[str, Iterable[str]]) -> None:
+    """Raise InputError if `request_args` has a field that one of the request's settings also sets."""
+    extra = request_args(model, request)
+    for setting, fields in setting_fields.items():
+        if both := [name for name in fields if name in extra]:
+            raise unsupported(model, setting, f"request_args sets '{both[0]}' too. Leave one of them out.")
+
+
+def no_image_support(model: Model) -> InputError:
+    return InputError(
+        f"{model.name} cannot be given images: it reads text only. Choose a model that sees, such as "
+        f"{model.provider}:HuggingFaceTB/SmolVLM-256M-Instruct, or leave the images out."
+    )

@@ -1,60 +1,215 @@
-"""From a request to the tokens that an engine continues."""
+"""Render a request as the text that an engine continues. Both engines use this, with and without images."""
 
+import importlib
+import json
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from importlib import util
+from pathlib import Path
 from typing import Any
 
-from woc_ray.backends.base import RequestFailed
-from woc_ray.types import Request
+from woc_ray.backends import weights
+from woc_ray.backends.base import ModelSpec, RequestFailed, optional_settings
+from woc_ray.errors import InputError, one_line
+from woc_ray.study import label_of
+from woc_ray.types import Message, Request
+
+Chat = list[dict[str, Any]]  # messages as templates take them: a role, and a content that is text or a list of parts
+
+_TEMPLATE_SETTINGS = ("examples", "reply_start", "thinking")
+_THINKING_VARIABLES = ("enable_thinking", "thinking")  # Qwen, SmolLM and Gemma read the first; DeepSeek the second
+_PLACEHOLDER = "WOC_RAY_REPLY_START"
+# The special tokens that enclose thinking, each with a tag that the answer parser knows.
+_THINKING_TAGS = {
+    **dict.fromkeys(("<think>", "[THINK]", "<|channel>"), "<think>"),
+    **dict.fromkeys(("</think>", "[/THINK]", "<channel|>"), "</think>"),
+}
 
 
-def prompt_tokens(tokenizer: Any, request: Request, context: int) -> list[int]:
-    """For a request without images."""
-    if getattr(tokenizer, "chat_template", None):
-        tokens = tokenizer.encode(chat_text(tokenizer, request.system, request.prompt), add_special_tokens=False)
-    else:
-        tokens = tokenizer.encode(as_one_text(request.system, request.prompt))  # a base model
-    require_context(len(tokens), request, context)
-    return list(tokens)
+class ChatTemplate:
+    """A Jinja chat template, with the workarounds for templates that lack a system role or need content in parts.
+
+    `apply(chat, **options)` renders a chat as transformers' `apply_chat_template` does. The result of `render` always
+    comes from the last call to it. `is_custom` says that the template is the user's own.
+    """
+
+    def __init__(self, apply: Callable[..., str], *, is_custom: bool, in_parts: bool = False) -> None:
+        self._apply, self._is_custom, self._in_parts = apply, is_custom, in_parts
+
+    @classmethod
+    def of(cls, owner: Any, custom: str | None, *, in_parts: bool = False) -> "ChatTemplate | None":
+        """Return the template of a tokenizer or a processor, or `custom` in its place. A base model has none."""
+        if custom is None and not getattr(owner, "chat_template", None):
+            return None
+        apply = partial(owner.apply_chat_template, chat_template=custom, tokenize=False)
+        return cls(apply, is_custom=custom is not None, in_parts=in_parts)
+
+    def render(self, request: Request) -> str:
+        """Return the prompt, or raise RequestFailed, naming any setting that the template cannot honour."""
+        start, thinking = request.reply_start, request.params.thinking
+        messages = request.messages[:-1] if start else request.messages
+        if thinking is not None:
+            # The switch usually acts on the generation prompt, so a reply's start is simply put after that.
+            opposite = self._render(request, messages, **dict.fromkeys(_THINKING_VARIABLES, not thinking))
+            text = self._render(request, messages, **dict.fromkeys(_THINKING_VARIABLES, thinking))
+            if text == opposite:
+                raise _cannot_use("thinking", "the chat template has no switch for it, or the prompt overrides that")
+            return text + start
+        if not start:
+            return self._render(request, messages)
+        # Templates trim a message and end its turn. Cutting the text at a placeholder keeps the start exactly as given.
+        text = self._render(request, [*messages, Message("assistant", _PLACEHOLDER)], add_generation_prompt=False)
+        if _PLACEHOLDER not in text:
+            raise _cannot_use("reply_start", "the chat template leaves out the assistant's messages")
+        return text[: text.rindex(_PLACEHOLDER)] + start
+
+    def _render(self, request: Request, messages: Sequence[Message], **options: bool) -> str:
+        try:
+            text = self._render_with_system(messages, bool(request.images), {"add_generation_prompt": True} | options)
+        except Exception as error:  # a template is a program, and can raise anything
+            reason = f'the chat template failed with "{one_line(error, 200)}"'
+            if settings := template_settings(request, is_custom=self._is_custom):
+                raise _cannot_use(" with ".join(settings), reason) from None
+            raise RequestFailed("rejected", reason) from None
+        turns = [message.text for message in request.messages if message.role != "system"]
+        if request.reply_start:
+            turns.pop()
+        if self._is_custom and not _contains(text, turns[-1:]):
+            raise _cannot_use("chat_template", "it does not print the text of the user's message")
+        if len(turns) > 1 and not _contains(text, turns):
+            raise _cannot_use("examples", "the chat template leaves out some of their text")
+        return text
+
+    def _render_with_system(self, messages: Sequence[Message], has_images: bool, options: dict[str, bool]) -> str:
+        """Render the system message in whichever form the template takes, or else as part of the first user message."""
+        in_parts = self._in_parts or has_images or self._needs_parts
+        if messages[0].role == "system":
+            system, first, *rest = messages
+            turns = [_entry(message, in_parts) for message in messages[1:]]
+            for system_in_parts in (True, False) if in_parts else (False,):
+                if text := self._try([_entry(system, system_in_parts), *turns], system.text, options):
+                    return text
+            messages = [replace(first, text=_joined([system, first])), *rest]
+        return self._apply([_entry(message, in_parts) for message in messages], **options)
+
+    @cached_property
+    def _needs_parts(self) -> bool:
+        """The templates of some vision models take a list of parts even where there is no image."""
+        probe, options = Message("user", "probe"), {"add_generation_prompt": True}
+        takes_text, takes_parts = (self._try([_entry(probe, parts)], probe.text, options) for parts in (False, True))
+        return bool(takes_parts and not takes_text)
+
+    def _try(self, chat: Chat, expected: str, options: dict[str, bool]) -> str | None:
+        """Render a chat, or return None if the template raises or does not print the expected text."""
+        try:
+            text = self._apply(chat, **options)
+        except Exception:
+            return None
+        return text if _contains(text, [expected]) else None
 
 
-def require_context(tokens: int, request: Request, context: int) -> None:
-    if tokens >= context:
+class ChatTokenizer:
+    """A model's tokenizer and chat template, for requests without images."""
+
+    def __init__(self, tokenizer: Any, custom_template: str | None) -> None:
+        self.tokenizer, self.template = tokenizer, ChatTemplate.of(tokenizer, custom_template)
+
+    def encode(self, request: Request) -> list[int]:
+        if self.template:  # it adds the special tokens itself
+            return list(self.tokenizer.encode(self.template.render(request), add_special_tokens=False))
+        return list(self.tokenizer.encode(plain_text(request)))
+
+    def tag_thinking(self, reply: str, request: Request, prompt: Sequence[int]) -> str:
+        """Take a reply that was decoded with its special tokens, and remove all but the tags around its thinking.
+
+        If the prompt opened the thinking and the reply never closed it, add the opening tag. Without that, the
+        unfinished thinking would pass for an answer.
+        """
+        reply = self._special_tokens.sub(lambda token: _THINKING_TAGS.get(token[0], ""), reply)
+        opening = self.tokenizer.decode(prompt).removesuffix(request.reply_start).rstrip()
+        return f"<think>{reply}" if opening.endswith(("<think>", "[THINK]")) and "</think>" not in reply else reply
+
+    @cached_property
+    def _special_tokens(self) -> re.Pattern[str]:
+        special = {token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special}
+        return re.compile("|".join(map(re.escape, sorted(special | _THINKING_TAGS.keys(), key=len, reverse=True))))
+
+
+def plain_text(request: Request) -> str:
+    """Return the prompt for a base model, which has no chat template: the messages, with blank lines between them."""
+    if request.params.thinking is not None:
+        raise _cannot_use("thinking", "the model has no chat template")
+    return _joined(request.messages)
+
+
+def template_settings(request: Request, *, is_custom: bool) -> list[str]:
+    """Return the names of the settings in use that depend on the chat template."""
+    used = [name for name in optional_settings(request) if name in _TEMPLATE_SETTINGS]
+    return ["chat_template", *used] if is_custom else used
+
+
+def check_template(spec: ModelSpec, request: Request) -> None:
+    """Raise InputError if the chat template cannot honour the request. This loads the tokenizer, but no weights.
+
+    Where the tokenizer cannot be loaded, the check is left to the engine, which makes it on its first request.
+    """
+    if not template_settings(request, is_custom=spec.chat_template is not None) or not util.find_spec("transformers"):
+        return
+    folder = weights.fetch(spec, with_tensors=False)
+    transformers = importlib.import_module("transformers")  # which a cluster's driver need not have
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        if not tokenizer.chat_template and (file := processor_template_file(folder)):
+            tokenizer.chat_template = json.loads(file.read_bytes())["chat_template"]
+    except Exception:
+        return
+    try:
+        ChatTokenizer(tokenizer, spec.chat_template).encode(request)
+    except RequestFailed as failure:
+        raise InputError(f"{label_of(spec.model)} {failure}") from None
+
+
+def processor_template_file(folder: str) -> Path | None:
+    """Return the file in which some vision models keep a chat template that their tokenizer lacks."""
+    file = Path(folder, "chat_template.json")
+    return file if file.exists() else None
+
+
+def check_fits_context(n_tokens: int, request: Request, context: int) -> None:
+    if n_tokens >= context:
         advice = "Show fewer images, or smaller ones by mm_processor_kwargs" if request.images else "Shorten it"
         raise RequestFailed(
-            "rejected", f"the prompt has {tokens:,} tokens and the model's context holds {context:,}. {advice}."
+            "rejected", f"the prompt has {n_tokens:,} tokens and the model's context holds {context:,}. {advice}."
         )
 
 
-def chat_text(template: Any, system: str, prompt: str, images: int = 0, *, in_parts: bool = False) -> str:
-    """`template` is a tokenizer or a processor. The images come first, as they do for API models."""
-    from jinja2 import TemplateError
-
-    def render(**messages: Any) -> str:
-        chat = [{"role": role, "content": content} for role, content in messages.items()]
-        return str(template.apply_chat_template(chat, tokenize=False, add_generation_prompt=True))
-
-    def holding(text: str, **messages: Any) -> str | None:
-        """A template that cannot take the messages raises, drops the text, or prints a list of parts as Python."""
-        try:
-            rendered = render(**messages)
-        except (TemplateError, TypeError):
-            return None
-        return rendered if text.strip() in rendered and repr(_parts(text)) not in rendered else None
-
-    # The templates of some models that see take only a list of parts.
-    in_parts = in_parts or (not holding("probe", user="probe") and bool(holding("probe", user=_parts("probe"))))
-
-    def user(text: str) -> Any:
-        return _parts(text, images) if in_parts else text
-
-    for content in ([_parts(system), system] if in_parts else [system]) if system else ():
-        if rendered := holding(system, system=content, user=user(prompt)):
-            return rendered
-    return render(user=user(as_one_text(system, prompt)))  # for want of a system role
+def _cannot_use(setting: str, reason: str) -> RequestFailed:
+    fix = "Correct the template" if "chat_template" in setting else "Leave it out, or set the model's chat_template"
+    return RequestFailed("fatal", f"cannot use {setting}: {reason}. {fix}.")
 
 
-def _parts(text: str, images: int = 0) -> list[dict[str, str]]:
-    return [*[{"type": "image"}] * images, {"type": "text", "text": text}]
+def _entry(message: Message, in_parts: bool) -> dict[str, Any]:
+    if not in_parts:
+        return {"role": message.role, "content": message.text}
+    return {"role": message.role, "content": [*({"type": "image"} for _ in message.images), _text_part(message.text)]}
 
 
-def as_one_text(system: str, prompt: str) -> str:
-    return "\n\n".join(filter(None, [system, prompt]))
+def _text_part(text: str) -> dict[str, str]:
+    return {"type": "text", "text": text}
+
+
+def _contains(rendered: str, texts: Sequence[str]) -> bool:
+    """Return whether the texts appear in order, and not merely inside a list of parts that was printed as Python."""
+    position = 0
+    for text in texts:
+        position = rendered.find(text.strip(), position)
+        if position < 0 or repr(_text_part(text)) in rendered:
+            return False
+        position += len(text.strip())
+    return True
+
+
+def _joined(messages: Sequence[Message]) -> str:
+    return "\n\n".join(message.text for message in messages if message.text)

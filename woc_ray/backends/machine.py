@@ -1,4 +1,4 @@
-"""What this machine offers an engine, found without importing one."""
+"""Measure this machine's memory, cores and GPUs, without importing an engine."""
 
 import os
 import platform
@@ -13,7 +13,7 @@ from woc_ray.errors import InputError
 
 
 def memory() -> int:
-    """Bytes of main memory, or a container's limit if that is less."""
+    """Return the bytes of main memory, or a container's limit if that is less."""
     limits = [psutil.virtual_memory().total]
     for name in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):
@@ -26,6 +26,7 @@ def free_memory() -> int:
 
 
 def cores() -> int:
+    """Return how many physical cores this process may use."""
     usable = [os.cpu_count() or 1, psutil.cpu_count(logical=False) or 1]
     if hasattr(os, "sched_getaffinity"):
         usable.append(len(os.sched_getaffinity(0)))
@@ -42,7 +43,7 @@ def has_amd_processor() -> bool:
 
 
 def nvidia_memory() -> list[int]:
-    """Bytes on each NVIDIA GPU."""
+    """Return the bytes of memory on each NVIDIA GPU."""
     if not shutil.which("nvidia-smi") or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return []
     query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
@@ -58,6 +59,7 @@ def has_other_accelerator() -> bool:
 
 
 def require_room(name: str, needed: float, available: float, where: str) -> None:
+    """Raise InputError if a model's weights, of `needed` bytes, would leave too little of the available memory."""
     if needed > 0.9 * available:
         raise InputError(
             f"{name} is too large for this machine: its weights take {needed / 1e9:.1f} GB, and there is "

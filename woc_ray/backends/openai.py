@@ -1,15 +1,27 @@
-"""`openai:` models: OpenAI's Chat Completions, and every server that imitates it."""
+"""`openai:` models: OpenAI's Chat Completions and Batch APIs, and every server that imitates them."""
 
+import json
 import re
-from typing import Any
+from collections.abc import Sequence
+from urllib.parse import quote
 
-from woc_ray.backends.base import BackendInfo, FailureKind, ModelSpec
-from woc_ray.backends.hosted.client import ApiBackend, Body, count
-from woc_ray.backends.hosted.endpoint import Service
-from woc_ray.backends.hosted.faults import Fault
-from woc_ray.backends.hosted.openai_batches import OpenAIBatches
+from woc_ray.backends.base import BackendInfo, FailureKind, ModelSpec, check_no_collision, request_args, unsupported
+from woc_ray.backends.hosted.batches import (
+    CALL_TIMEOUT,
+    BatchApi,
+    BatchBackend,
+    BatchCallFailed,
+    BatchLookup,
+    BatchRejection,
+    BatchResult,
+    BatchStatus,
+    identifier,
+    upload_timeout,
+)
+from woc_ray.backends.hosted.client import Body, Service, count
+from woc_ray.backends.hosted.errors import ErrorResponse
 from woc_ray.study import Model
-from woc_ray.types import Completion, Ending, Reply, Request, Usage
+from woc_ray.types import Completion, Ending, Message, Reply, Request, Usage
 
 SERVICE = Service("OPENAI", "https://api.openai.com/v1")
 INFO = BackendInfo(hosted=True, max_choices=128, counts_max_tokens=True)
@@ -24,6 +36,7 @@ _NEUTRAL = {
     "repetition_penalty": 1.0,
     "repeat_penalty": 1.0,
 }
+_MAX_STOP_STRINGS = 4  # on OpenAI's own API
 _CAP_NAMES = ("max_tokens", "max_completion_tokens")
 _ENDINGS: dict[str | None, Ending] = {
     **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence"), "stop"),
@@ -36,16 +49,36 @@ _ABOUT_N = re.compile(
 _UNKNOWN_FIELD = re.compile(r"unsupported|not supported|unrecogni[sz]ed|unknown|not permitted|unexpected|instead", re.I)
 _BAD_VALUE = re.compile(rf"{_UNKNOWN_FIELD.pattern}|support|must|only|invalid|allowed|range|greater|positive", re.I)
 
+_BATCH_ENDPOINT = "/v1/chat/completions"
+_BATCH_LABEL = "woc_ray_ticket"  # outstanding batches carry this key in their metadata, so it cannot change
+_MAX_CLOCK_ERROR = 2 * 86400  # seconds by which this machine's clock may be off
+_NOT_RUN = {"batch_expired": "expired", "batch_cancelled": "cancelled"}
+
 
 def is_self_hosted(model: Model) -> bool:
     return not SERVICE.is_official(model) if model.self_hosted is None else model.self_hosted
 
 
 def check(model: Model, request: Request) -> None:
-    """TRANSITIONAL."""
+    self_hosted = is_self_hosted(model)
+    fields = _setting_fields(model, request, self_hosted)
+    if not self_hosted:
+        for setting in ("reply_start", "top_k"):
+            if setting in fields:
+                fix = "Leave it out, or use a self-hosted model."
+                raise unsupported(model, setting, f"OpenAI's API has no such option. {fix}")
+        if len(request.params.stop) > _MAX_STOP_STRINGS:
+            raise unsupported(model, "stop", f"OpenAI's API takes at most {_MAX_STOP_STRINGS} strings. Give fewer.")
+    elif "thinking" in fields:
+        del fields["thinking"]  # it shares chat_template_kwargs with the user's other template variables
+        variables = request_args(model, request).get("chat_template_kwargs", {})
+        if not isinstance(variables, dict) or "enable_thinking" in variables:
+            fix = "must be a mapping without enable_thinking. Leave one of them out."
+            raise unsupported(model, "thinking", f"chat_template_kwargs in request_args {fix}")
+    check_no_collision(model, request, fields)
 
 
-def fingerprint(model: Model) -> dict[str, Any]:
+def fingerprint(model: Model) -> dict[str, object]:
     return SERVICE.fingerprint(model) | {"self_hosted setting": is_self_hosted(model)}
 
 
@@ -57,13 +90,15 @@ def create(spec: ModelSpec) -> "OpenAIBackend":
     return OpenAIBackend(spec)
 
 
-class OpenAIBackend(ApiBackend):
+class OpenAIBackend(BatchBackend):
+    """A client that learns from a server's refusals which fields, and how many choices, the server takes."""
+
     path = "/chat/completions"
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec, INFO, "openai", "AsyncOpenAI")
         self._self_hosted = is_self_hosted(spec.model)
-        # Ollama drops the newer name without a word, and OpenAI's reasoning models refuse the older.
+        # Ollama silently ignores the newer name, and OpenAI's reasoning models refuse the older.
         self._cap_name = self._first_cap_name = _CAP_NAMES[not self._self_hosted]
         self._neutral = dict(_NEUTRAL)
         self._left_out: set[str] = set()
@@ -71,19 +106,26 @@ class OpenAIBackend(ApiBackend):
         self._prompt_tried_without_n: str | None = None
 
     def body(self, request: Request) -> Body:
-        pictures = [{"type": "image_url", "image_url": {"url": image.data_url}} for image in request.images]
-        content = [*pictures, {"type": "text", "text": request.prompt}] if pictures else request.prompt
-        system = [{"role": "system", "content": request.system}] if request.system else []
-        optional = self._neutral | {"temperature": 1.0, "seed": request.seed} if self._self_hosted else {}
-        return {
+        params = request.params
+        body = {
             "model": self._model.path,
-            "messages": [*system, {"role": "user", "content": content}],
-            self._cap_name: request.max_tokens,
-            **{name: value for name, value in optional.items() if name not in self._left_out},
-            **({"temperature": request.temperature} if request.temperature != 1 else {}),
-            **({"n": request.n} if request.n > 1 else {}),
-            **self._model.request_args,
+            "messages": [_message(message) for message in request.messages],
+            self._cap_name: params.max_tokens,
         }
+        if self._self_hosted:
+            optional = self._neutral | {"temperature": 1.0, "seed": request.seed}
+            body |= {name: value for name, value in optional.items() if name not in self._left_out}
+        if params.temperature != 1:
+            body["temperature"] = params.temperature
+        if request.n > 1:
+            body["n"] = request.n
+        body |= request_args(self._model, request)
+        for fields in self.setting_fields(request).values():
+            body |= fields
+        return body
+
+    def setting_fields(self, request: Request) -> dict[str, Body]:
+        return _setting_fields(self._model, request, self._self_hosted)
 
     def parse(self, reply: Body, request: Request, sent: Body) -> Completion:
         choices = reply["choices"][: request.n]
@@ -97,11 +139,11 @@ class OpenAIBackend(ApiBackend):
             self.info.max_choices = min(self.info.max_choices, len(choices))
         self._n_works |= len(choices) > 1
         usage = _usage(reply.get("usage"))
-        if usage and usage.output_tokens > 2 * request.n * request.max_tokens:
-            self._use_other_cap_name(sent)  # the server paid no heed to this one
+        if usage and usage.output_tokens > 2 * request.n * request.params.max_tokens:
+            self._use_other_cap_name(sent)  # the server ignored the name that was sent
         return Completion(replies, usage, seeded="seed" in sent, served_model=str(reply.get("model") or "") or None)
 
-    def batches(self) -> OpenAIBatches:
+    def batches(self) -> "OpenAIBatches":
         return OpenAIBatches(self)
 
     def capabilities(self) -> Body:
@@ -113,52 +155,53 @@ class OpenAIBackend(ApiBackend):
             "left_out": sorted(self._left_out),
         }
 
-    def restore(self, ways: Body) -> None:
-        self.info.max_choices, self.info.no_greedy, self._cap_name = (
-            ways["choices"],
-            ways["no_greedy"],
-            ways["cap_name"],
+    def restore(self, saved: Body) -> None:
+        self.info.max_choices, self.info.no_greedy = saved["choices"], saved["no_greedy"]
+        self._cap_name, self._neutral, self._left_out = (
+            saved["cap_name"],
+            dict(saved["neutral"]),
+            set(saved["left_out"]),
         )
-        self._neutral, self._left_out = dict(ways["neutral"]), set(ways["left_out"])
 
-    def adapt(self, fault: Fault, request: Request, sent: Body) -> tuple[FailureKind, str] | None:
-        complaint = _without_echo(fault.message, request)
+    def adapt(self, error: ErrorResponse, request: Request, sent: Body) -> tuple[FailureKind, str] | None:
+        complaint, temperature = error.complaint(request), request.params.temperature
 
         def is_about(name: str) -> bool:
-            return name in sent and (fault.field == name or bool(re.search(rf"\b{name}\b", complaint)))
+            return name in sent and error.names(name, request)
 
-        refused = fault.status in (400, 422)
-        about_n = fault.field == "n" or (fault.status in (400, 422, 500, 501) and _ABOUT_N.search(complaint))
-        if request.n > 1 and (about_n or fault.is_too_large_for_the_limit):
+        refused = error.status in (400, 422)
+        about_n = error.field == "n" or (error.status in (400, 422, 500, 501) and _ABOUT_N.search(complaint))
+        if request.n > 1 and (about_n or error.is_too_large_for_the_limit):
             self.info.max_choices = min(self.info.max_choices, request.n // 2)
             return "adapted", f"the server refused n={request.n}"
         if not refused:
             return None
-        wrong_name = any(map(is_about, _CAP_NAMES)) and _UNKNOWN_FIELD.search(complaint + fault.codes)
+        wrong_name = any(map(is_about, _CAP_NAMES)) and _UNKNOWN_FIELD.search(complaint + error.codes)
         if wrong_name and self._use_other_cap_name(sent):
             return "adapted", f"the server wants {self._cap_name}"
-        if is_about("temperature") and request.temperature == 0 and _BAD_VALUE.search(complaint + fault.codes):
+        if is_about("temperature") and temperature == 0 and _BAD_VALUE.search(complaint + error.codes):
             return "unavailable", "it cannot be run at temperature 0"
-        if _fields(sent) != _fields(self.body(request)):
-            return "adapted", "it was sent before the server's ways were known"
+        if _without_messages(sent) != _without_messages(self.body(request)):
+            return "adapted", "it was sent before the server's capabilities were known"
         if self._has_answered:
             return self._try_without_n(request)  # it has taken these fields before, so they are not the cause
         if is_about("top_k") and sent["top_k"] == 0 and "-1" in complaint:
             self._neutral["top_k"] = -1
             return "adapted", "the server's neutral top_k is -1"
-        optional = [*_NEUTRAL, "seed"] + ["temperature"] * (request.temperature == 1)
-        if fields := [name for name in optional if is_about(name) and name not in self._model.request_args]:
+        optional = [*_NEUTRAL, "seed", "temperature"] if temperature == 1 else [*_NEUTRAL, "seed"]
+        if fields := list(filter(is_about, optional)):  # `failure` has already dealt with those that the user set
             self._left_out.update(fields)
             return "dropped", f"the server refused {', '.join(fields)}, so its own default applies"
         return self._try_without_n(request)
 
     def _use_other_cap_name(self, sent: Body) -> bool:
+        """Switch to the other name for the token cap, once only. Return whether the body had the first name."""
         if self._first_cap_name in sent:
             self._cap_name = next(name for name in _CAP_NAMES if name != self._first_cap_name)
         return self._first_cap_name in sent
 
     def _try_without_n(self, request: Request) -> tuple[FailureKind, str] | None:
-        """A refusal that names no field may be about `n` or about the prompt. Asking for one choice tells which."""
+        """Ask for one choice, to find out whether an error that names no field is about `n` or about the prompt."""
         if request.n > 1 and not self._n_works:
             self.info.max_choices, self._prompt_tried_without_n = 1, request.prompt
             return "adapted", "trying again without n"
@@ -167,14 +210,35 @@ class OpenAIBackend(ApiBackend):
         return None
 
 
-def _fields(body: Body) -> Body:
+def _setting_fields(model: Model, request: Request, self_hosted: bool) -> dict[str, Body]:
+    params = request.params
+    fields: dict[str, Body] = {}
+    if request.reply_start:
+        fields["reply_start"] = {"continue_final_message": True, "add_generation_prompt": False}
+    if params.top_p is not None:
+        fields["top_p"] = {"top_p": params.top_p}
+    if params.top_k is not None:
+        fields["top_k"] = {"top_k": params.top_k}
+    if params.stop:
+        fields["stop"] = {"stop": list(params.stop)}
+    if params.thinking is not None and self_hosted:
+        others = request_args(model, request).get("chat_template_kwargs")
+        variables = (others if isinstance(others, dict) else {}) | {"enable_thinking": params.thinking}
+        fields["thinking"] = {"chat_template_kwargs": variables}
+    elif params.thinking is not None:
+        fields["thinking"] = {"reasoning_effort": "medium" if params.thinking else "none"}
+    return fields
+
+
+def _message(message: Message) -> Body:
+    if not message.images:
+        return {"role": message.role, "content": message.text}
+    images = [{"type": "image_url", "image_url": {"url": image.data_url}} for image in message.images]
+    return {"role": message.role, "content": [*images, {"type": "text", "text": message.text}]}
+
+
+def _without_messages(body: Body) -> Body:
     return {name: value for name, value in body.items() if name != "messages"}
-
-
-def _without_echo(message: str, request: Request) -> str:
-    """An error may quote the request, whose words and field names are no complaint."""
-    message = re.split(r"""['"](?:input|messages|body)['"]: """, message)[0]
-    return message.split(request.prompt[:20])[0]
 
 
 def _reply(choice: Body) -> Reply | None:
@@ -202,3 +266,94 @@ def _usage(usage: Body | None) -> Usage | None:
         cache_write_tokens=count(prompt.get("cache_write_tokens")),
         reasoning_tokens=count(completion.get("reasoning_tokens")),
     )
+
+
+class OpenAIBatches(BatchApi):
+    """The Batch API: upload a file of requests, and later download a file of replies and a file of errors."""
+
+    max_requests = 50_000
+
+    def line(self, custom_id: str, body: Body) -> bytes:
+        line = {"custom_id": custom_id, "method": "POST", "url": _BATCH_ENDPOINT, "body": body}
+        return json.dumps(line).encode() + b"\n"
+
+    async def prepare(self, token: str, lines: Sequence[bytes]) -> str:
+        async with self._calling():
+            file = (f"woc-ray-{token}.jsonl", b"".join(lines), "application/jsonl")
+            uploaded = await self._client.files.create(file=file, purpose="batch", timeout=upload_timeout(lines))
+            return identifier(uploaded.id)
+
+    async def create(self, token: str, lines: Sequence[bytes], recovery_id: str | None) -> str:
+        try:
+            return await self._create(recovery_id, metadata={_BATCH_LABEL: token})
+        except BatchCallFailed as failure:
+            if failure.status in (400, 422) and "metadata" in str(failure):  # its file identifies the batch too
+                return await self._create(recovery_id)
+            raise
+
+    async def _create(self, file_id: str | None, **optional: object) -> str:
+        async with self._calling():
+            batch = await self._client.batches.create(
+                input_file_id=file_id,
+                endpoint=_BATCH_ENDPOINT,
+                completion_window="24h",
+                timeout=CALL_TIMEOUT,
+                **optional,
+            )
+            return identifier(batch.id)
+
+    async def find(self, token: str, size: int, recovery_id: str | None, sent_at: float) -> BatchLookup:
+        async with self._calling():
+            after = None
+            while True:
+                page = await self._get("/batches", limit=100, after=after)
+                for batch in page["data"]:
+                    label = (batch.get("metadata") or {}).get(_BATCH_LABEL)
+                    if label == token or batch.get("input_file_id") == recovery_id:
+                        return BatchLookup(identifier(batch["id"]))
+                if not page.get("has_more") or page["data"][-1]["created_at"] < sent_at - _MAX_CLOCK_ERROR:
+                    return BatchLookup()
+                after = page["data"][-1]["id"]
+
+    async def status(self, batch_id: str) -> BatchStatus:
+        async with self._calling():
+            batch = await self._get(f"/batches/{quote(batch_id, safe='')}")
+            state, counts = identifier(batch["status"]), batch.get("request_counts") or {}
+            files = filter(None, [batch.get("output_file_id"), batch.get("error_file_id")])
+            paths = [f"/files/{quote(file, safe='')}/content" for file in files]
+            ended_early = state if state in ("failed", "expired", "cancelled") else None
+            succeeded = count(counts.get("completed"))
+            return BatchStatus(
+                batch_id,
+                state,
+                ended=state == "completed" or bool(ended_early),
+                succeeded=succeeded,
+                failed=count(counts.get("failed")),
+                files=paths,
+                ended_early=ended_early,
+                rejections=_rejections(batch) if state == "failed" and not (paths or succeeded) else (),
+            )
+
+    def _result(self, line: Body) -> BatchResult:
+        custom_id, response = identifier(line["custom_id"]), line.get("response")
+        code = str((line.get("error") or {}).get("code"))
+        if code in _NOT_RUN:
+            return BatchResult(custom_id, not_run=_NOT_RUN[code])
+        if not response:
+            return BatchResult(
+                custom_id, error=ErrorResponse.from_body(400 if "invalid" in code else 500, line["error"])
+            )
+        if (status := int(response["status_code"])) == 200:
+            return BatchResult(custom_id, reply=response.get("body") or {})
+        return BatchResult(custom_id, error=ErrorResponse.from_body(status, response.get("body") or line.get("error")))
+
+
+def _rejections(batch: Body) -> list[BatchRejection]:
+    errors = (batch.get("errors") or {}).get("data") or [{"code": "server_error", "message": "no reason was given"}]
+    return [
+        (
+            count(error["line"]) - 1 if error.get("line") else None,
+            ErrorResponse.from_body(500 if error.get("code") in ("server_error", "internal_error") else 400, error),
+        )
+        for error in errors
+    ]

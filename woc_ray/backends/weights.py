@@ -1,32 +1,38 @@
-"""Finding a model's weights, on the Hugging Face Hub or in a folder, and telling one revision from another."""
+"""Find a model's weights, on the Hugging Face Hub or in a folder, and identify their revision."""
 
 import hashlib
 import json
 import math
 import os
-from dataclasses import dataclass
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from woc_ray.backends.base import ModelSpec
+from woc_ray.backends.base import ModelSpec, no_image_support
 from woc_ray.errors import InputError, one_line
 from woc_ray.study import Model
 
 _PRECISIONS = {"float32": 4, "bfloat16": 2, "float16": 2}
 _PRECISION_NAMES = {"float": "float32", "fp32": "float32", "half": "float16", "fp16": "float16", "bf16": "bfloat16"}
 _SETTINGS_FILES = (".json", ".txt", ".jinja", ".model", ".tiktoken", ".py")
+# Matches the keys of a vision model's config.json. It is loose on purpose, since the engine checks again as it starts.
+_IMAGE_KEY = re.compile(r"(?:^|_)(?:vision|visual|image|img|vit|mm|patch_size)(?:_|$)")
 
 
 @dataclass(frozen=True)
 class Weights:
+    """One revision of a model's files."""
+
     revision: str
     parameters: int | None
     folder: str | None  # None until they are downloaded
-    files: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()  # those to download
 
 
 def precision(model: Model) -> str | None:
-    """The precision asked for, or None where the engine chooses."""
+    """Return the precision that the user asked for, or None where the engine chooses."""
     name = str(model.engine_args.get("dtype", "auto"))
     name = _PRECISION_NAMES.get(name, name)
     if name != "auto" and name not in _PRECISIONS:
@@ -38,8 +44,14 @@ def size_in_memory(weights: Weights, precision: str) -> int:
     return (weights.parameters or 0) * _PRECISIONS[precision]
 
 
-def served_before_start(model: Model, weights: Weights) -> dict[str, Any]:
-    return {"model revision": weights.revision} | ({"precision": asked} if (asked := precision(model)) else {})
+def prepare(model: Model, weights: Weights, token: str | None, *, here: bool) -> ModelSpec:
+    """Download the weights if the model will run `here`, or else check that another machine will be allowed to."""
+    served = {"model revision": weights.revision}
+    if asked := precision(model):
+        served["precision"] = asked
+    if not here:
+        _check_access(model, weights, token)
+    return ModelSpec(model, served, download(model, weights, token) if here else None, secret=token)
 
 
 def hub_token(model: Model) -> str | None:
@@ -50,7 +62,7 @@ def hub_token(model: Model) -> str | None:
 
 
 def locate(model: Model, token: str | None, revision: str | None = None) -> Weights:
-    """Downloads nothing. With no network, the last download serves."""
+    """Find the model without downloading it. With no network, use the revision that was last downloaded."""
     folder = Path(os.path.expanduser(model.path))
     if folder.is_dir():
         return _in_folder(model, folder.absolute())
@@ -72,23 +84,36 @@ def locate(model: Model, token: str | None, revision: str | None = None) -> Weig
     return Weights(str(info.sha), info.safetensors.total if info.safetensors else None, None, files)
 
 
-def config(model: Model, folder: str | None = None) -> Any:
-    """The model's config.json, for which nothing else is downloaded."""
+def check_images(model: Model) -> None:
+    """Refuse a model whose config.json shows that it reads text only. No other file is downloaded."""
+    config = None
+    with suppress(Exception):  # `prepare` or the engine reports a model that cannot be found or read
+        config = _config(model)
+    if config is not None and not _mentions_images(config):
+        raise no_image_support(model)
+
+
+def _config(model: Model) -> Any:
     from huggingface_hub import hf_hub_download
 
     token = hub_token(model)
-    found = Weights("", None, folder) if folder else locate(model, token)
-    try:
-        if found.folder:
-            return json.loads(Path(found.folder, "config.json").read_bytes())
-        path = hf_hub_download(model.path, "config.json", revision=found.revision, token=token)
-        return json.loads(Path(path).read_bytes())
-    except Exception as error:
-        raise InputError(f"{model.name}: cannot read its config.json ({one_line(error, 160)}).") from None
+    found = locate(model, token)
+    if found.folder:
+        return json.loads(Path(found.folder, "config.json").read_bytes())
+    return json.loads(
+        Path(hf_hub_download(model.path, "config.json", revision=found.revision, token=token)).read_bytes()
+    )
 
 
-def require_access(model: Model, weights: Weights, token: str | None) -> None:
-    """For a download that another machine will make. The Hub describes a gated model to anyone, but not its files."""
+def _mentions_images(config: Any) -> bool:
+    return isinstance(config, dict) and any(
+        (value is not None and _IMAGE_KEY.search(key)) or (key.endswith("_config") and _mentions_images(value))
+        for key, value in config.items()
+    )
+
+
+def _check_access(model: Model, weights: Weights, token: str | None) -> None:
+    """Ask for one file's metadata, since the Hub describes a gated model even to those who may not download it."""
     if weights.folder or _in_cache(model, weights):
         return
     from huggingface_hub import get_hf_file_metadata, hf_hub_url
@@ -96,18 +121,19 @@ def require_access(model: Model, weights: Weights, token: str | None) -> None:
     try:
         get_hf_file_metadata(hf_hub_url(model.path, "config.json", revision=weights.revision), token=token, timeout=15)
     except Exception as error:
-        if _status(error) in (401, 403):  # any other fault may have passed by then
+        if _status(error) in (401, 403):  # any other failure may be over by the time of the download
             raise _hub_error(model, error) from None
 
 
 def download(model: Model, weights: Weights, token: str | None) -> str:
+    """Return the folder that holds the files, after downloading any that are missing."""
     if weights.folder:
         return weights.folder
     from huggingface_hub import snapshot_download
 
     if cached := _in_cache(model, weights):
         return cached
-    # By name where possible: only then does the cache note which revision to use with no network.
+    # Ask by name first, because only then does the cache record which revision to use with no network.
     for revision in (_named_revision(model), weights.revision):
         try:
             folder = snapshot_download(model.path, revision=revision, allow_patterns=list(weights.files), token=token)
@@ -118,15 +144,18 @@ def download(model: Model, weights: Weights, token: str | None) -> str:
     return str(folder)
 
 
-def fetch(spec: ModelSpec) -> str:
-    """The weights' folder on this machine, at the revision that the driver saw."""
-    return spec.weights or download(
-        spec.model, locate(spec.model, spec.secret, spec.served["model revision"]), spec.secret
-    )
+def fetch(spec: ModelSpec, *, with_tensors: bool = True) -> str:
+    """Return the model's folder on this machine, at the revision that the driver saw."""
+    if spec.weights:
+        return spec.weights
+    found = locate(spec.model, spec.secret, spec.served["model revision"])
+    if not with_tensors:
+        found = replace(found, files=tuple(name for name in found.files if name.endswith(_SETTINGS_FILES)))
+    return download(spec.model, found, spec.secret)
 
 
 def _named_revision(model: Model) -> str:
-    """Never left out: asked for no revision, a mirror can describe another commit than the one it serves as main."""
+    """Name the main branch explicitly. Asked for no revision, a mirror can describe a commit that it does not serve."""
     return str(model.engine_args.get("revision") or "main")
 
 
@@ -138,7 +167,7 @@ def _in_cache(model: Model, weights: Weights) -> str | None:
 
 
 def _needed(names: list[str]) -> tuple[str, ...]:
-    """Repositories often hold the same weights in several formats."""
+    """Choose the files to download. A repository often holds the same weights in several formats."""
     names = [name for name in names if "/" not in name]
     tensors = (
         [name for name in names if name.endswith(".safetensors") and not name.startswith("consolidated")]
@@ -166,7 +195,7 @@ def _count_parameters(file: Path) -> int:
 
 
 def _hash_of(files: list[Path]) -> str:
-    """Small files whole, and 1,024 evenly spread pieces of large ones: any retraining shows, in under a second."""
+    """Hash small files whole and large ones in 1,024 evenly spread pieces, which detects retraining in a second."""
     piece, found = 16 << 10, hashlib.sha256()
     for file in files:
         size = file.stat().st_size

@@ -34,16 +34,16 @@ class AsyncLLM:
     errored = False
 
     def __init__(self, arguments):
-        import ray
-
         self._seconds = Path(arguments.model, "seconds")
         self._places = asyncio.Semaphore(arguments.max_num_seqs)
         model = Fields(max_model_len=arguments.max_model_len, dtype="bfloat16", is_multimodal_model=False)
         self.vllm_config = Fields(model_config=model, scheduler_config=arguments)
-        group = ray.util.get_current_placement_group()
+        ray = sys.modules.get("ray")
+        on_ray = bool(ray and ray.is_initialized())  # or else the next calls would start it
+        group = ray.util.get_current_placement_group() if on_ray else None
         self._origin = {
             "pid": os.getpid(),
-            "node": ray.get_runtime_context().get_node_id(),
+            "node": ray.get_runtime_context().get_node_id() if on_ray else None,
             "gpus": os.environ.get("CUDA_VISIBLE_DEVICES"),
             "bundles": group and group.bundle_specs,
             "memory": arguments.gpu_memory_utilization,

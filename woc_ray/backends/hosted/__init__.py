@@ -1,1 +1,1 @@
-"""What the API providers share: finding the endpoint, reading headers and errors, counting tokens and money."""
+"""What the API providers share: the HTTP client, error responses, the Batch API interface and costs."""

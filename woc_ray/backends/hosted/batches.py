@@ -1,103 +1,124 @@
-"""What the providers' Batch APIs have in common."""
+"""The interface of a provider's Batch API, and the HTTP calls that its implementations share."""
 
+import copy
 import json
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from woc_ray.backends.hosted.client import PARSE_ERRORS, ApiBackend, Body
-from woc_ray.backends.hosted.faults import Fault
+from woc_ray.backends.hosted.errors import ErrorResponse
 
 CALL_TIMEOUT = 60.0
-_SLOWEST_UPLOAD = 100_000  # bytes a second
+_MIN_UPLOAD_SPEED = 100_000  # bytes a second
 
-Refusal = tuple[int | None, Fault]  # why a whole batch was not run, with the position of the request at fault
+# Why a whole batch was not run: the position of the request to blame, if the provider names one, and the error.
+BatchRejection = tuple[int | None, ErrorResponse]
 
 
-class CallFailed(Exception):
-    """A call about a batch failed, which says nothing of the requests in it."""
+class BatchCallFailed(Exception):
+    """A call to the Batch API failed. That says nothing about the requests in the batch."""
 
-    def __init__(self, message: str, fault: Fault | None = None, *, arrived: bool = True) -> None:
+    def __init__(self, message: str, error: ErrorResponse | None = None, *, arrived: bool = True) -> None:
         super().__init__(message)
-        self.fault, self.status, self.arrived = fault, fault.status if fault else None, arrived
+        self.error, self.status, self.arrived = error, error.status if error else None, arrived
+        # The provider may have carried out the call even so.
         self.maybe_done = arrived and (self.status is None or self.status >= 500 or self.status in (408, 409, 499))
 
-    def may_pass(self, *, has_answered: bool) -> bool:
-        if self.fault is None:
+    fault = property(lambda self: self.error)  # TRANSITIONAL
+    may_pass = property(lambda self: self.is_retryable)  # TRANSITIONAL
+
+    def is_retryable(self, *, has_answered: bool) -> bool:
+        if self.error is None:
             return True
-        return self.status != 501 and self.fault.kind(has_answered=has_answered) not in ("fatal", "rejected")
+        return self.status != 501 and self.error.kind(has_answered=has_answered) not in ("fatal", "rejected")
 
 
 @dataclass(frozen=True)
-class Status:
+class BatchStatus:
+    """How far the provider has got with a batch."""
+
     id: str
     state: str  # in the provider's words
     ended: bool
     succeeded: int
     failed: int
     files: Sequence[str] = ()  # where its results are
-    cut_short: str | None = None  # why it ended before every request was run, if it did
-    refusals: Sequence[Refusal] = ()
+    ended_early: str | None = None  # why it ended before every request was run, if it did
+    rejections: Sequence[BatchRejection] = ()
+    cut_short = property(lambda self: self.ended_early)  # TRANSITIONAL
+    refusals = property(lambda self: self.rejections)  # TRANSITIONAL
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """What came of one request: a reply, a fault, or the reason why it was never run."""
+class BatchResult:
+    """The result of one request: a reply, an error, or the reason why it was never run."""
 
     custom_id: str
     reply: Body | None = None
-    fault: Fault | None = None
-    unrun: str | None = None
+    error: ErrorResponse | None = None
+    not_run: str | None = None
+    fault = property(lambda self: self.error)  # TRANSITIONAL
+    unrun = property(lambda self: self.not_run)  # TRANSITIONAL
 
 
 @dataclass(frozen=True)
-class Search:
-    found: str | None = None
+class BatchLookup:
+    """The result of looking for a batch whose id was lost."""
+
+    found: str | None = None  # its id
     undecided: bool = False  # a batch that is still running may be the one
 
 
 class BatchApi(ABC):
-    max_requests: int
+    """One provider's Batch API. A `token` is our own name for a batch, with which each of its custom ids begins."""
+
+    max_requests: int  # in one batch
 
     def __init__(self, backend: ApiBackend) -> None:
         self._backend, self._client = backend, backend.client
 
     @abstractmethod
-    def line(self, custom_id: str, body: Body) -> bytes: ...
+    def line(self, custom_id: str, body: Body) -> bytes:
+        """Encode one request of a batch."""
 
     @abstractmethod
     async def prepare(self, token: str, lines: Sequence[bytes]) -> str | None:
-        """The steps that cost nothing, and so bear repeating. Gives the recovery_id that `create` and `find` take."""
+        """Do the steps that are free and safe to repeat. Return the `recovery_id` for `create` and `find`."""
 
     @abstractmethod
     async def create(self, token: str, lines: Sequence[bytes], recovery_id: str | None) -> str:
-        """Gives the batch's id. Each call that arrives is paid for."""
+        """Create the batch and return its id. Every call that reaches the provider is paid for."""
 
     @abstractmethod
-    async def find(self, token: str, size: int, recovery_id: str | None, sent_at: float) -> Search:
-        """Look for the batch of a `create` whose answer was lost."""
+    async def find(self, token: str, size: int, recovery_id: str | None, sent_at: float) -> BatchLookup:
+        """Look for the batch that a call to `create` may have made, after the response to that call was lost."""
 
     @abstractmethod
-    async def status(self, batch_id: str) -> Status: ...
+    async def status(self, batch_id: str) -> BatchStatus: ...
 
     @abstractmethod
-    def _outcome(self, line: Body) -> Outcome: ...
+    def _result(self, line: Body) -> BatchResult: ...
 
-    def refusal(self, fault: Fault) -> Refusal:
-        return None, fault
+    def rejection(self, error: ErrorResponse) -> BatchRejection:
+        """Return an error from `create`, with the position of the request that it blames, if any."""
+        return None, error
 
-    async def outcomes(self, status: Status) -> AsyncGenerator[Outcome, None]:
-        """Streamed. A line that cannot be read is left out, so count them."""
+    async def results(self, status: BatchStatus) -> AsyncGenerator[BatchResult, None]:
+        """Stream the batch's results. An unreadable line is skipped, so the caller has to notice missing ones."""
         for path in status.files:
             async with aclosing(self._lines(path)) as lines:
                 async for line in lines:
                     try:
-                        outcome = self._outcome(json.loads(line))
+                        result = self._result(json.loads(line))
                     except PARSE_ERRORS:
                         continue
-                    yield outcome
+                    yield result
+
+    outcomes = results  # TRANSITIONAL
+    refusal = property(lambda self: self.rejection)  # TRANSITIONAL
 
     async def _lines(self, path: str) -> AsyncGenerator[bytes, None]:
         async with self._calling():
@@ -120,30 +141,57 @@ class BatchApi(ABC):
 
     @asynccontextmanager
     async def _calling(self) -> AsyncIterator[None]:
+        """Turn whatever goes wrong in a call into BatchCallFailed."""
         backend = self._backend
         try:
             yield
-        except CallFailed:
+        except BatchCallFailed:
             raise
         except backend.sdk.APIStatusError as error:
-            fault = Fault.of(error.response.status_code, error.response.content, error.response.headers)
-            raise CallFailed(backend.said(fault), fault) from None
+            response = ErrorResponse.parse(error.response.status_code, error.response.content, error.response.headers)
+            raise BatchCallFailed(backend.describe(response), response) from None
         except PARSE_ERRORS:
-            raise CallFailed("the server's answer was not that of a Batch API") from None
+            raise BatchCallFailed("the server's answer was not that of a Batch API") from None
         except Exception as error:
             failure = backend.connection_failure(error)
-            raise CallFailed(str(failure), arrived=failure.maybe_billed) from None
+            raise BatchCallFailed(str(failure), arrived=failure.maybe_billed) from None
+
+
+class BatchBackend(ApiBackend):
+    """An API backend whose provider also has a Batch API."""
+
+    @abstractmethod
+    def batches(self) -> BatchApi: ...
+
+    def capabilities(self) -> Body:
+        """Return what has been learnt about the server, as JSON to save with a batch."""
+        return {}
+
+    def restore(self, saved: Body) -> None:
+        """Go back to the server capabilities that `capabilities` once returned."""
+
+    def with_capabilities(self, saved: Body) -> Self:
+        """Return a copy that builds bodies as they were built when `saved` was taken. It shares the connections."""
+        backend = copy.copy(self)
+        backend.info = replace(self.info)
+        backend.restore(saved)
+        return backend
 
 
 def upload_timeout(lines: Sequence[bytes]) -> float:
-    return CALL_TIMEOUT + sum(map(len, lines)) / _SLOWEST_UPLOAD
-
-
-def fault_of(status: int, body: object) -> Fault:
-    return Fault.of(status, json.dumps(body).encode(), {})
+    return CALL_TIMEOUT + sum(map(len, lines)) / _MIN_UPLOAD_SPEED
 
 
 def identifier(value: object) -> str:
+    """Return an id from a response, or raise one of PARSE_ERRORS if it is not text."""
     if not (isinstance(value, str) and value):
         raise TypeError("not an id")
     return value
+
+
+CallFailed = BatchCallFailed  # TRANSITIONAL
+Status = BatchStatus  # TRANSITIONAL
+Outcome = BatchResult  # TRANSITIONAL
+Search = BatchLookup  # TRANSITIONAL
+Refusal = BatchRejection  # TRANSITIONAL
+fault_of = ErrorResponse.from_body  # TRANSITIONAL

@@ -1,63 +1,105 @@
-"""Posting a request through an official SDK, and turning whatever goes wrong into a RequestFailed."""
+"""The client of a hosted API: find its address and key, post requests through its SDK, and report failures."""
 
 import importlib
 import json
+import os
 import re
 import ssl
+import sys
 from abc import abstractmethod
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from woc_ray.backends.base import Backend, BackendInfo, FailureKind, ModelSpec, RequestFailed
-from woc_ray.backends.hosted import headers
-from woc_ray.backends.hosted.endpoint import MOST_CONNECTIONS, allow_many_connections, secrets_of
-from woc_ray.backends.hosted.faults import Fault
-from woc_ray.errors import one_line
-from woc_ray.study import public_url
+from woc_ray.backends.base import Backend, BackendInfo, FailureKind, ModelSpec, RequestFailed, request_args
+from woc_ray.backends.hosted.errors import ErrorResponse, rate_limits
+from woc_ray.errors import InputError, one_line
+from woc_ray.study import Model, public_url
 from woc_ray.types import Completion, Request
-
-if TYPE_CHECKING:
-    from woc_ray.backends.hosted.batches import BatchApi
 
 Body = dict[str, Any]
 PARSE_ERRORS = (ValueError, LookupError, TypeError, AttributeError)  # what reading a body of another shape raises
+MAX_CONNECTIONS = 1000  # the size of both SDKs' pools
 
-# About images as such. "Unsupported image" or "does not support images over 5 MB" is about one question's.
-_IMAGES = (
-    r"(?:images?(?:_url)?|vision|multi-?modal(?:ity)?)['\"`]?(?: (?:inputs?|content|data|messages?|parts?|modality))*"
-)
-_AS_SUCH = r"(?=\s*(?:$|[^\w\s/]|(?:for|by|on|with|in) (?:this|the|that|model|your)\b|yet\b|at this time))"
-_CANNOT_SEE = re.compile(
-    rf"(?<!this )(?<!the )(?<!of )(?<!ed )\b{_IMAGES} (?:is |are )?(?:currently )?"
-    r"(?:not (?:currently |yet )?(?:supported|enabled)|unsupported)|"
-    rf"(?:not|n't|cannot|no endpoints found that) (?:currently )?(?:support|accept)s? ['\"`]?{_IMAGES}{_AS_SUCH}|"
-    r"not an? (?:multi-?modal|vision|VLM)\b|text-only model|model only supports text|"
-    r"image_url is only supported by certain models|unknown variant .image_url|at most 0 image|"
-    r"missing data required for image input",
-    re.I,
-)
+_ABOUT_PREFILL = re.compile(r"pre-?fill|(?:last|final) (?:\w+ )?(?:message|role|turn|content)|must end with", re.I)
+
+
+@dataclass(frozen=True)
+class Service:
+    """A provider's official address, and the environment variables that give its key or another address."""
+
+    variable_prefix: str  # as in OPENAI_API_KEY and OPENAI_BASE_URL
+    official_url: str
+
+    def url(self, model: Model) -> str:
+        variable = f"{self.variable_prefix}_BASE_URL"
+        url = (model.base_url or os.environ.get(variable) or self.official_url).strip()
+        try:
+            parts = urlsplit(url)
+            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            valid = False
+        source = "base_url" if model.base_url else variable
+        if valid and "@" in parts.netloc:
+            raise InputError(f"{model.name}: {source} holds a user name. Leave it out; the key has its own variable.")
+        if not valid:
+            raise InputError(f"{model.name}: {source} is not a URL. Write it as in {self.official_url}.")
+        return url.rstrip("/")
+
+    def is_official(self, model: Model) -> bool:
+        host, official = urlsplit(self.url(model)).hostname or "", urlsplit(self.official_url).hostname
+        return host == official or host.endswith(f".{official}")
+
+    def fingerprint(self, model: Model) -> dict[str, object]:
+        extra = {f"request argument {key}": value for key, value in model.request_args.items()}
+        return {"endpoint": public_url(self.url(model)), **extra}
+
+    def prepare(self, model: Model) -> ModelSpec:
+        """Resolve the address and the key in the driver, since a worker may have another environment."""
+        key, resolved = self._key(model), model.model_copy(update={"base_url": self.url(model)})
+        withheld = () if self._is_the_usual_server(model) else self._account_headers()
+        return ModelSpec(resolved, secret=key, withheld_headers=withheld)
+
+    def _is_the_usual_server(self, model: Model) -> bool:
+        """Return whether the usual credentials may go to this server. A study file alone must not redirect them."""
+        return self.is_official(model) or self.url(model) == self.url(model.model_copy(update={"base_url": None}))
+
+    def _account_headers(self) -> tuple[str, ...]:
+        custom = os.environ.get(f"{self.variable_prefix}_CUSTOM_HEADERS", "").splitlines()
+        return ("OpenAI-Organization", "OpenAI-Project", *(line.partition(":")[0].strip() for line in custom if line))
+
+    def _key(self, model: Model) -> str | None:
+        variable = model.api_key_env or f"{self.variable_prefix}_API_KEY"
+        if not (model.api_key_env or self._is_the_usual_server(model)):
+            return None
+        key = os.environ.get(variable, "").strip()
+        if not key and (model.api_key_env or self.is_official(model)):
+            raise InputError(f"{model.name} needs a key. Set the environment variable {variable}.")
+        if not (key.isascii() and key.isprintable()):
+            raise InputError(f"{variable} holds characters that no key has. Copy the key again.")
+        return key or None
 
 
 class ApiBackend(Backend):
-    path: str
+    """A backend that posts JSON through an official SDK. A subclass builds the bodies and parses the replies."""
+
+    path: str  # of the endpoint, after the base URL
 
     def __init__(self, spec: ModelSpec, info: BackendInfo, sdk_name: str, client_name: str) -> None:
         import httpx2
 
-        with ThreadPoolExecutor(1) as beside:
-            certificates = beside.submit(_load_certificates)
+        with ThreadPoolExecutor(1) as thread:
+            certificates = thread.submit(_load_certificates)
             sdk = importlib.import_module(sdk_name)
-        allow_many_connections()
-        self.info = replace(info, concurrency=spec.model.concurrency or MOST_CONNECTIONS)
-        self._model, self.sdk, self._secrets = spec.model, sdk, secrets_of(spec)
+        _allow_many_connections()
+        self.info = replace(info, concurrency=spec.model.concurrency or MAX_CONNECTIONS)
+        self._model, self.sdk, self._secrets = spec.model, sdk, _secrets_of(spec)
         self.response_class = httpx2.Response
         self._has_answered = False
-        self._shows_images = bool(spec.max_images)  # a batch's requests are judged without theirs
         url = urlsplit(spec.model.base_url or "")
         pool = httpx2.Limits(max_connections=self.info.concurrency, max_keepalive_connections=self.info.concurrency)
-        # The requester retries and times out, so that every try draws on the budget and is in the ledger.
+        # Retries and time-outs are left to the caller, so that every try counts in the budget and the ledger.
         self.client = getattr(sdk, client_name)(
             api_key=spec.secret or "none",
             base_url=url._replace(query="", fragment="").geturl(),
@@ -70,42 +112,38 @@ class ApiBackend(Backend):
         self._url = str(self.client.base_url).rstrip("/") + self.path  # or the SDK would join them for each request
 
     @abstractmethod
-    def body(self, request: Request) -> Body: ...
+    def body(self, request: Request) -> Body:
+        """Return the JSON to send, live or in a batch."""
+
+    def setting_fields(self, request: Request) -> dict[str, Body]:
+        """Return, for each optional setting that the request uses, the fields of the body that carry it."""
+        return {}
 
     @abstractmethod
     def parse(self, reply: Body, request: Request, sent: Body) -> Completion:
-        """May raise any of PARSE_ERRORS."""
+        """Read the reply to the body that was `sent`. Raise one of PARSE_ERRORS if it has another shape."""
 
-    @abstractmethod
-    def batches(self) -> "BatchApi": ...
-
-    def capabilities(self) -> Body:
-        """What it has learnt about how to ask, for a batch to carry from one run to the next."""
-        return {}
-
-    def restore(self, ways: Body) -> None:
-        """Ask as when `ways` gave these."""
-
-    def adapt(self, fault: Fault, request: Request, sent: Body) -> tuple[FailureKind, str] | None:
-        """Change how requests are made, if that is what the fault calls for, and say what was done."""
+    def adapt(self, error: ErrorResponse, request: Request, sent: Body) -> tuple[FailureKind, str] | None:
+        """Change how bodies are built if that can avoid the error. Return the kind of failure and what changed."""
         return None
 
     async def complete(self, request: Request) -> Completion:
         sent = self.body(request)
         try:
-            # `post` is the SDK's way round its typed layer, which costs more CPU than the rest of a request.
+            # `post` skips the SDK's typed layer, which costs more CPU than the rest of a request.
             response = await self.client.post(self._url, content=json.dumps(sent).encode(), cast_to=self.response_class)
         except self.sdk.APIStatusError as error:
-            raise self.failure(_fault(error.response), request, sent) from None
+            raise self.failure(_error_response(error.response), request, sent) from None
         except Exception as error:  # the SDKs let some of aiohttp's errors through
             raise self.connection_failure(error) from None
         try:
             completion = self.completion(json.loads(response.content), request, sent)
         except PARSE_ERRORS:
-            raise self.failure(_fault(response), request, sent) from None
-        return replace(completion, limits=headers.limits(response.headers))
+            raise self.failure(_error_response(response), request, sent) from None
+        return replace(completion, limits=rate_limits(response.headers))
 
     def completion(self, reply: Body, request: Request, sent: Body) -> Completion:
+        """Parse a reply, and note that the server works."""
         completion = self.parse(reply, request, sent)
         self._has_answered = True
         return completion
@@ -113,67 +151,98 @@ class ApiBackend(Backend):
     async def close(self) -> None:
         await self.client.close()
 
-    def failure(self, fault: Fault, request: Request, sent: Body) -> RequestFailed:
-        kind, said = fault.kind(has_answered=self._has_answered), self.said(fault)
-        if self._shows_images and _refuses_images(fault, request):
-            kind, said = "fatal", f"{said}. Choose a model that sees, or leave the images out."
-        elif kind != "fatal" and (adapted := self.adapt(fault, request, sent)):
-            kind, said = adapted[0], f"{adapted[1]} ({said})"
-        elif kind == "fatal" or fault.is_too_large_for_the_limit:
-            said = f"{said}. {fault.advice()}"
-        elif fault.status == 200:
-            said = f"the server's answer was not a completion: {said}"
+    def failure(self, error: ErrorResponse, request: Request, sent: Body) -> RequestFailed:
+        """Return the failure that an error response means, after adapting to the server where that can help."""
+        kind, message = error.kind(has_answered=self._has_answered), self.describe(error)
+        if error.refuses_images(request):
+            kind, message = "fatal", f"{message}. Choose a model that sees, or leave the images out."
+        elif kind != "fatal" and (setting := self._refused_setting(error, request)):
+            kind, message = "fatal", f"the server refused {setting} ({message}). Leave it out, or choose another model."
+        elif kind != "fatal" and (adapted := self.adapt(error, request, sent)):
+            kind, message = adapted[0], f"{adapted[1]} ({message})"
+        elif kind == "fatal" or error.is_too_large_for_the_limit:
+            message = f"{message}. {error.advice()}"
+        elif error.status == 200:
+            message = f"the server's answer was not a completion: {message}"
         if kind == "unavailable":
-            self.info.no_greedy = said
+            self.info.no_greedy = message
         return RequestFailed(
             kind,
-            said,
-            retry_after=fault.retry_after,
-            maybe_billed=fault.status in (200, 504, 524),
-            limits=headers.limits(fault.headers),
+            message,
+            retry_after=error.retry_after,
+            maybe_billed=error.status in (200, 504, 524),
+            limits=rate_limits(error.headers),
         )
 
+    def _refused_setting(self, error: ErrorResponse, request: Request) -> str | None:
+        """Return the name of the user's setting that the server refused, if any. Those are never dropped."""
+        if error.status not in (400, 422, 501):
+            return None
+        if request.reply_start and _ABOUT_PREFILL.search(error.complaint(request)):
+            return "reply_start"
+        settings = {field: f"'{field}' in request_args" for field in request_args(self._model, request)}
+        settings |= {field: name for name, fields in self.setting_fields(request).items() for field in fields}
+        if request.params.temperature not in (0, 1):
+            settings["temperature"] = "temperature"
+        return next((setting for field, setting in settings.items() if error.names(field, request)), None)
+
     def connection_failure(self, error: BaseException) -> RequestFailed:
+        """Return the failure for a request that got no response."""
         import aiohttp
 
         causes = [error]
         while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
             causes.append(cause)
-        # Only aiohttp's own errors tell: OpenAI's SDK calls a connection that broke midway a time-out on connecting.
+        # Go by aiohttp's own errors: OpenAI's SDK reports a connection that broke midway as one that never opened.
         unsent = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
         never_sent = any(isinstance(cause, unsent) for cause in causes)
         what = "could not connect to" if never_sent else "lost the connection to"
         detail = next((str(cause) for cause in causes[1:] if str(cause)), type(causes[-1]).__name__)
-        message = f"{what} {public_url(self._model.base_url or '')} ({self.quoted(detail)})"
+        message = f"{what} {public_url(self._model.base_url or '')} ({self.redact(detail)})"
         return RequestFailed("transient", message, maybe_billed=not never_sent)
 
-    def said(self, fault: Fault) -> str:
-        return f'HTTP {fault.status}, "{self.quoted(fault.message)}"'
+    def describe(self, error: ErrorResponse) -> str:
+        return f'HTTP {error.status}, "{self.redact(error.message)}"'
 
-    def quoted(self, text: str) -> str:
+    def redact(self, text: str) -> str:
+        """Return a server's text as one short line, with our keys hidden."""
         for secret in self._secrets:
             text = text.replace(secret, "[hidden]")
         return one_line(text).encode(errors="replace").decode()
 
+    said, quoted = describe, redact  # TRANSITIONAL
+
 
 def _load_certificates() -> ssl.SSLContext:
-    """OpenSSL needs no GIL for this, so it can overlap the SDK's import. aiohttp loads its own as it is imported."""
-    import aiohttp  # noqa: F401
+    """Load the TLS certificates. OpenSSL releases the GIL for this, so it can run while the SDK is imported."""
+    import aiohttp  # noqa: F401 (it loads its own certificates on import)
     import httpx2
 
     return httpx2.create_ssl_context()
 
 
-def _refuses_images(fault: Fault, request: Request) -> bool:
-    """Servers say so under many statuses, 500 among them. The question's own words, if echoed, are no complaint."""
-    complaint = fault.message.replace(request.prompt, " ")
-    return fault.status not in (401, 429) and bool(_CANNOT_SEE.search(complaint[:4000]))
+def _error_response(response: Any) -> ErrorResponse:
+    return ErrorResponse.parse(response.status_code, response.content, response.headers)
 
 
-def _fault(response: Any) -> Fault:
-    return Fault.of(response.status_code, response.content, response.headers)
+def _secrets_of(spec: ModelSpec) -> list[str]:
+    """Return the texts to hide in messages. Short placeholder keys, such as "none", are ordinary words and stay."""
+    url = urlsplit(spec.model.base_url or "")
+    found = [spec.secret, *(value for _, value in parse_qsl(url.query))]
+    return [secret for secret in found if secret and len(secret) >= 6]
+
+
+def _allow_many_connections() -> None:
+    """Raise the limit on open files, whose usual value is too low for a high rate limit."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 8192 if hard == resource.RLIM_INFINITY else min(8192, hard)
+        if 0 <= soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def count(value: object) -> int:
-    """A token count, which servers also give as null."""
+    """Read a token count, which a server may give as null or as nonsense."""
     return int(value) if isinstance(value, int | float) and 0 <= value < 1e12 else 0

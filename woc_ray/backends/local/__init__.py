@@ -6,20 +6,22 @@ from importlib import util
 from typing import Any
 
 from woc_ray.backends import machine, weights
-from woc_ray.backends.base import Backend, BackendInfo, ModelSpec
-from woc_ray.errors import InputError, did_you_mean
-from woc_ray.extras import missing_extra
+from woc_ray.backends.base import Backend, ModelSpec, unsupported
+from woc_ray.backends.chat import check_template
+from woc_ray.errors import InputError, did_you_mean, missing_extra
 from woc_ray.study import Model
 from woc_ray.types import Request
 
 _ARGUMENTS = ("device", "dtype", "max_num_seqs", "mm_processor_kwargs", "revision", "threads")
 
-
-INFO = BackendInfo()
+check_images = weights.check_images
+check_prepared = check_template
 
 
 def check(model: Model, request: Request) -> None:
-    """TRANSITIONAL."""
+    if request.params.request_args:
+        setting = f"'{min(request.params.request_args)}' in request_args"
+        raise unsupported(model, setting, f"the local engine takes none. Leave it out, or use vllm:{model.path}.")
 
 
 def fingerprint(model: Model) -> dict[str, Any]:
@@ -39,18 +41,15 @@ def prepare(model: Model, *, here: bool) -> ModelSpec:
         apple = device in ("auto", "mps") and (platform.system(), platform.machine()) == ("Darwin", "arm64")
         needed = weights.size_in_memory(found, weights.precision(model) or ("float16" if gpus or apple else "float32"))
         machine.require_room(model.name, needed, max(gpus or [machine.memory()]), "GPU memory" if gpus else "memory")
-    else:
-        weights.require_access(model, found, token)
-    folder = weights.download(model, found, token) if here else None
-    return ModelSpec(model, weights.served_before_start(model, found), folder, secret=token)
+    return weights.prepare(model, found, token, here=here)
 
 
 def create(spec: ModelSpec) -> Backend:
     _require_packages()
     from woc_ray.backends.local.engine import LocalEngine
 
-    # In a thread that then ends, and its OpenMP workers with it. With more of those than cores, OpenMP puts the
-    # batcher's to sleep between any two operations.
+    # Load in a thread that then ends, so that its OpenMP workers end too. If there are more workers than cores, OpenMP
+    # puts the batcher's workers to sleep after every operation, which is slow.
     with ThreadPoolExecutor(1, "woc-loader") as loader:
         return loader.submit(LocalEngine, spec).result()
 

@@ -1,27 +1,30 @@
-"""Loading a transformers model and answering requests with it."""
+"""Load a transformers model and answer requests with it."""
 
 import asyncio
 import random
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 import transformers
 
 from woc_ray.backends import machine, weights
-from woc_ray.backends.base import Backend, BackendInfo, ModelSpec
-from woc_ray.backends.chat import prompt_tokens, require_context
+from woc_ray.backends.base import Backend, BackendInfo, ModelSpec, RequestFailed, no_image_support
+from woc_ray.backends.chat import ChatTokenizer, check_fits_context
 from woc_ray.backends.local import linear
-from woc_ray.backends.local.batcher import Batcher, Sequence
-from woc_ray.backends.local.eyes import Eyes
+from woc_ray.backends.local.batcher import Batcher, Generation
+from woc_ray.backends.local.decoders import choose_decoder
+from woc_ray.backends.local.image_processor import ImageProcessor
 from woc_ray.backends.local.prompts import Prompt
-from woc_ray.backends.local.trial import choose_decoder
-from woc_ray.backends.vision import blind
 from woc_ray.errors import InputError
 from woc_ray.types import Completion, Reply, Request, Usage
 
 
 class LocalEngine(Backend):
+    """A model loaded in this process, whose requests are batched by a thread."""
+
     def __init__(self, spec: ModelSpec) -> None:
         arguments, folder = spec.model.engine_args, weights.fetch(spec)
         device = _device(spec)
@@ -29,11 +32,12 @@ class LocalEngine(Backend):
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        self._eyes = _eyes(spec, folder)
-        model = _load(spec, folder, precision, sees=self._eyes is not None).to(device).eval()
+        self._chat = ChatTokenizer(self._tokenizer, spec.chat_template)
+        self._processor = _image_processor(spec, folder)
+        model = _load(spec, folder, precision, with_vision=self._processor is not None).to(device).eval()
         threads = arguments.get("threads", max(1, int(machine.cores() * spec.machine_share)))
         if device == "cpu":
-            torch.set_num_threads(threads)  # the weights are laid out for them
+            torch.set_num_threads(threads)  # before packing the weights, whose layout depends on it
             linear.speed_up(model, machine.free_memory() * spec.machine_share)
         self._context = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 1 << 20
         stops = model.generation_config.eos_token_id
@@ -41,57 +45,93 @@ class LocalEngine(Backend):
 
         rows = arguments.get("max_num_seqs", 256 if device == "cuda" else 64)
         free = torch.cuda.mem_get_info()[0] if device == "cuda" else machine.free_memory() * spec.machine_share
-        decoder = choose_decoder(model, self._eyes.trial() if self._eyes and spec.max_images else None)
+        decoder = choose_decoder(model, self._processor.test_prompt() if self._processor and spec.max_images else None)
         if decoder is None:
             raise InputError(
                 f"{spec.model.name}: with images, this engine does not reproduce the model's own probabilities. "
                 f"Use vllm:{spec.model.path}, or another model."
             )
         self._batcher = Batcher(decoder, self._stop_tokens, rows=rows, memory=free / 2, threads=threads)
-        # Not the shared pool, where a queue of images would hold up the writing of replies.
-        self._preparer = ThreadPoolExecutor(1, "woc-images")
+        # Images get their own thread. In asyncio's shared pool, a queue of them would delay the writing of replies.
+        self._image_thread = ThreadPoolExecutor(1, "woc-images")
         self.info = BackendInfo(concurrency=rows + rows // 8 + 1, served=spec.served | {"precision": precision})
 
     async def complete(self, request: Request) -> Completion:
-        prompt = await self._prompt(request)
-        max_tokens = min(request.max_tokens, self._context - len(prompt))
-        sequence = Sequence(prompt, request.temperature, max_tokens, random.Random(request.seed))
-        self._batcher.submit(sequence)
-        await asyncio.wrap_future(sequence.done)
-        stopped = sequence.tokens[-1] in self._stop_tokens
-        text = self._tokenizer.decode(sequence.tokens[:-1] if stopped else sequence.tokens, skip_special_tokens=True)
-        reply = Reply(text, "stop", "stop") if stopped else Reply(text, "cut_off", "length")
-        return Completion([reply], Usage(len(prompt), len(sequence.tokens)))
+        prompt, params = await self._prompt(request), request.params
+        if len(prompt) + params.max_tokens > self._context:
+            params = replace(params, max_tokens=self._context - len(prompt))
+        has_stop_string = partial(self._has_stop_string, request, prompt) if params.stop else None
+        generation = Generation(prompt, params, random.Random(request.seed), has_stop_string)
+        self._batcher.submit(generation)
+        await asyncio.wrap_future(generation.done)
+
+        tokens = generation.tokens
+        has_stop_token = tokens[-1] in self._stop_tokens
+        text = self._decode(request, prompt, tokens[:-1] if has_stop_token else tokens)
+        stop_at = _find_stop(text, params.stop)
+        text = text[:stop_at]
+        if params.thinking:
+            text = self._chat.tag_thinking(text, request, prompt.tokens)
+        reply = (
+            Reply(text, "stop", "stop") if has_stop_token or stop_at is not None else Reply(text, "cut_off", "length")
+        )
+        return Completion([reply], Usage(len(prompt), len(tokens)))
 
     def check_health(self) -> None:
         if self._batcher.failure:
             raise self._batcher.failure
 
     async def close(self) -> None:
-        self._preparer.shutdown(wait=False, cancel_futures=True)
+        self._image_thread.shutdown(wait=False, cancel_futures=True)
         await asyncio.to_thread(self._batcher.close)
 
     async def _prompt(self, request: Request) -> Prompt:
-        if not request.images and (self._tokenizer.chat_template or not self._eyes):
-            return Prompt(tuple(prompt_tokens(self._tokenizer, request, self._context)))
-        assert self._eyes, "a study's images come with its spec"
-        prompt = await asyncio.wrap_future(self._preparer.submit(self._eyes.prompt, request))
-        require_context(len(prompt), request, self._context)
+        if self._processor and (request.images or not self._chat.template):
+            prompt = await asyncio.wrap_future(self._image_thread.submit(self._processor.prompt, request))
+        elif request.images:
+            raise RequestFailed("fatal", "the model was loaded for text only, so it cannot be given images.")
+        else:
+            prompt = Prompt(tuple(self._chat.encode(request)))
+        check_fits_context(len(prompt), request, self._context)
         return prompt
 
+    def _decode(self, request: Request, prompt: Prompt, tokens: list[int]) -> str:
+        """Return a reply's text. With thinking on it has its special tokens, which may mark the thinking."""
+        decode = partial(self._tokenizer.decode, skip_special_tokens=not request.params.thinking)
+        if not request.reply_start:
+            return str(decode(tokens))
+        # Some tokenizers drop a space at the start of a text, so decode a continuation together with its prompt.
+        return str(decode([*prompt.tokens, *tokens])[len(decode(prompt.tokens)) :])
 
-def _eyes(spec: ModelSpec, folder: str) -> Eyes | None:
-    """None where the language model alone will do."""
+    def _has_stop_string(self, request: Request, prompt: Prompt, tokens: list[int]) -> bool:
+        """Return whether a reply holds a stop string. To be quick, look at its last tokens before decoding it all."""
+        stop = request.params.stop
+        n_last = max(len(text.encode()) for text in stop) + 4  # a token has at least one byte, and a character up to 4
+        if len(tokens) > n_last:
+            end = self._tokenizer.decode(tokens[-n_last:], skip_special_tokens=not request.params.thinking)
+            if _find_stop(end, stop) is None:
+                return False
+        return _find_stop(self._decode(request, prompt, tokens), stop) is not None
+
+
+def _find_stop(text: str, stop: tuple[str, ...]) -> int | None:
+    """Return where the stop string that is completed first begins, or None if the text has none."""
+    spans = [(text.index(each) + len(each), text.index(each)) for each in stop if each in text]
+    return min(spans)[1] if spans else None
+
+
+def _image_processor(spec: ModelSpec, folder: str) -> ImageProcessor | None:
+    """Return the model's processor, or None if the language model alone will do."""
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    sees = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and not config.is_encoder_decoder
-    if spec.max_images and not sees:
-        raise blind(spec.model)
-    needed = spec.max_images or (sees and type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING)
-    return Eyes(spec.model, folder, config) if needed else None
+    has_vision = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and not config.is_encoder_decoder
+    if spec.max_images and not has_vision:
+        raise no_image_support(spec.model)
+    needed = spec.max_images or (has_vision and type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING)
+    return ImageProcessor(spec, folder, config) if needed else None
 
 
-def _load(spec: ModelSpec, folder: str, precision: str, *, sees: bool) -> Any:
-    kind = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
+def _load(spec: ModelSpec, folder: str, precision: str, *, with_vision: bool) -> Any:
+    kind = transformers.AutoModelForImageTextToText if with_vision else transformers.AutoModelForCausalLM
     model, loading = kind.from_pretrained(
         folder, dtype=getattr(torch, precision), output_loading_info=True, trust_remote_code=False
     )

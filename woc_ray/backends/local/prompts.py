@@ -1,4 +1,4 @@
-"""A prompt as the model takes it, and the passes over prompts that are kept for the samples still to come."""
+"""A tokenised prompt, and a cache of prefills (the model's pass over a prompt) that its samples share."""
 
 import os
 import pickle
@@ -14,15 +14,15 @@ import torch
 
 T = TypeVar("T")
 
-_TOKENS_IN_MEMORY = 4096
-_MOST_ON_DISK = 32 << 30
+MAX_TOKENS_IN_MEMORY = 4096
+MAX_BYTES_ON_DISK = 32 << 30
 
 
 @dataclass(frozen=True)
 class Prompt:
     tokens: tuple[int, ...]
-    images: tuple[str, ...] = ()  # digests: the tokens that stand for two images of one size are the same
-    # Pixels take many times the room of their file, so they are made only when they are needed.
+    images: tuple[str, ...] = ()  # their digests, since two images of one size have the same tokens
+    # Builds the model's inputs on demand, because pixel tensors are many times the size of the image files.
     with_pixels: Callable[[], Mapping[str, Any]] | None = field(default=None, compare=False)
 
     def __len__(self) -> int:
@@ -38,22 +38,26 @@ class Prompt:
         }
 
 
-class Prefills(Generic[T]):
-    """The latest few stay in memory. Older ones with images go to disk, as all of a study's questions take turns."""
+class PrefillCache(Generic[T]):
+    """Keeps the latest prefills in memory, and older ones with images on disk.
+
+    A study's questions take turns, so without the disk each image would be encoded again and again.
+    """
 
     def __init__(self, prefill: Callable[[Prompt], T]) -> None:
         self._prefill = prefill
         self._recent: OrderedDict[Prompt, T] = OrderedDict()
         self._file: IO[bytes] | None = None
         self._offsets: dict[Prompt, int] = {}
-        self._room = 0
+        self._max_bytes = 0
 
     def get(self, prompt: Prompt, *, shared: bool) -> T:
+        """Return the prompt's prefill, and keep it if the prompt is `shared` with later samples."""
         state = self._recent.pop(prompt) if prompt in self._recent else self._read_or_compute(prompt)
         if shared:
             self._recent[prompt] = state
-            while len(self._recent) > 1 and sum(map(len, self._recent)) > _TOKENS_IN_MEMORY:
-                self._set_aside(*self._recent.popitem(last=False))
+            while len(self._recent) > 1 and sum(map(len, self._recent)) > MAX_TOKENS_IN_MEMORY:
+                self._write_to_disk(*self._recent.popitem(last=False))
         return state
 
     def close(self) -> None:
@@ -68,23 +72,23 @@ class Prefills(Generic[T]):
         state: T = pickle.load(self._file)
         return state
 
-    def _set_aside(self, prompt: Prompt, state: T) -> None:
+    def _write_to_disk(self, prompt: Prompt, state: T) -> None:
         if not prompt.images or prompt in self._offsets:
             return
         try:
             if self._file is None:
                 folder = _scratch_folder()
-                self._room = min(_MOST_ON_DISK, shutil.disk_usage(folder).free // 4)
-                # It has no name, so even a kill frees it.
+                self._max_bytes = min(MAX_BYTES_ON_DISK, shutil.disk_usage(folder).free // 4)
+                # The file has no name, so its space is freed even if the process is killed.
                 self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
-            if (offset := self._file.seek(0, os.SEEK_END)) < self._room:
+            if (offset := self._file.seek(0, os.SEEK_END)) < self._max_bytes:
                 data = pickle.dumps(state)
                 if self._file.write(data) == len(data):
                     self._offsets[prompt] = offset
         except OSError:
-            self._room = 0  # what is not kept is computed again
+            self._max_bytes = 0  # what is not kept is computed again
 
 
 def _scratch_folder() -> str:
-    """/tmp is often held in memory, and /var/tmp is not."""
+    """Prefer /var/tmp, because /tmp is often held in memory."""
     return "/var/tmp" if "TMPDIR" not in os.environ and os.access("/var/tmp", os.W_OK) else tempfile.gettempdir()

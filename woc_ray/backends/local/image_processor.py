@@ -1,4 +1,4 @@
-"""From a request with images to a prompt, through the model's own processor."""
+"""Turn a request with images into a prompt, through the model's own processor."""
 
 import io
 import threading
@@ -11,56 +11,61 @@ import transformers
 from PIL import Image as Pillow
 from transformers.models.auto.processing_auto import PROCESSOR_MAPPING
 
-from woc_ray.backends.base import RequestFailed
-from woc_ray.backends.chat import as_one_text, chat_text
+from woc_ray.backends.base import ModelSpec, RequestFailed
+from woc_ray.backends.chat import ChatTemplate, plain_text
 from woc_ray.backends.local.prompts import Prompt
 from woc_ray.errors import InputError, did_you_mean, one_line
-from woc_ray.extras import install_command
 from woc_ray.study import Model
-from woc_ray.types import Image, Request
+from woc_ray.types import Image, Message, Request, SamplingParams
 
-_PROMPTS_KEPT = 4096
+_MAX_CACHED_PROMPTS = 4096
 
 
-class Eyes:
-    def __init__(self, model: Model, folder: str, config: Any) -> None:
+class ImageProcessor:
+    """A vision model's processor, with a cache of the prompts that it has tokenised."""
+
+    def __init__(self, spec: ModelSpec, folder: str, config: Any) -> None:
+        model = spec.model
         self._processor = _load_processor(model, folder, config)
+        owner = self._processor if self._processor.chat_template else self._processor.tokenizer
+        self._template = ChatTemplate.of(owner, spec.chat_template, in_parts=True)
         self._options = model.engine_args.get("mm_processor_kwargs") or {}
         self._lock = threading.RLock()  # a tokenizer serves one thread at a time
-        self._prompts = lru_cache(_PROMPTS_KEPT)(self._make_prompt)
+        self._prompts = lru_cache(_MAX_CACHED_PROMPTS)(self._make_prompt)
         known = _options_of(self._processor)
-        for key in self._options.keys() - known:  # transformers would ignore it
+        if unknown := self._options.keys() - known:  # transformers would ignore them
+            key = min(unknown)
             raise InputError(f"{model.name}: mm_processor_kwargs has no '{key}'. {did_you_mean(key, known)}")
 
     def prompt(self, request: Request) -> Prompt:
         with self._lock:
             try:
-                return self._prompts(request.system, request.prompt, request.images)
+                return self._prompts(request.messages, request.params.thinking)
+            except RequestFailed:
+                raise
             except Exception as error:  # processors raise all kinds
                 raise RequestFailed("rejected", f"the model's processor says: {one_line(error)}") from None
 
-    def trial(self) -> Prompt:
-        """A prompt with an image that costs as little as any can."""
+    def test_prompt(self) -> Prompt:
+        """Return a cheap prompt with a small image, on which to test the decoders."""
         picture = Pillow.effect_mandelbrot((168, 112), (-2, -1, 1, 1), 20).convert("RGB")
         whole = {"do_image_splitting": False} if "do_image_splitting" in _options_of(self._processor) else {}
         options = self._options if "images_kwargs" in self._options else self._options | whole
-        inputs = self._process(self._text("", "What is this?", 1), [picture], options)
-        return Prompt(tuple(inputs["input_ids"][0].tolist()), ("trial",), lambda: inputs)
+        message = Message("user", "What is this?", (Image("image/png", b"", *picture.size, "test"),))
+        inputs = self._process(self._text(Request((message,), SamplingParams())), [picture], options)
+        return Prompt(tuple(inputs["input_ids"][0].tolist()), ("test",), lambda: inputs)
 
-    def _make_prompt(self, system: str, question: str, images: tuple[Image, ...]) -> Prompt:
-        inputs = partial(self._inputs, self._text(system, question, len(images)), images)
-        tokens = tuple(inputs()["input_ids"][0].tolist())
-        return Prompt(tokens, tuple(image.digest for image in images), inputs) if images else Prompt(tokens)
+    def _make_prompt(self, messages: tuple[Message, ...], thinking: bool | None) -> Prompt:
+        request = Request(messages, SamplingParams(thinking=thinking))
+        inputs = partial(self._inputs, self._text(request), request.images)
+        tokens, digests = tuple(inputs()["input_ids"][0].tolist()), tuple(image.digest for image in request.images)
+        return Prompt(tokens, digests, inputs) if digests else Prompt(tokens)
 
-    def _text(self, system: str, question: str, images: int) -> str:
+    def _text(self, request: Request) -> str:
         marker = str(getattr(self._processor, "image_token", None) or "")
-        if images and marker and marker in system + question:
+        if request.images and marker and any(marker in message.text for message in request.messages):
             raise ValueError(f"'{marker}' stands for an image. Take it out of the question and the prompt.")
-        if self._processor.chat_template:
-            return chat_text(self._processor, system, question, images, in_parts=True)
-        if self._processor.tokenizer.chat_template:
-            return chat_text(self._processor.tokenizer, system, question, images, in_parts=True)
-        return marker * images + as_one_text(system, question)  # a base model
+        return self._template.render(request) if self._template else marker * len(request.images) + plain_text(request)
 
     def _inputs(self, text: str, images: Sequence[Image]) -> Mapping[str, Any]:
         pictures = [Pillow.open(io.BytesIO(image.data)).convert("RGB") for image in images]
@@ -82,8 +87,7 @@ def _load_processor(model: Model, folder: str, config: Any) -> Any:
             kind = _without_video(own) if "video_processor" in own.get_attributes() else kind
         processor = kind.from_pretrained(folder, trust_remote_code=False)
     except Exception as error:
-        remedy = f" If it needs torchvision, run: {install_command('torchvision')}"
-        advice = "" if util.find_spec("torchvision") else remedy
+        advice = "" if util.find_spec("torchvision") else " If it needs torchvision, run: pip install torchvision"
         raise InputError(f"{model.name}: its image processor did not load ({one_line(error, 200)}).{advice}") from None
     if not hasattr(processor, "image_processor"):
         raise InputError(f"{model.name} comes without an image processor. Download or save the whole model.")
@@ -91,7 +95,7 @@ def _load_processor(model: Model, folder: str, config: Any) -> Any:
 
 
 def _without_video(kind: Any) -> Any:
-    """Images can be prepared with Pillow alone, but every video processor needs torchvision."""
+    """Return a processor class without its video part, which needs torchvision. Images need only Pillow."""
     parts = [name for name in kind.get_attributes() if name != "video_processor"]
     return type(kind.__name__, (kind,), {"get_attributes": classmethod(lambda _: parts)})
 
