@@ -4,7 +4,6 @@ import math
 import re
 import statistics
 import unicodedata
-import warnings
 from collections import Counter, defaultdict
 from functools import cache
 
@@ -12,7 +11,7 @@ from woc_ray.answers.numbers import read_number
 from woc_ray.errors import InputError
 from woc_ray.inputs.sheets import ErrorCell, ListCell, NumberCell, readings
 from woc_ray.inputs.survey import Response, Survey
-from woc_ray.inputs.text import quoted, words
+from woc_ray.inputs.text import quoted, warn, words
 from woc_ray.wording import counted
 
 _MAX_LENGTH = 600  # characters
@@ -114,8 +113,8 @@ def _choose_marks(survey: Survey, estimates: list[ByMark], usual: str | None, *,
             guessed.append((response, estimate[mark]))
         elif near not in (None, mark) and "," not in response.cell:
             doubted.append((response, estimate[mark]))
-    _warn(guessed, "were read as the other rows suggest", survey)
-    _warn(doubted, "were read with a decimal point, though the other estimates suggest thousands", survey)
+    _warn_of(guessed, "were read as the other rows suggest", survey)
+    _warn_of(doubted, "were read with a decimal point, though the other estimates suggest thousands", survey)
     return values
 
 
@@ -133,12 +132,11 @@ def _mark_near(estimate: ByMark, typical: float | None) -> str | None:
     return near[0] if len(near) == 1 else None
 
 
-def _warn(cases: list[tuple[Response, float | None]], how: str, survey: Survey) -> None:
+def _warn_of(cases: list[tuple[Response, float | None]], how: str, survey: Survey) -> None:
     if cases:
         response, value = cases[0]
-        warnings.warn(
+        warn(
             f"{counted(len(cases), 'estimate')} with an unclear decimal mark {how}: {quoted(response.cell)} at "
             f"{survey.table.place(response.number)} as {'nothing' if value is None else format(value, '.12g')}. "
-            "--decimal point or --decimal comma settles it.",
-            stacklevel=1,
+            "--decimal point or --decimal comma settles it."
         )

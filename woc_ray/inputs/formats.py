@@ -27,7 +27,7 @@ from woc_ray.inputs.sheets import (
     check_size,
     to_rows,
 )
-from woc_ray.inputs.text import decode, quoted, read_bytes, strip_code_fence, words
+from woc_ray.inputs.text import decode, quoted, read_bytes, strip_code_fence, warn, words
 from woc_ray.study import BaseStudy
 
 SEPARATORS = ",;\t|"
@@ -191,7 +191,7 @@ def _nested_sheets(value: dict[str, Any], path: Path) -> Iterator[Sheet]:
     for key, part in value.items():
         are_questions = words(key) == "questions"
         if are_questions and (settings := sorted(value.keys() & BaseStudy.model_fields.keys() - {key, "name"})):
-            warnings.warn(f"{path}: '{settings[0]}' is not used. A study file's name ends in .yaml.", stacklevel=1)
+            warn(f"{path}: '{settings[0]}' is not used. A study file's name ends in .yaml.")
         if are_questions and isinstance(part, dict):
             yield from _object_sheets(part, path)
         elif _is_records(part) or (are_questions and isinstance(part, list)):

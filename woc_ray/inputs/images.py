@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from woc_ray.errors import InputError, did_you_mean
-from woc_ray.inputs.text import quoted, refuse_surrogates
+from woc_ray.inputs.text import quoted, refuse_surrogates, warn
 from woc_ray.types import Image
 
 if TYPE_CHECKING:
@@ -186,12 +186,11 @@ def photos_by_question(folder: Path, ids: Sequence[str]) -> dict[str, tuple[Path
         names = ", ".join(str(file.relative_to(folder)) for file in others[:3])
         if len(others) > 3:
             names += f" and {len(others) - 3:,} more"
-        warnings.warn(f"These files in {folder} are not photographs, and are left out: {names}.", stacklevel=2)
+        warn(f"These files in {folder} are not photographs, and are left out: {names}.")
     if missing := [question for question in ids if question not in found]:
-        warnings.warn(
+        warn(
             f"{folder} has no photograph for {len(missing)} of the {len(ids)} questions: {', '.join(missing)}. "
-            "Those are asked in words only, so the two conditions' errors are over different questions.",
-            stacklevel=2,
+            "Those are asked in words only, so the two conditions' errors are over different questions."
         )
     return found
 

@@ -4,7 +4,6 @@ Any text could pass for such a list, and each line costs money, so text that loo
 """
 
 import re
-import warnings
 from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
@@ -13,7 +12,7 @@ from pathlib import Path
 from woc_ray.errors import InputError
 from woc_ray.inputs.formats import SEPARATORS, read_csv
 from woc_ray.inputs.sheets import MAX_CELL_LENGTH, MAX_HEADER_ROW, Rows, Sheet
-from woc_ray.inputs.text import quoted
+from woc_ray.inputs.text import quoted, warn
 
 _HEADING = re.compile(r"(?:#+ ?)?questions?:?", re.I)
 _COMMENT = re.compile(r"#(?! ?(?:of\b|\d))[^?]*")
@@ -43,7 +42,7 @@ def read_list(text: str, path: Path) -> Sheet:
     elif answered := [number for number, line in bare if _THEN_A_NUMBER.search(line)]:
         if table is None:
             raise InputError(f"{path}, line {answered[0]} has more cells than the header. Name them, or quote it.")
-        warnings.warn(f"{path}, line {answered[0]} is asked whole, though it seems to hold its answer.", stacklevel=1)
+        warn(f"{path}, line {answered[0]} is asked whole, though it seems to hold its answer.")
     if table is None:
         table = Sheet(str(path), [(number, [_unquoted(line, number, path)]) for number, line in lines], "line")
     return add_header(table)
@@ -58,7 +57,7 @@ def add_header(sheet: Sheet) -> Sheet:
     if top and _HEADING.fullmatch(top[0]):
         rows = rows[1:]
     if comments := [number for number, [text] in rows if _COMMENT.fullmatch(text)]:
-        warnings.warn(f"{sheet.place(comments[0])}: lines that open with # are left out as comments.", stacklevel=1)
+        warn(f"{sheet.place(comments[0])}: lines that open with # are left out as comments.")
         rows = [row for row in rows if not _COMMENT.fullmatch(row[1][0])]
     if rows and _is_a_title(rows):
         raise InputError(

@@ -1,9 +1,9 @@
 """Reading a questions file: a table with the column `question`, or a list with a question on each line."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Container
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,7 +29,7 @@ from woc_ray.inputs.sheets import (
     to_cell,
     total_label,
 )
-from woc_ray.inputs.text import quoted, refuse_surrogates, words
+from woc_ray.inputs.text import quoted, refuse_surrogates, warn, words
 from woc_ray.study import Question, validated
 from woc_ray.types import digest
 from woc_ray.wording import counted
@@ -79,6 +79,7 @@ class _QuestionsTable:
         if twice := [name for name in _COLUMNS if names.count(name) > 1]:
             raise InputError(f"{path} has the column '{twice[0]}' twice. Remove or rename one.")
         self._positions = {name: position for position, name in enumerate(names)}
+        self._pick = itemgetter(*(self._positions.get(name, -1) for name in _Row._fields))
         self._cells = dict(data_rows(table, self._is_question))
         self._rows = {number: self._row(cells) for number, cells in self._cells.items()}
         if not self._rows:
@@ -116,15 +117,14 @@ class _QuestionsTable:
         return _with_unique_ids(questions, self._table)
 
     def _row(self, cells: Cells) -> _Row:
-        found = (self._positions.get(name, len(cells)) for name in _Row._fields)
-        return _Row(*(cells[position] if position < len(cells) else "" for position in found))
+        return _Row(*self._pick([*cells, ""]))  # the extra cell stands in for missing columns
 
     def _is_question(self, cells: Cells) -> bool:
         """Tell a last question from a closing total. "Mean" is a total if it has only a figure, under sentences."""
         row = self._row(cells)
         if row.question != total_label(cells):
             return bool(row.question)
-        among_sentences = " " in self._row(self._table.rows[1][1]).question
+        among_sentences = " " in self._row(self._table.rows[1][1] + [""] * len(self._header)).question
         return bool(row.id or row.images) or not (row.answer and among_sentences)
 
     def _type_column_is_used(self) -> bool:
@@ -142,7 +142,7 @@ class _QuestionsTable:
             return True
         advice = did_you_mean(others[0], known)
         if len(others) < len(named) or advice.startswith("Did"):
-            _warn(
+            warn(
                 f"{self._path}: the column 'type' is not used, since {quoted(others[0])} is no type of answer, so "
                 f"every question asks for a number. {advice}"
             )
@@ -194,7 +194,7 @@ class _QuestionsTable:
         unused = {n: row.scale for n, row in self._rows.items() if n not in used and row.scale.lower() not in _BLANK}
         if unused:
             first = next((number for number, cell in unused.items() if not _scale_ends(cell)), min(unused))
-            _warn(
+            warn(
                 f"{self._table.place(first)}: the scale {quoted(unused[first])} is not used, which leaves "
                 f"{counted(len(unused), 'question')} without one. For a range of answers, write '0 to 10' and the type "
                 "'number'. If the column means something else, rename it."
@@ -208,13 +208,13 @@ class _QuestionsTable:
                 continue
             about = f"{self._path}: the column {quoted(name)}"
             if columns.setdefault(name, position) != position:
-                _warn(f"{about} is there twice. A prompt that names it gets the first.")
+                warn(f"{about} is there twice. A prompt that names it gets the first.")
             for meant, pattern in _LOOKALIKES.items():
                 if (meant == "images" or meant not in self._positions) and re.fullmatch(pattern, words(name)):
-                    _warn(f"{about} is only kept as metadata. Did you mean '{meant}'?")
+                    warn(f"{about} is only kept as metadata. Did you mean '{meant}'?")
             column = (cells[position] for cells in self._cells.values())
             if error := next((cell for cell in column if isinstance(cell, ErrorCell)), None):
-                _warn(f"{about} has a formula with no value. A prompt that names it gets the text {quoted(error)}.")
+                warn(f"{about} has a formula with no value. A prompt that names it gets the text {quoted(error)}.")
         return columns
 
 
@@ -236,6 +236,8 @@ def _scale_ends(cell: str) -> Cells:
 
 def _check_cells(row: _Row, place: str) -> None:
     for name, cell in zip(_COLUMNS, row, strict=False):
+        if not cell:
+            continue
         if isinstance(cell, ErrorCell) and not (name == "answer" and cell == "#N/A"):
             raise InputError(
                 f"{place}: the {name} {quoted(cell)} is a formula with no value. Mend it, or recalculate and save."
@@ -257,7 +259,7 @@ def _truth(cell: str, type_name: str, choices: Cells, marks: set[str], place: st
         return str(cell)
     number = _number(cell, marks, f"{place}: the answer")
     if cell.endswith("%"):
-        _warn(f"{place}: the answer {quoted(cell)} is read as {number}, as a reply of {quoted(cell)} is.")
+        warn(f"{place}: the answer {quoted(cell)} is read as {number}, as a reply of {quoted(cell)} is.")
     return number
 
 
@@ -286,10 +288,6 @@ def _with_unique_ids(questions: dict[int, Question], table: Sheet) -> list[Quest
                 f"{seen[question.id]}. Remove one, or give each an id of its own."
             )
     return list(questions.values())
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=2)
 
 
 def _read_table(path: Path) -> Sheet:

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from woc_ray.errors import InputError
-from woc_ray.inputs.text import SURROGATE, normalise_spaces, quoted
+from woc_ray.inputs.text import SURROGATE, normalise_spaces, quoted, warn
 
 MAX_ROWS = 2_000_000
 MAX_CELLS = 20_000_000
@@ -105,6 +105,8 @@ def _texts_in(values: list[object] | dict[str, object]) -> Cells:
 
 def displayed(cell: str, in_workbook: bool = False) -> str:
     """Return a cell as plain text that can be stored, written as the user sees it. Binary data gives no text."""
+    if type(cell) is str and cell.isascii():  # nearly every cell, so it is worth a short cut
+        return cell
     stored = cell.stored if isinstance(cell, TypedCell) else None
     if isinstance(cell, ListCell):
         cell = json.dumps(stored, ensure_ascii=False, default=lambda part: displayed(to_cell(part)))
@@ -127,7 +129,7 @@ def items(cell: str) -> Cells:
         parse_errors = ValueError, SyntaxError, TypeError, OverflowError, RecursionError, MemoryError
         with suppress(*parse_errors), warnings.catch_warnings(action="ignore"):  # Python warns of unknown escapes
             return [str(item) for item in ast.literal_eval(cell.replace("' '", "', '"))]
-    return [name.strip() for name in re.split(r"[;\n]", cell) if name.strip()]
+    return [name.strip() for name in cell.replace("\n", ";").split(";") if name.strip()]
 
 
 def to_rows(values: Iterable[Sequence[object]], path: Path, first: int = 1) -> Rows:
@@ -165,7 +167,7 @@ def find_table(sheets: list[Sheet], score: HeaderScore) -> Sheet | None:
         return None
     _, table = max(found, key=lambda scored: (len(scored[1].rows) > 1, scored[0]))
     if others := [sheet.source for _, sheet in found if sheet.source != table.source and len(sheet.rows) > 1]:
-        warnings.warn(f"Only {table.source} was read. To use {others[0]}, save it as a file of its own.", stacklevel=1)
+        warn(f"Only {table.source} was read. To use {others[0]}, save it as a file of its own.")
     return table
 
 
@@ -182,7 +184,7 @@ def data_rows(table: Sheet, is_data: Callable[[Cells], bool] = lambda _: False) 
         if any(cells) and (cells != header or table.has_header):  # files that were joined repeat their header
             rows.append((number, cells))
     while len(rows) > 1 and (label := total_label(rows[-1][1])) and not is_data(rows[-1][1]):
-        warnings.warn(f"{table.place(rows.pop()[0])} is left out, as {quoted(label)} marks a summary.", stacklevel=1)
+        warn(f"{table.place(rows.pop()[0])} is left out, as {quoted(label)} marks a summary.")
     return rows
 
 
@@ -202,6 +204,8 @@ def likely_header(sheets: list[Sheet]) -> str:
 
 def readings(cell: str) -> dict[str, str]:
     """Return the number in a cell for each decimal mark under which it is one: "1,250" is 1250 or 1.250."""
+    if cell.isascii() and cell.isdigit():
+        return {".": cell, ",": cell}
     text = re.sub(r"(?<=\d)[\s'’](?=\d{3}\b)", "", unicodedata.normalize("NFKC", cell)).replace("−", "-")
     text = _CURRENCY.sub("", text, count=1).removesuffix("%").strip()
     return {

@@ -6,7 +6,6 @@ question. Either may have familiarity ratings, which say how well a person knows
 
 import re
 import unicodedata
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +16,7 @@ from typing import NamedTuple
 from woc_ray.errors import InputError, did_you_mean
 from woc_ray.inputs.formats import find_csv_header, read_csv, read_sheets
 from woc_ray.inputs.sheets import Cells, Rows, Sheet, data_rows, find_table, likely_header
-from woc_ray.inputs.text import quoted, refuse_surrogates, words
+from woc_ray.inputs.text import quoted, refuse_surrogates, warn, words
 from woc_ray.study import Question
 from woc_ray.wording import agreeing, counted
 
@@ -201,11 +200,11 @@ def _long_responses(table: Sheet, names: _QuestionNames) -> Iterator[Response]:
             unknown.setdefault(name, []).append(number)
     if blank:
         some = counted(len(blank), "row has", "rows have")
-        warnings.warn(f"{some} no estimate, the first at {table.place(blank[0])}.", stacklevel=1)
+        warn(f"{some} no estimate, the first at {table.place(blank[0])}.")
     if unknown and not used:
         raise InputError(_describe_unknown(unknown, table, names))
     if unknown:
-        warnings.warn(_describe_unknown(unknown, table, names), stacklevel=1)
+        warn(_describe_unknown(unknown, table, names))
 
 
 def _single_question_column(table: Sheet, names: _QuestionNames) -> int | None:
@@ -292,7 +291,7 @@ def _drop_previews(table: Sheet, rows: Rows) -> Rows:
     if tests:
         first = table.place(min(tests))
         responses = agreeing(len(tests), "preview, test or spam [response is|responses are]")
-        warnings.warn(f"{len(tests):,} {responses} left out, first at {first}.", stacklevel=1)
+        warn(f"{len(tests):,} {responses} left out, first at {first}.")
     return [row for row in rows if row[0] not in tests]
 
 
@@ -345,10 +344,9 @@ def _rating_columns(
         if not about and not _subject(both[-1]):
             about = _questions_rated_by_position(column, alike[_unnumbered(both[-1])], asked, questions)
         if not about:
-            warnings.warn(
+            warn(
                 f"{source}: the column {quoted(both[-1])} fits no question, so the familiarity filter does not use it. "
-                "Put a question's id, or its item or container, in the name.",
-                stacklevel=1,
+                "Put a question's id, or its item or container, in the name."
             )
         for question in about:
             columns[question.id].append(column)

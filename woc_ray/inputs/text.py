@@ -45,7 +45,7 @@ def decode(data: bytes, path: Path) -> str:
         raise InputError(f"{path} is not text: line {line} holds a null character. Remove it, or save it as UTF-8.")
     if match.encoding == "cp1252" and (first := re.search(r"[^\x00-\x7f]", text)):
         sample = quoted(text[max(0, first.start() - 15) : first.start() + 25])
-        warnings.warn(f"{path} was read as cp1252, as in {sample}. If that is wrong, save it as UTF-8.", stacklevel=1)
+        warn(f"{path} was read as cp1252, as in {sample}. If that is wrong, save it as UTF-8.")
     return text
 
 
@@ -74,3 +74,8 @@ def quoted(text: str) -> str:
     """Quote the start of a user's text on one line, for a message."""
     ellipsis = "..." if len(text) > 60 else ""
     return f"'{' '.join(text[:60].split())}{ellipsis}'"
+
+
+def warn(message: str) -> None:
+    """Tell the user about a file that was read, but perhaps not as they meant."""
+    warnings.warn(message, stacklevel=2)
