@@ -140,7 +140,7 @@ def test_a_parser_is_found_from_the_tables_folder():
     assert (first.answer_type.parse("xyz"), first.answer, second.answer) == ("x", "x", 5)
 
 
-@pytest.mark.parametrize("name", ["planted:parse", "../planted.py:parse", "{here}/planted.py:parse"])
+@pytest.mark.parametrize("name", ["planted:parse", "../planted.py:parse", "{here}/planted.py:parse", "planted.py"])
 def test_a_table_cannot_name_code_outside_its_folder(name, monkeypatch):
     Path("set").mkdir()
     Path("planted.py").write_text("open('ran', 'w').close()\nparse = len\n")

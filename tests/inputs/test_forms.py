@@ -177,7 +177,10 @@ def test_a_workbook_is_read_as_it_shows():
     rows = [[], [None, "Title"], [None, "ID", "Question", "Answer", "note"], [None, 7.0, "a", 1.125, "=1+1"], []]
     rows += [[None, 8, "b", 0.07], [None, "009", "c", 1250.5], [None, 1.5, "d", "12,5"]]
     content = workbook([("B6", "000"), ("D6", "0%"), ("D7", '"$"#,##0')], notes=[["See the next sheet"]], data=rows)
-    with pytest.warns(UserWarning, match="sheet 'data', row 6: the answer '7%' is read as 7"):
+    with (
+        pytest.warns(UserWarning, match="'note' has a formula with no value"),
+        pytest.warns(UserWarning, match="sheet 'data', row 6: the answer '7%' is read as 7"),
+    ):
         assert read(content) == [("7", "a", 1.125), ("008", "b", 7), ("009", "c", 1250.5), ("1.5", "d", 12.5)]
 
 

@@ -44,7 +44,7 @@ _LOOKALIKES = {
     "answer": r"(?:\w+ )?(?:answers?|truth)|(?:true|correct|actual|expected)(?: ?value)?|gt|gold|label|solution|target",
 }
 _FILE_PARSER = re.compile(r"(.+\.py):\w+")
-_MODULE_PARSER = re.compile(r"[^\W\d][\w.]*:[^\W\d][\w.]*")
+_ANY_PARSER = re.compile(r".*\.py\b.*|[^\W\d][\w.]*:[^\W\d][\w.]*", re.S)  # also module:NAME, and a lone FILE.py
 # What may stand between a scale's ends, tried in this order. A space or a comma could also be part of a number.
 _SCALE_SEPARATORS = [r"(?i)to|\.\.+|[…–—;:]|, ", r"(?<=\S) ?-", r" (?!,)", ","]
 _CLEAR_RANGE = re.compile(r"(?i)to|\.\.|[…–—]|[\d%] ?-|^\[")  # unlike a map's 1:100, or the multiplier 1,500
@@ -90,11 +90,12 @@ class _QuestionsTable:
     def questions(self) -> list[Question]:
         """Return a question for each row."""
         truths = [row.answer for number, row in self._rows.items() if answers.is_numeric(self._types[number])]
-        # Semicolon files come from places where 1.250 is over a thousand, so there a point is not taken on trust.
-        unproven = {".", ","} if self._table.separator == ";" else {"."}
+        # Where no cell proves the decimal mark it is a point, unless the file has semicolons: those come from places
+        # where 1.250 is over a thousand. An answer such as 1,250 is then unclear too, but a scale's 1,000 is not.
         proven = marks_shown_by(truths)
-        marks = proven or ({".", ","} if any("," in truth for truth in truths) else unproven)
-        scales = self._scales(proven, unproven)
+        assumed = {".", ","} if self._table.separator == ";" else {"."}
+        marks = proven or ({".", ","} if any("," in truth for truth in truths) else assumed)
+        scales = self._scales(proven, assumed)
         choices = {number: found for number in self._rows if (found := self._choices(number))}
         used = {"type": self._has_types, "choices": bool(choices), "scale": bool(scales)}
         columns = self._metadata_columns({*_COLUMNS, *(name for name in _TYPE_COLUMNS if used[name])})
@@ -136,9 +137,10 @@ class _QuestionsTable:
         if not others:
             return bool(named)
         # "number", "colour" and "rating" could be topics. These could not, so a typo in another row is an error.
-        if "yes_no" in named or any(":" in name for name in others):
+        if "yes_no" in named or any(map(_ANY_PARSER.fullmatch, others)):
             return True
-        if any(row.choices and answers.answer_type(names[row.type]).takes_choices for row in self._rows.values()):
+        with_choices = {names[row.type] for row in self._rows.values() if row.choices}.intersection(known)
+        if any(answers.answer_type(name).takes_choices for name in with_choices):
             return True
         advice = did_you_mean(others[0], known)
         if len(others) < len(named) or advice.startswith("Did"):
@@ -151,7 +153,7 @@ class _QuestionsTable:
     def _type(self, number: int) -> str:
         """Return a row's type. A table may be a download, so it can name only code that is in its own folder."""
         name, place = _type_name(self._rows[number].type) or "number", self._table.place(number)
-        if ":" not in name:
+        if not _ANY_PARSER.fullmatch(name):
             return name
         file = _FILE_PARSER.fullmatch(name)
         if not file or file[1].startswith(("/", "~")) or ".." in Path(file[1]).parts:
@@ -164,7 +166,7 @@ class _QuestionsTable:
 
     def _choices(self, number: int) -> Cells:
         cell, name = self._rows[number].choices, self._types[number]
-        if not cell or not (":" in name or answers.answer_type(name).takes_choices):
+        if not cell or not answers.answer_type(name).takes_choices:
             return []
         found = items(cell)
         if len(found) == 1 and not isinstance(cell, ListCell):
@@ -172,10 +174,10 @@ class _QuestionsTable:
         refuse_surrogates("".join(found), f"{self._table.place(number)}: a choice")
         return found
 
-    def _scales(self, proven: set[str], unproven: set[str]) -> dict[int, list[str]]:
+    def _scales(self, proven: set[str], assumed: set[str]) -> dict[int, list[str]]:
         """Return the ends of each row's scale.
 
-        `proven` are the decimal marks that the true answers prove, and `unproven` those to allow if nothing does.
+        `proven` are the decimal marks that the true answers prove, and `assumed` those to allow if nothing does.
         """
         cells = {number: row.scale for number, row in self._rows.items() if row.scale.lower() not in _BLANK}
         ends = {number: found for number, cell in cells.items() if (found := _scale_ends(cell))}
@@ -184,7 +186,7 @@ class _QuestionsTable:
             clear = all(isinstance(cell, ListCell) or _CLEAR_RANGE.search(cell) for cell in cells.values())
             if not clear or len(ends) < len(cells) or any(row.type for row in self._rows.values()):
                 ends = {}
-        marks = (proven | marks_shown_by(end for pair in ends.values() for end in pair)) or unproven
+        marks = (proven | marks_shown_by(end for pair in ends.values() for end in pair)) or assumed
         return {
             number: [_number(end, marks, f"{self._table.place(number)}: the scale's end") for end in pair]
             for number, pair in ends.items()
@@ -221,8 +223,7 @@ class _QuestionsTable:
 def _type_name(cell: str) -> str:
     """Return the usual spelling of a type's name. A parser's name is returned as it is."""
     name = answers.normalise_type_name(words(cell))
-    is_parser = name not in answers.type_names() and (_FILE_PARSER.fullmatch(cell) or _MODULE_PARSER.fullmatch(cell))
-    return str(cell) if is_parser else name
+    return str(cell) if name not in answers.type_names() and _ANY_PARSER.fullmatch(cell) else name
 
 
 def _scale_ends(cell: str) -> Cells:
