@@ -76,6 +76,13 @@ def test_a_small_jpeg_keeps_every_pixel(options):
     assert sent(path).tobytes() == Image.open(path).tobytes()
 
 
+def test_metadata_that_overruns_its_segment_is_not_sent():
+    path = saved(corners(), "a.jpg", comment=b"note")
+    path.write_bytes(path.read_bytes().replace(b"note", b"note" + SECRET))
+    assert SECRET not in load_image(path).data
+    assert_alike(sent(path), corners())
+
+
 def test_a_comment_between_the_scans_of_a_jpeg_is_not_sent():
     path = saved(corners(), "a.jpg", progressive=True)
     before, scan, after = path.read_bytes().rpartition(b"\xff\xda")

@@ -163,6 +163,8 @@ def _strip_metadata(jpeg: bytes) -> bytes | None:
         if name != "APP14":  # Adobe's segment says how the colours are coded
             marker = 0xFE if name == "COM" else 0xE0 + int(name.removeprefix("APP"))
             before, _, after = header.partition(bytes([0xFF, marker]) + (len(content) + 2).to_bytes(2) + content)
+            if not after.startswith(b"\xff"):  # its length is wrong, so some of it would stay
+                return None
             header = before + (_JFIF if content.startswith(b"JFIF\0") else b"") + after
     return None if re.search(rb"\xff[\xe0-\xef\xfe]", scans) else header + scans + b"\xff\xd9"
 
