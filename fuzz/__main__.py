@@ -26,7 +26,9 @@ def main() -> None:
         Path(f"corpus/seed-{number}").write_bytes(seed)
     escaped = ("".join(f"\\x{byte:02x}" for byte in word.encode()) for word in target.words)
     Path("words").write_text("".join(f'"{word}"\n' for word in escaped))
-    options = [*_CAPS, f"-max_len={target.longest}", "-print_final_stats=1", *["-dict=words"] * bool(target.words)]
+    options = [*_CAPS, f"-max_len={target.longest}", "-print_final_stats=1"]
+    if target.words:
+        options.append("-dict=words")
     atheris.Setup([sys.argv[0], *options, *flags, *(findings or ["corpus"])], target.check)
     atheris.Fuzz()
 

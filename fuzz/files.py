@@ -1,4 +1,4 @@
-"""Questions, estimates and study files. A file is read or refused, and what is read can be stored."""
+"""Fuzzers for questions, estimates and study files. Each file must be read or refused, and what is read storable."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -19,6 +19,7 @@ _TEXTS = [
     "question,type,choices,scale,answer,images\na,choice,x;y,,x,\"['a.jpg']\"\nb,rating,,0 to 10,7,\nc,yes/no,,,1,",
     'Title\n\nsep=;\nid;question;answer\na;"x\ny";1.250,5 €\nb;z;25%\nTotal;;3',
     "```\n| question | answer |\n|---|--:|\n| How many? | 5 |\n```",
+    'question,scale,país,size\na,"0 to 1,000",Peru,3\nb,"0,5-1,5",,"[1]"',
     'Questions:\n# mine\nHow many, roughly?\n"How far?"',
     '// mine\n{"a": {"question": "x", "images": ["a", "b"]}, "b": {"question": "y"}}',
 ]
@@ -66,7 +67,7 @@ def study(data: bytes) -> BaseStudy | None:
 
 
 def _read_study(path: Path) -> BaseStudy:
-    """A questions file that it names is not opened: that could be anywhere."""
+    """Read a study, but not a questions file that it names, since a fuzzed path could lead anywhere."""
     return validated(BaseStudy, read_study_file(path), str(path))
 
 
@@ -82,7 +83,7 @@ def estimates(data: bytes) -> People | None:
 
 
 def _inside(parts: Mapping[str, bytes], names: Sequence[str]) -> Target:
-    """A changed zip file fails its checksum, so the fuzzer changes one part, which its first byte picks."""
+    """Fuzz one part of a workbook, picked by the first byte. A change to the zip itself would fail its checksum."""
 
     def check(data: bytes) -> object:
         return questions(writers.zipped({**parts, Draws(data).one_of(names): data[1:]}))
@@ -91,12 +92,15 @@ def _inside(parts: Mapping[str, bytes], names: Sequence[str]) -> Target:
 
 
 def round_trip(forms: Sequence[Callable[[writers.Table], bytes]], data: bytes) -> list[Question]:
-    """Questions that were saved in a form come back equal."""
+    """Check that questions saved in one of these formats are read back unchanged."""
     draws = Draws(data)
     write, count = draws.one_of(forms), 1 + draws.below(3)
+    exponents = [0, -2, -9, 15]
+    if write is not writers.TEXT_WRITERS["semicolons"]:  # where 1.250 is refused as unclear
+        exponents.append(-3)
     rows: list[list[writers.Value]] = []
     for number in range(count):
-        answer = float(f"{draws.below(1 << 15) - 999}e{draws.one_of([0, -2, -3, -9, 15])}")
+        answer = float(f"{draws.below(1 << 15) - 999}e{draws.one_of(exponents)}")
         question = draws.some_of(_PIECES, 8).strip() or "Why?"
         rows.append([f"{draws.some_of(_PIECES, 2).strip()}{number}", question, answer or None])
     FILE.write_bytes(write([TABLE[0], *rows]))
@@ -128,8 +132,8 @@ def _encoded(texts: Sequence[str]) -> list[bytes]:
 
 
 def _text_files() -> list[bytes]:
-    code_pages = [writers.delimited(TABLE, encoding="cp1252"), "Сколько шариков в стакане?".encode("cp1251")]
-    return [write(TABLE) for write in writers.TEXT_WRITERS.values()] + _encoded(_TEXTS) + code_pages
+    windows = writers.delimited(TABLE, encoding="cp1252")
+    return [*(write(TABLE) for write in writers.TEXT_WRITERS.values()), *_encoded(_TEXTS), windows]
 
 
 _XLSX = writers.unzipped(writers.xlsx(TABLE))

@@ -1,4 +1,4 @@
-"""Image files. What is sent to a model is a whole JPEG or PNG of the size that it is said to have."""
+"""A fuzzer for image files. What is sent to a model must be a whole JPEG or PNG of the stated size."""
 
 import io
 

@@ -1,4 +1,4 @@
-"""What a fuzzer is made of. Nothing here needs atheris, so the tests can run the seeds."""
+"""The parts that all fuzzers share. Nothing here needs atheris, so the tests can run the seeds."""
 
 import os
 import unicodedata
@@ -15,7 +15,7 @@ from woc_ray.errors import InputError
 T = TypeVar("T")
 
 FILE = Path("input")  # in the current folder, which is a scratch folder
-_LONGEST_MESSAGE = 1_000  # characters, beside what it quotes
+_MAX_MESSAGE_LENGTH = 1_000  # characters, beside what it quotes
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Target:
 
 
 class Draws:
-    """Choices made by the fuzzer's bytes, so that a small mutation makes a small change. They end in zeros."""
+    """Makes choices from the fuzzer's bytes, so that a small mutation makes a small change. Zeros follow the last."""
 
     def __init__(self, data: bytes) -> None:
         self._left = iter(data)
@@ -38,16 +38,16 @@ class Draws:
     def one_of(self, options: Sequence[T]) -> T:
         return options[self.below(len(options))]
 
-    def some_of(self, pieces: Sequence[str], most: int) -> str:
-        return "".join(self.one_of(pieces) for _ in range(self.below(most + 1)))
+    def some_of(self, pieces: Sequence[str], max_count: int) -> str:
+        return "".join(self.one_of(pieces) for _ in range(self.below(max_count + 1)))
 
     def text(self) -> str:
-        """All that is left."""
+        """Return the remaining bytes as text."""
         return bytes(self._left).decode(errors="ignore")
 
 
 def read_or_refuse(content: bytes, read: Callable[[Path], T]) -> T | None:
-    """A file may be refused, but only by an `InputError` that can be shown."""
+    """Read the content as a file, and check that any refusal is an `InputError` that is fit to show."""
     FILE.write_bytes(content)
     with warnings.catch_warnings(record=True, action="always") as caught, mock.patch("os.path.exists", _exists_here):
         try:
@@ -64,12 +64,12 @@ def read_or_refuse(content: bytes, read: Callable[[Path], T]) -> T | None:
 
 
 def _require_showable(message: str, content: bytes) -> None:
-    assert len(message) <= _LONGEST_MESSAGE + 4 * len(content), (
+    assert len(message) <= _MAX_MESSAGE_LENGTH + 4 * len(content), (
         f"a message of {len(message):,} characters: {message[:200]}"
     )
     assert "Cc" not in map(unicodedata.category, printable(message).replace("\n", "")), repr(message)
 
 
 def _exists_here(path: str | Path) -> bool:
-    """A fuzzed file names images, which are never looked for outside the scratch folder."""
+    """Stand in for `os.path.exists`, so that a fuzzed image path is never looked up outside the scratch folder."""
     return os.path.abspath(path).startswith(os.getcwd() + os.sep) and os.path.lexists(path)

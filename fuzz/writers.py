@@ -1,4 +1,4 @@
-"""A table, saved in each form that a questions file may have. Its first row is the header."""
+"""Writers that save a table in each format that a questions file may have. The first row is the header."""
 
 import csv
 import io
@@ -78,7 +78,7 @@ def ods(table: Table) -> bytes:
 
 
 def xls(table: Table) -> bytes:
-    """The fewest BIFF8 records that make a workbook."""
+    """Write an xls workbook from the fewest BIFF8 records that make one."""
 
     def record(kind: int, content: bytes = b"") -> bytes:
         return struct.pack("<HH", kind, len(content)) + content
@@ -101,7 +101,7 @@ def xls(table: Table) -> bytes:
 
 
 def _compound_file(stream: bytes) -> bytes:
-    """A header, the allocation table, the directory and the stream, which is too long for the small sectors."""
+    """Wrap a stream in the container that xls uses. It is padded, since a short one would need mini sectors."""
 
     def entry(name: str, kind: int, child: int, start: int, size: int) -> bytes:
         title = f"{name}\0".encode("utf-16-le")
