@@ -1,6 +1,5 @@
 import json
 import logging
-import runpy
 import shutil
 import signal
 from pathlib import Path
@@ -9,11 +8,10 @@ import pytest
 
 import woc_ray
 from tests.shared_data import shared
-from woc_ray.cli import jobs, main
-from woc_ray.cli.arguments import parser
+from woc_ray.cli import main
 from woc_ray.cli.commands import cognition
 from woc_ray.cli.sampling import sample
-from woc_ray.experiments.cognition import stimuli, towers
+from woc_ray.experiments.cognition import towers
 
 
 @pytest.fixture
@@ -21,7 +19,7 @@ def run(capsys, monkeypatch, tmp_path):
     """`woc cognition run` in this process, without Ray."""
     data = shared("visual-cognition")
     monkeypatch.setattr(cognition, "sample", lambda *given, use_ray, show: sample(*given, use_ray=False, show=show))
-    monkeypatch.setattr(stimuli, "cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path / "cache" / name)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     yield lambda *flags: (main(["cognition", "run", "--data", str(data), *map(str, flags)]), *capsys.readouterr())
     logging.disable(logging.NOTSET)
@@ -74,21 +72,23 @@ def test_a_run_that_cannot_be_scored_says_that_its_replies_are_kept(api, run):
     assert "HUMAN_outcome.csv" in error
 
 
-@pytest.mark.parametrize(
-    ("has_gpus", "given", "expected"),
-    [
-        (True, [], ("vllm:Qwen/Qwen2.5-VL-7B-Instruct", 1000, None)),
-        (False, ["-n", "5"], ("local:HuggingFaceTB/SmolVLM-256M-Instruct", 5, 2)),
-        (True, ["-m", "openai:x"], ("openai:x", None, None)),
-    ],
-)
-def test_the_job_has_defaults_that_suit_the_machine(monkeypatch, has_gpus, given, expected):
-    commands = []
-    monkeypatch.setattr(jobs, "_has_gpus", lambda: has_gpus)
-    monkeypatch.setattr(jobs, "become_woc", lambda *command: commands.append(parser().parse_args(command)))
-    monkeypatch.setattr("sys.argv", ["cognition.py", "towers", *given])
-    runpy.run_path(str(Path(__file__).parents[2] / "jobs/cognition.py"), run_name="__main__")
-    assert [(*each.models, each.n, each.images, each.experiments) for each in commands] == [(*expected, ["towers"])]
+def test_a_folder_without_metadata_resumes_for_free_and_gets_the_same_scores(api, run):
+    api.reply = lambda call, seed: "White"
+    flags, path = ["michotte", "-m", "openai:x", "-n", 1, "--images", 1, "--json"], Path("runs/cognition/run.json")
+    first = run(*flags)[:2]
+    manifest = json.loads(path.read_text(encoding="utf-8"))
+    removed = [question.pop("metadata") for question in manifest["study"]["questions"]]  # as version 0.1.0 wrote it
+    assert {(each["cognition_experiment"], each["cognition_image"]) for each in removed} == {("michotte", 1)}
+    path.write_text(json.dumps(manifest), encoding="utf-8")
+    api.calls.clear()
+    assert (run(*flags)[:2], api.calls) == (first, [])
+
+
+def test_metadata_fills_no_braces_in_a_prompts_file(api, run):
+    asked = {"id": "direction", "text": "In {image} of {experiment}, {part}: which way?"}
+    Path("p.json").write_text(json.dumps({"experiments": {"michotte": {"questions": [asked]}}}))
+    assert run("michotte", "-m", "openai:x", "-n", 1, "--images", 1, "--prompts", "p.json")[0] == 0
+    assert {call.prompt for call in api.calls} == {asked["text"]}
 
 
 @pytest.mark.slow

@@ -17,8 +17,9 @@ from woc_ray.analysis.contents import read_contents
 from woc_ray.api.compose import compose
 from woc_ray.cli import main
 from woc_ray.experiments import marbles
-from woc_ray.report import cognition, page, writing
-from woc_ray.report.parts import Section
+from woc_ray.experiments.cognition import report as cognition
+from woc_ray.report import export, writing
+from woc_ray.report.content import Section
 from woc_ray.sampling.crowds import crowds_of
 
 HOSTILE = "=cmd()</svg><script>alert(1)</script><img src=//x.test>$\\oops{$ & _%#\x00\x1b\u202e 中文 ж"
@@ -126,6 +127,17 @@ def test_early_stopping_is_shown_and_later_samples_do_not_count():
     assert "up to 9e9" not in text
 
 
+@pytest.mark.usefixtures("no_figure_files")
+@pytest.mark.parametrize("compacted", [True, False])
+def test_replies_are_chosen_by_rule_from_the_samples_that_count(compacted):
+    store_run("run", counting_questions(1), lambda *_: [7.0, 900.0, 10.0, None, 12.0, ..., 1e6], sealed=compacted)
+    report("run")
+    chosen = [(3, 12.0), (-1, 7.0), (2, None), (0, 900.0)]
+    assert table("replies").text.tolist() == [
+        f"Reply {index} to q0. Final answer: {answer}" for index, answer in chosen
+    ]
+
+
 @pytest.mark.parametrize("answers", [[], [None] * 3])
 def test_one_question_with_nothing_to_show(answers):
     store_run("run", ["How many?"], lambda *_: answers)
@@ -176,7 +188,7 @@ def test_a_full_page_says_so_and_an_earlier_reports_files_go(monkeypatch):
     Path("run/report-files").mkdir()
     for name, content in {"index.json": json.dumps(["old.csv"]), "old.csv": "", "mine.csv": ""}.items():
         Path("run/report-files", name).write_text(content)
-    monkeypatch.setattr(page, "_MOST_BYTES", 40_000)
+    monkeypatch.setattr(export, "MAX_PAGE_BYTES", 40_000)
     shown = report("run")
     assert f"the first {shown.tags.count('article')} of 40 questions" in shown.text
     assert Path("run/report.html").stat().st_size < 41_000
@@ -186,7 +198,7 @@ def test_a_full_page_says_so_and_an_earlier_reports_files_go(monkeypatch):
 
 @pytest.mark.usefixtures("no_figure_files")
 def test_an_experiments_own_sections_replace_those_of_marbles(monkeypatch):
-    monkeypatch.setattr(cognition, "sections", lambda runs, data: [Section("Towers", [f"Data in {data}"])])
+    monkeypatch.setattr(cognition, "sections", lambda runs, data, announce: [Section("Towers", [f"Data in {data}"])])
     towers = [each | {"id": f"towers/stability/{i}"} for i, each in enumerate(counting_questions(60), 1)]
     store_run("run", towers, n=2)
     shown = report("run", "--data", "here")

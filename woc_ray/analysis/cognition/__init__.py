@@ -1,1 +1,1 @@
-"""Scoring answers as in Schulze Buschoff, Akata, Bethge and Schulz (2025), doi:10.1038/s42256-024-00963-y."""
+from woc_ray.experiments.cognition import scores as runs  # TRANSITIONAL  # noqa: F401

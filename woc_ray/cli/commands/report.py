@@ -1,10 +1,12 @@
+"""`woc report`."""
+
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from pathlib import Path
 
 from woc_ray.api.terminal import printable
-from woc_ray.cli import COMPLETE
-from woc_ray.cli.results import tell
-from woc_ray.cli.survey_flags import add_survey_flags, survey_options
+from woc_ray.cli.flags import add_survey_flags, survey_options
+from woc_ray.cli.results import COMPLETE, tell
 
 PURPOSE = "write a report on one run or several, as a page that opens offline"
 
@@ -26,14 +28,20 @@ def add_flags(command: ArgumentParser) -> None:
 
 
 def main(arguments: Namespace) -> int:
-    from woc_ray.report.writing import write_report
+    from woc_ray.analysis.contents import Contents
+    from woc_ray.experiments import marbles
+    from woc_ray.experiments.cognition.trial import trial_keys
+    from woc_ray.report.content import Section
+    from woc_ray.report.writing import Experiment, write_report
 
+    def cognition_sections(runs: Sequence[Contents]) -> list[Section]:
+        from woc_ray.experiments.cognition.report import sections  # its statistics take seconds to import
+
+        return sections(runs, arguments.data, tell)
+
+    cognition = Experiment(trial_keys, cognition_sections)
     page, files = write_report(
-        arguments.folders,
-        out=arguments.out,
-        surveys=arguments.crowd,
-        data=arguments.data,
-        **survey_options(arguments),
+        arguments.folders, marbles, cognition, out=arguments.out, surveys=arguments.crowd, **survey_options(arguments)
     )
     print(printable(page))
     tell(f"Its tables and figures are also in {files}.")

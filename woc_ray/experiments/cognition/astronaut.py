@@ -11,11 +11,18 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from woc_ray.experiments.cognition.trial import COLOUR, COLOUR_ONLY, COUNT, NUMBER_ONLY, Trial, truth_of, truths
-from woc_ray.types import Form
+from woc_ray.experiments.cognition.trial import (
+    COLOUR,
+    COLOUR_ONLY,
+    COUNT,
+    NUMBER_ONLY,
+    UP_TO_TEN,
+    Trial,
+    truth_of,
+    truths,
+)
 
 TABLE = "data/ASTRONAUT_DESCRIPTIVES.csv"
-UP_TO_TEN = Form("rating", scale=(0, 10))
 
 CONTEXT = (
     "This map shows an astronaut's walk on an alien planet, where each color and texture is a kind of terrain. Any "
@@ -25,13 +32,13 @@ CONTEXT = (
 )
 _TWO_KINDS = "Supply packages may lie on the map, and come in two kinds: an orange cylinder and a white cube."
 
-# The study asked "how easy" on a scale whose top is "exhausting". High means costly, for people too.
+# The study asked "how easy", on a scale whose top is "exhausting". In people's ratings too, high means costly.
 COST = (
     "How tiring is the {} terrain for this astronaut to cross? "
     "Use a scale from 0 (extremely easy) to 10 (extremely tiring)."
 )
 REWARD = "How fond is this astronaut of the {} package? Use a scale from 0 (not fond at all) to 10 (very fond)."
-# These two go without the context, as the study meant them to.
+# These two are asked without the context, as the study intended.
 BACKGROUND = "Which color covers most of the background {}? " + COLOUR_ONLY
 PACKAGES = "How many {} packages does this map show? " + NUMBER_ONLY
 
@@ -42,7 +49,7 @@ class Part:
     context: str
     background: str
     packages: str
-    ratings: dict[str, Collection[int]]  # each with the images that show what it asks about
+    ratings: dict[str, Collection[int]]  # each rating question, with the images that it is asked of
 
 
 PARTS = {

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from woc_ray.answers import answer_type
 from woc_ray.experiments.cognition.trial import COUNT, NUMBER_ONLY, PERCENT, Trial, truth_of, truths
-from woc_ray.types import Form
 
 TABLE = "data/JENGA_RESULTS_REV2.csv"
 IMAGES = range(1, 43)
 
-# The study asked for all the blocks, but its true count leaves out the gray one. We ask for what that count is.
+# The study asked for all the blocks, but its true count leaves out the gray one. So we ask for the red ones.
 RED_BRICKS = f"Count the red bricks in this picture, leaving out the gray one. How many are there? {NUMBER_ONLY}"
 # The study's upper limits are not published. Ours is the number of red bricks.
 FALLING = (
@@ -35,6 +35,6 @@ def trials(data: Path) -> Iterator[Trial]:
         file = f"eval/images/jenga/initial_trial_{image}_diff_{difficulty + 1}_index_{index + 1}.png"
         trial, red_bricks = partial(Trial, "jenga", image, file), truth_of(image, counts, TABLE)
         yield trial("count", RED_BRICKS, COUNT, red_bricks)
-        up_to_all = Form("number", scale=(0, red_bricks))
+        up_to_all = answer_type("number", scale=(0, red_bricks))
         yield trial("falling", FALLING.format(red_bricks=round(red_bricks)), up_to_all, falling.get(image))
         yield trial("responsibility", RESPONSIBILITY, PERCENT)

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from woc_ray.answers import answer_type
 from woc_ray.experiments.cognition.trial import COLOUR, COLOUR_ONLY, NUMBER_ONLY, PERCENT, Trial
-from woc_ray.types import Form
 
 IMAGES = range(1, 19)
-# These clips get MISSED and the rest THROUGH, as in the study. Both rate agreement, so they are pooled unflipped.
+# These clips get MISSED and the rest THROUGH, as in the study. Both are scored together, unreversed.
 ASKED_IF_MISSED = {1, 2, 3, 4, 5, 6, 7, 9, 11}
-DIRECTIONS = Form("choice", choices=("left to right", "right to left"))
+DIRECTIONS = answer_type("choice", choices=("left to right", "right to left"))
 
 CONTEXT = (
     'In this diagram, arrows trace the paths of two balls, "A" and "B". The pink strip at the left edge is a gate. '

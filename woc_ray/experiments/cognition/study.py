@@ -1,24 +1,41 @@
-"""From the names of experiments and variants to a study."""
+"""Build the study that `woc cognition run` samples, from the names of experiments and variants."""
 
 import warnings
 from collections.abc import Callable, Sequence
-from functools import cache
 from pathlib import Path
 
 from woc_ray.errors import InputError, did_you_mean
-from woc_ray.experiments.cognition import EXPERIMENTS, trials
-from woc_ray.experiments.cognition.data import data_folder
-from woc_ray.experiments.cognition.prompting import DEFAULT, GROUPS, ONE_CHARACTER, VARIANTS, built_in_prompt, is_asked
-from woc_ray.experiments.cognition.prompts_file import PromptsFile
-from woc_ray.experiments.cognition.stimuli import stimulus
-from woc_ray.experiments.cognition.trial import PARTS, Trial, TrialId
-from woc_ray.study import Model, Question, Study, Variant, validated
+from woc_ray.experiments.cognition import astronaut, help_or_hinder, jenga, michotte, towers
+from woc_ray.experiments.cognition.data import data_file, data_folder, without_alpha
+from woc_ray.experiments.cognition.prompts import (
+    DEFAULT,
+    GROUPS,
+    ONE_CHARACTER,
+    VARIANTS,
+    PromptsFile,
+    built_in_prompt,
+    is_asked,
+)
+from woc_ray.experiments.cognition.trial import PARTS, Trial
+from woc_ray.study import BaseStudy, Model, Question, Variant, validated
 
+EXPERIMENTS = {
+    "towers": towers.trials,
+    "jenga": jenga.trials,
+    "michotte": michotte.trials,
+    "astronaut": astronaut.trials,
+    "help_or_hinder": help_or_hinder.trials,
+}
 DEFAULT_MODEL = "local:HuggingFaceTB/SmolVLM-256M-Instruct"
 BUILT_IN = "built-in"
 
 Wording = Callable[[Trial, str], str | None]
 Prompts = dict[Trial, dict[str, str]]  # by variant
+
+
+def trials(experiment: str, data: Path) -> list[Trial]:
+    """Return every question on every image of an experiment. This reads the folder's tables, but not its images."""
+    return sorted(EXPERIMENTS[experiment](data), key=lambda trial: (trial.part, trial.image))
 
 
 def cognition_study(
@@ -28,12 +45,16 @@ def cognition_study(
     data: Path | None = None,
     prompts: Path | None = None,
     first_images: int | None = None,
-) -> Study:
-    """With no names, all five experiments in the default variant. Names are checked before anything is downloaded."""
+) -> BaseStudy:
+    """Return the study of these experiments and variants: by default all five, in the default variant.
+
+    `data` is a copy of the authors' repository, `prompts` is a file of exact wording, and `first_images` limits each
+    part to its first images. The names are checked before anything is downloaded.
+    """
     parts, names = _parts(experiments), _variants(variants)
     file = PromptsFile(prompts) if prompts else None
     folder = data_folder(data)
-    every = [trial for name in dict.fromkeys(map(_experiment, parts)) for trial in trials(name, folder)]
+    every = [trial for name in dict.fromkeys(PARTS[part] for part in parts) for trial in trials(name, folder)]
     if file:
         file.require_known_questions(every)
     chosen = _first_images([trial for trial in every if trial.part in parts], first_images)
@@ -43,11 +64,11 @@ def cognition_study(
         if not any(trial.part in _parts([name]) for trial in worded):
             lacks = f"{prompts} has no wording for {name}" if DEFAULT in names else f"{name} has none of these variants"
             raise InputError(f"{lacks}, so there is nothing to ask. Leave that experiment out.")
-    shown = cache(lambda file: stimulus(next(trial for trial in worded if trial.file == file), folder))
-    return Study(
+    shown = {file: stimulus(trial, folder) for file, trial in {trial.file: trial for trial in worded}.items()}
+    return BaseStudy(
         name="cognition",
         questions=tuple(
-            _question(trial, by_variant, wording, shown(trial.file)) for trial, by_variant in worded.items()
+            _question(trial, by_variant, wording, shown[trial.file]) for trial, by_variant in worded.items()
         ),
         models=(Model(name=DEFAULT_MODEL),),
         variants=tuple(Variant(name=name, system="", wording=file.wording if file else BUILT_IN) for name in names),
@@ -55,15 +76,17 @@ def cognition_study(
     )
 
 
-def _experiment(part: str) -> str:
-    return TrialId(part, "", 0).experiment
+def stimulus(trial: Trial, data: Path) -> Path:
+    """Return the path of a trial's image, as the study showed it."""
+    source = data_file(data, trial.file)
+    return without_alpha(source) if trial.drops_alpha else source
 
 
 def _parts(experiments: Sequence[str]) -> list[str]:
     parts = []
     for given in experiments or EXPERIMENTS:
         name = given.lower().replace("-", "_")
-        if not (found := [part for part in PARTS if name in (part, _experiment(part))]):
+        if not (found := [part for part, experiment in PARTS.items() if name in (part, experiment)]):
             raise InputError(f"'{given}' is not an experiment. {did_you_mean(name, EXPERIMENTS)}")
         parts += found
     return parts
@@ -101,7 +124,7 @@ def _prompts(chosen: list[Trial], variants: list[str], wording: Wording) -> Prom
             else:
                 left_out[f"{trial.part}/{trial.question}"] = None
     if left_out:
-        some = ", ".join(list(left_out)[:4]) + ", ..." * (len(left_out) > 4)
+        some = ", ".join(list(left_out)[:4]) + (", ..." if len(left_out) > 4 else "")
         warnings.warn(f"What the prompts file has no wording for is not asked: all or part of {some}", stacklevel=1)
     return worded
 
@@ -117,11 +140,12 @@ def _question(trial: Trial, prompts: dict[str, str], wording: Wording, image: Pa
     settings = {
         "id": trial.id,
         "question": wording(trial, DEFAULT) or trial.prompt,
-        "type": trial.form.type,
-        "choices": trial.form.choices,
-        "scale": trial.form.scale,
-        "answer": None if trial.also_right else trial.truth,  # a question holds one answer; the scoring knows them all
+        "type": trial.answer_type.name,
+        "choices": trial.answer_type.choices,
+        "scale": trial.answer_type.scale,
+        "answer": None if trial.also_right else trial.truth,  # a question holds only one; the scoring has them all
         "images": [image],
         "prompts": prompts,
+        "metadata": trial.key.metadata(),
     }
     return validated(Question, settings, trial.id)

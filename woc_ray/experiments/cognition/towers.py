@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from woc_ray.answers import answer_type
 from woc_ray.experiments.cognition.trial import COLOUR, COLOUR_ONLY, Trial, truth_of, truths
-from woc_ray.types import Form
 
 TABLE = "data/LERER_RESULTS_NEW.csv"
 
@@ -27,5 +27,5 @@ def trials(data: Path) -> Iterator[Trial]:
     for image in sorted(colours | falls):
         trial = partial(Trial, "towers", image, f"eval/images/lerer100/{image}.png")
         yield trial("background", BACKGROUND, COLOUR, "white", also_right=("gray", "beige"))
-        yield trial("block_colours", BLOCK_COLOURS, Form("colours"), truth_of(image, colours, TABLE))
-        yield trial("stability", STABILITY, Form("yes_no"), truth_of(image, falls, TABLE))
+        yield trial("block_colours", BLOCK_COLOURS, answer_type("colours"), truth_of(image, colours, TABLE))
+        yield trial("stability", STABILITY, answer_type("yes_no"), truth_of(image, falls, TABLE))

@@ -1,42 +1,70 @@
-"""A trial is one question about one image."""
+"""A trial is one question about one image. This module defines it, and finds the trials in a stored run."""
 
 import csv
 import io
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from pydantic import JsonValue
+
+from woc_ray.answers import AnswerType, answer_type
 from woc_ray.errors import InputError
 from woc_ray.experiments.cognition.data import USE_A_COPY, data_file
-from woc_ray.inputs.text import decode, read_bytes
-from woc_ray.types import Form
+from woc_ray.inputs.text import read_text
+from woc_ray.study import Question
 
 T = TypeVar("T")
 
-PARTS = ("towers", "jenga", "michotte", "astronaut_1a", "astronaut_1b", "astronaut_1c", "help_or_hinder")
-COLOUR = Form("colour")
-COUNT = Form("number", scale=(0, 1_000_000))  # the study sets no upper limit; this one only stands for "0 or more"
-PERCENT = Form("rating", scale=(0, 100))
+# Each part, with its experiment. Only the astronaut has more than one part.
+PARTS = {
+    "towers": "towers",
+    "jenga": "jenga",
+    "michotte": "michotte",
+    **dict.fromkeys(["astronaut_1a", "astronaut_1b", "astronaut_1c"], "astronaut"),
+    "help_or_hinder": "help_or_hinder",
+}
+COLOUR = answer_type("colour")
+COUNT = answer_type("number", scale=(0, 1_000_000))  # the study sets no upper limit; this stands for "0 or more"
+PERCENT = answer_type("rating", scale=(0, 100))
+UP_TO_TEN = answer_type("rating", scale=(0, 10))
 NUMBER_ONLY = "Reply with one number and nothing else."
 COLOUR_ONLY = "Reply with the name of one color and nothing else."
 
 
-class TrialId(NamedTuple):
-    part: str  # the experiment's name, but for the astronaut's three: astronaut_1a, astronaut_1b and astronaut_1c
+class TrialKey(NamedTuple):
+    """What identifies a trial. Its question carries these fields as metadata."""
+
+    experiment: str
+    part: str
     question: str
     image: int
 
-    @property
-    def experiment(self) -> str:
-        return re.sub(r"_1[abc]$", "", self.part)
+    def metadata(self) -> dict[str, JsonValue]:
+        return dict(zip(_METADATA_KEYS, self, strict=True))
 
 
-def parse_id(question_id: str) -> TrialId | None:
-    """The parts of a run's question id, as in towers/stability/18, or None if it is not a trial's."""
+# The prefix keeps these apart from a user's own columns, and from braces in a prompt, which metadata would fill.
+_METADATA_KEYS = [f"cognition_{field}" for field in TrialKey._fields]
+
+
+def trial_keys(questions: Iterable[Question]) -> dict[str, TrialKey]:
+    """Return the keys of those questions that are trials, by question id."""
+    keys = {}
+    for question in questions:
+        metadata = _metadata_from_id(question.id) | question.metadata
+        match [metadata.get(name) for name in _METADATA_KEYS]:
+            case [str(experiment), str(part), str(name), int(image)] if PARTS.get(part) == experiment:
+                keys[question.id] = TrialKey(experiment, part, name, image)
+    return keys
+
+
+def _metadata_from_id(question_id: str) -> dict[str, JsonValue]:
+    """Return the metadata for an id such as towers/stability/18. Version 0.1.0 stored questions without any."""
     found = re.fullmatch(rf"({'|'.join(PARTS)})/(\w+)/([0-9]{{1,9}})", question_id)
-    return TrialId(found[1], found[2], int(found[3])) if found else None
+    return TrialKey(PARTS[found[1]], found[1], found[2], int(found[3])).metadata() if found else {}
 
 
 @dataclass(frozen=True)
@@ -46,8 +74,8 @@ class Trial:
     file: str  # in the data folder
     question: str
     prompt: str
-    form: Form
-    truth: float | str | None = None  # spelt as a reply is read: "yes", "red, blue"
+    answer_type: AnswerType
+    truth: float | str | None = None  # as the answer type spells it: "yes", "red, blue"
     also_right: tuple[str, ...] = ()
     pool: str | None = None  # the questions of one pool are analysed together
     drops_alpha: bool = False
@@ -57,12 +85,12 @@ class Trial:
         return f"{self.part}/{self.question}/{self.image}"
 
     @property
-    def experiment(self) -> str:
-        return TrialId(self.part, self.question, self.image).experiment
+    def key(self) -> TrialKey:
+        return TrialKey(PARTS[self.part], self.part, self.question, self.image)
 
     @property
     def scored_as(self) -> str:
-        """The `question` of the scores."""
+        """The name that this trial's question has in the scores."""
         return self.pool or self.question
 
     @property
@@ -71,9 +99,12 @@ class Trial:
 
 
 def truths(data: Path, name: str, read: Callable[[str], T], **where: str) -> dict[int, T]:
-    """The column `GT` by `Image`, of the rows that have one and hold the values in `where`."""
+    """Read the true answers (column `GT`) by image, from the rows of a table that have the values in `where`.
+
+    This avoids pandas, whose import would delay the first request.
+    """
     path = data_file(data, name)
-    text = decode(read_bytes(path), path)
+    text = read_text(path)
     try:
         rows = csv.DictReader(io.StringIO(text), delimiter=";" if ";" in text.partition("\n")[0] else ",", restval="")
         chosen = [row for row in rows if all(row[column] == value for column, value in where.items())]

@@ -9,18 +9,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.shared_data import shared
 from woc_ray.errors import InputError
-from woc_ray.experiments.cognition import EXPERIMENTS, parse_id, stimuli, trials
 from woc_ray.experiments.cognition import study as building
-from woc_ray.experiments.cognition.prompting import VARIANTS
-from woc_ray.experiments.cognition.study import cognition_study
+from woc_ray.experiments.cognition.prompts import VARIANTS
+from woc_ray.experiments.cognition.study import EXPERIMENTS, cognition_study, stimulus, trials
+from woc_ray.experiments.cognition.trial import trial_keys
 from woc_ray.inputs.images import load_image
-
-
-@pytest.fixture
-def data():
-    return shared("visual-cognition")
+from woc_ray.study import Question
 
 
 @pytest.fixture
@@ -53,11 +48,13 @@ def test_every_question_is_asked_of_the_images_that_the_study_asked_it_of(data, 
     for name, experiment, question, image in as_listed(listed):
         trial, answer = ours[name], question["answer"]
         assert trial.file == f"{experiment['image_folder']}/{experiment['image_files'][image]}"
-        assert (trial.pool, parse_id(name)) == (question.get("pool"), (trial.part, trial.question, trial.image))
+        assert trial.pool == question.get("pool")
+        stored_by_the_release = Question(id=name, question="?")
+        assert trial_keys([stored_by_the_release]) == {name: trial.key}
         assert list(trial.accepted) == answer.get("correct", list(trial.accepted))
         assert trial.truth == question.get("truth", {}).get(image, trial.truth)
         if "max" in answer:
-            assert trial.form.scale == (0, question.get("num_blocks", {}).get(f"{image}.0", answer["max"]))
+            assert trial.answer_type.scale == (0, question.get("num_blocks", {}).get(f"{image}.0", answer["max"]))
     assert Counter(trial.truth for trial in ours.values() if trial.question == "stability") == {"yes": 49, "no": 51}
     assert [name for name, trial in ours.items() if trial.question == "falling" and not trial.accepted] == [
         "jenga/falling/5"
@@ -108,15 +105,14 @@ def test_red_is_said_to_have_won_on_image_11(bare_folder):
     assert ("still" in asked[11], "still" in asked[10]) == (True, False)
 
 
-def test_the_astronauts_margins_are_black_and_the_copy_is_left_alone(data, monkeypatch, tmp_path):
-    monkeypatch.setattr(stimuli, "cache_folder", lambda: tmp_path)
+def test_the_astronauts_margins_are_black_and_the_copy_is_left_alone(data, tmp_path):
     trial = next(trial for trial in trials("astronaut", data) if trial.id == "astronaut_1c/count/1")
-    original, prepared = np.asarray(Image.open(data / trial.file)), stimuli.stimulus(trial, data)
+    original, prepared = np.asarray(Image.open(data / trial.file)), stimulus(trial, data)
     assert prepared.is_relative_to(tmp_path)
     assert (original[..., 3] == 0).any()
     assert (np.asarray(Image.open(prepared)) == original[..., :3]).all()
     prepared.write_bytes(b"damaged")
-    assert load_image(stimuli.stimulus(trial, data)).digest.startswith("19bc780fe97e")  # the same on every machine
+    assert load_image(stimulus(trial, data)).digest.startswith("19bc780fe97e")  # the same on every machine
 
 
 def write(**changes):

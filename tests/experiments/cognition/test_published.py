@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.cognition_results import one
-from woc_ray.analysis.cognition.published import score_published
-from woc_ray.analysis.cognition.regression import Fitter
-from woc_ray.analysis.cognition.tasks import MODELS
+from tests.experiments.cognition.results import one
+from woc_ray.experiments.cognition.regression import Fitter
+from woc_ray.experiments.cognition.scores import score_published
+from woc_ray.experiments.cognition.tasks import MODELS
 
 
 @pytest.mark.parametrize(
@@ -103,7 +103,9 @@ def test_json_has_one_row_per_statistic_and_says_why_one_is_missing(copy, least_
 
 
 def test_without_numpyro_the_rest_is_printed(copy, woc, monkeypatch):
-    monkeypatch.setitem(sys.modules, "woc_ray.analysis.cognition.posterior", None)  # SciPy would trip on a None for JAX
+    monkeypatch.setitem(
+        sys.modules, "woc_ray.experiments.cognition.posterior", None
+    )  # SciPy would trip on a None for JAX
     status, out, err = woc("cognition", "score", "--published", "--data", copy)
     assert status == 0
     assert "2.597 (p 0.029)" in out

@@ -1,19 +1,22 @@
 """Recorded and made-up answers, drawn through the real sampler and run folder, and then scored."""
 
+from pathlib import Path
+
 import matplotlib.figure
 import pytest
 
-from tests.cognition_results import one
+from tests.experiments.cognition.results import one
 from tests.fake_api import error
 from tests.helpers import draw
 from tests.report.runs import store_run
-from woc_ray.analysis.cognition.published import score_published
-from woc_ray.analysis.cognition.regression import Fitter
-from woc_ray.analysis.cognition.tasks import item_of, load_tasks
 from woc_ray.analysis.contents import read_contents
-from woc_ray.experiments.cognition import EXPERIMENTS, trials
-from woc_ray.report.cognition import sections
-from woc_ray.report.parts import Figure
+from woc_ray.experiments.cognition.regression import Fitter
+from woc_ray.experiments.cognition.report import sections
+from woc_ray.experiments.cognition.scores import score_published
+from woc_ray.experiments.cognition.study import EXPERIMENTS, trials
+from woc_ray.experiments.cognition.tasks import item_of, load_tasks
+from woc_ray.experiments.cognition.trial import TrialKey
+from woc_ray.report.content import Figure
 from woc_ray.study import Question, Variant
 
 MODEL = "openai:x"
@@ -31,9 +34,10 @@ def ask(api, chosen, reply, variants=("default",), n=1, **settings):
     questions = [
         Question(
             id=trial.id,
+            metadata=trial.key.metadata(),
             question=trial.prompt,
             prompts={variant: f"{trial.id} {variant}" for variant in variants},
-            **{name: getattr(trial.form, name) for name in ("type", "choices", "scale")},
+            **{name: getattr(trial.answer_type, name) for name in ("type", "choices", "scale")},
         )
         for trial in chosen
     ]
@@ -53,11 +57,11 @@ def test_replaying_a_published_model_gives_its_published_scores(api, data, least
     }
 
     def reply(trial, *_):
-        answer = recorded.get((trial.experiment, trial.scored_as, item_of(trial)))
+        answer = recorded.get((trial.key.experiment, trial.scored_as, item_of(trial)))
         return "I cannot tell." if answer is None else ("No", "Yes")[int(answer)] if is_binary(trial) else str(answer)
 
     def is_binary(trial):
-        return trial.form.type == "yes_no"
+        return trial.answer_type.type == "yes_no"
 
     ask(api, [trial for name in experiments for trial in trials(name, data)], reply)
     status, out, _ = woc("cognition", "score", "run", "--data", data, "--json")
@@ -133,7 +137,7 @@ def test_sensitivity_to_a_changed_character_is_scored_and_plotted(api, data, lea
     }
     unmoved = {("space_added", "changed"): 0, ("space_added", "shift"): 0}
     assert found == pytest.approx({("unquoted", "changed"): 11 / 18, ("unquoted", "shift"): 1100 / 18} | unmoved)
-    parts = sections([read_contents("run")], data)[-1].parts
+    parts = sections([read_contents("run")], data, print)[-1].parts
     *_, changed, _ = [part for part in parts if isinstance(part, Figure)][-1].panels
     changed(axes := matplotlib.figure.Figure().add_subplot())
     bars = {label.get_text(): bar.get_width() for label, bar in zip(axes.get_yticklabels(), axes.patches, strict=True)}
@@ -163,6 +167,25 @@ def test_a_blind_answer_never_stands_in_for_one_to_the_image(data, woc):
     )
     _, out, _ = woc("cognition", "score", "run", "--data", data, "--json")
     assert [(row["value"], row["n"]) for row in out["results"] if row["model"] == MODEL] == [(1, 1)] * 3
+
+
+@pytest.mark.parametrize(
+    "identity",
+    [
+        {"id": "any name", "metadata": TrialKey("michotte", "michotte", "background", 2).metadata()},
+        {"id": "michotte/direction/7", "metadata": TrialKey("michotte", "michotte", "background", 2).metadata()},
+        {"id": "michotte/background/2"},  # as version 0.1.0 stored it
+    ],
+)
+def test_a_trial_is_known_by_its_metadata_or_else_by_its_released_id(data, least_squares, woc, identity):
+    columns = {"experiment": "michotte", "image": 3, "cognition_image": "three"}
+    questions = [identity, {"id": "mine", "metadata": columns}]
+    store_run("run", [each | {"question": "Which?", "type": "colour"} for each in questions], lambda *_: ["white"] * 2)
+    _, out, err = woc("cognition", "score", "run", "--data", data, "--json")
+    assert {(row["question"], row["value"], row["n"]) for row in out["results"]} == {("background", 1, 1)}
+    assert "1 question is of none of these experiments" in err
+    assert woc("report", "run", "--data", data)[0] == 0
+    assert Path("run/report-files/cognition-michotte.svg").is_file()
 
 
 def test_another_kind_of_run_is_refused(api, data, woc):

@@ -5,9 +5,8 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from woc_ray.analysis.cognition import statistics
-from woc_ray.analysis.cognition.design import Undefined, design
-from woc_ray.analysis.cognition.replies import one_each, typical
+from woc_ray.experiments.cognition import statistics
+from woc_ray.experiments.cognition.statistics import Undefined, design, one_each, typical
 
 
 def test_a_single_samples_accuracy_is_its_expectation_and_no_answer_is_wrong():

@@ -1,22 +1,33 @@
-"""Each question's human and published answers, from the files as the authors publish them."""
+"""Read the authors' tables: for each question, the answers of their five models and of people."""
 
 import re
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from woc_ray.analysis.cognition.files import by_item, ids, numbers, table, where
-from woc_ray.analysis.cognition.replies import Answer, Replies, one_each
-from woc_ray.experiments.cognition import Trial, trials
+from woc_ray.answers import Answer
+from woc_ray.errors import InputError, one_line
+from woc_ray.experiments.cognition.data import USE_A_COPY, data_file
+from woc_ray.experiments.cognition.statistics import Replies, one_each
+from woc_ray.experiments.cognition.study import trials
+from woc_ray.experiments.cognition.trial import Trial
 
 MODELS = ("FUYU", "OTTER", "ADAPTER", "GPT-4V", "CLAUDE-3")
-HUMAN, RANDOM = "human", "random"
-
+_PROMPTING_MODELS = {"GPT-4V": "gpt4", "GPT-4V-Preview": "prev", "FUYU": "fuyu"}  # each with its column
+_PROMPTING_FILES = {
+    "standard_single_number": "1_basic_number",
+    "simplified_single_number": "2_easy_number",
+    "standard_step_by_step": "3_basic_cot",
+    "simplified_step_by_step": "4_easy_cot",
+}
 _ASTRONAUT_SUBJECTS = {
     "pink": ("Outside", "Left", "TopTerrain"),
     "yellow": ("Inside", "Right", "BottomTerrain"),
@@ -44,7 +55,7 @@ class Task:
 
     @cached_property
     def items(self) -> list[str]:
-        """Those that can be scored: Jenga's image 5 has neither a falling truth nor human answers."""
+        """The items that can be scored. Jenga's image 5 has no true number of falling bricks, and no human answers."""
         asked = self.truth if self.people is None else self.people["item"].unique()
         return sorted(item for item in asked if not self.truth or item in self.truth)
 
@@ -54,7 +65,7 @@ class Task:
 
 
 def towers(folder: Path) -> Iterator[Task]:
-    task = _maker("towers", folder)
+    task = _task_factory("towers", folder)
     with table(folder, "data/LERER_RESULTS_NEW.csv") as rows:
         background, colours, stability = (_part(rows, "Image", Experiment=part) for part in "123")
         _require_binary(stability[list(MODELS)].stack())
@@ -73,7 +84,7 @@ def towers(folder: Path) -> Iterator[Task]:
 
 
 def jenga(folder: Path) -> Iterator[Task]:
-    task = _maker("jenga", folder)
+    task = _task_factory("jenga", folder)
     with table(folder, "data/exp1_prediction.RData") as rows:
         predictions = _people(rows, "participant", "trial", "response")
     with table(folder, "data/exp1_responsibility.RData") as rows:
@@ -87,7 +98,7 @@ def jenga(folder: Path) -> Iterator[Task]:
 
 
 def michotte(folder: Path) -> Iterator[Task]:
-    task, people = _maker("michotte", folder), {}
+    task, people = _task_factory("michotte", folder), {}
     for question in ("outcome", "counterfactual"):
         with table(folder, f"dataframes/03_michotte/HUMAN_{question}.csv") as rows:
             clips = numbers(rows.iloc[:, 0]) % _MICHOTTE_CLIPS + 1
@@ -102,7 +113,7 @@ def michotte(folder: Path) -> Iterator[Task]:
 
 
 def astronaut(folder: Path) -> Iterator[Task]:
-    task = _maker("astronaut", folder)
+    task = _task_factory("astronaut", folder)
     with table(folder, "data/ASTRONAUT_DESCRIPTIVES.csv") as rows:
         for question, name, read in (("background", "Color", _words), ("count", "Number", _numbers)):
             part = where(rows, Experiment="a", Question=name)
@@ -111,7 +122,7 @@ def astronaut(folder: Path) -> Iterator[Task]:
             yield replace(every, truth={item: truth for item, truth in every.truth.items() if item not in rest})
             yield replace(every, statistics=("accuracy_1b_1c",), published={}, truth=rest)  # the study scored 1a alone
     with table(folder, "data/ASTRONAUT_RESULTS.csv") as rows:
-        rows = by_item(rows, astronaut_items(rows))
+        rows = by_item(rows, _astronaut_items(rows))
         for question in ("cost", "reward"):
             part = where(rows, Type=question.title())
             means = pd.DataFrame({"person": 0, "item": part.index, "answer": numbers(part["Human"]).to_numpy()})
@@ -119,7 +130,7 @@ def astronaut(folder: Path) -> Iterator[Task]:
 
 
 def help_or_hinder(folder: Path) -> Iterator[Task]:
-    task, people = _maker("help_or_hinder", folder), {}
+    task, people = _task_factory("help_or_hinder", folder), {}
     for question, column in (("intention", "int"), ("counterfactual", "cf")):
         with table(folder, f"data/agents_{question}.csv") as rows:
             people[question] = _people(rows.dropna(subset="trial"), "workerid", "trial", column)
@@ -135,23 +146,35 @@ def load_tasks(folder: Path, experiments: Iterable[str]) -> list[Task]:
     return [task for name in experiments for task in loaders[name](folder)]
 
 
+def prompting_answers(folder: Path) -> Iterator[tuple[str, str, Replies]]:
+    """Yield each model and variant of the published prompting analysis, with its answers to astronaut 1a."""
+    with table(folder, "data/ASTRONAUT_RESULTS.csv") as rows:
+        items = _astronaut_items(where(rows, Id="a")).tolist()  # the recorded answers follow these rows in order
+    for variant, condition in _PROMPTING_FILES.items():
+        with table(folder, f"eval/results/prompt_analysis/{condition}_comb.csv") as rows:
+            if [Path(str(image)).stem for image in rows["img"]] != [item.rpartition("/")[2] for item in items]:
+                raise ValueError("its images are not those of experiment 1a in ASTRONAUT_RESULTS.csv")
+            for model, column in _PROMPTING_MODELS.items():
+                yield model, variant, one_each(dict(zip(items, numbers(rows[column]), strict=True)))
+
+
 def item_of(trial: Trial) -> str:
-    if trial.experiment != "astronaut":
+    if trial.key.experiment != "astronaut":
         return str(trial.image)
     subject = f"{trial.question.partition('_')[2]}/" if trial.pool else ""
     return f"{trial.part.partition('_')[2]}/{subject}{trial.image}"
 
 
-def astronaut_items(rows: pd.DataFrame) -> pd.Series:
-    """In ASTRONAUT_RESULTS.csv, `Id` is the experiment and `ExpId` the image."""
+def _astronaut_items(rows: pd.DataFrame) -> pd.Series:
+    """Return the item of each row of ASTRONAUT_RESULTS.csv, in which `Id` is the part and `ExpId` the image."""
     subjects = {variable: subject for subject, variables in _ASTRONAUT_SUBJECTS.items() for variable in variables}
     if unknown := set(rows["Variable"]) - subjects.keys():
         raise ValueError(f"'{unknown.pop()}' is neither a terrain nor a package")
     return "1" + rows["Id"] + "/" + rows["Variable"].map(subjects) + "/" + ids(rows["ExpId"])
 
 
-def _maker(experiment: str, folder: Path) -> Callable[..., Task]:
-    """Makes tasks with the true answers that the experiment's own file gives."""
+def _task_factory(experiment: str, folder: Path) -> Callable[..., Task]:
+    """Return a function that makes an experiment's tasks, with the true answers of its trials."""
     known = [trial for trial in trials(experiment, folder) if trial.accepted]
 
     def make(question: str, statistics: tuple[str, ...], published: Mapping[str, Replies], **rest: Any) -> Task:
@@ -160,6 +183,61 @@ def _maker(experiment: str, folder: Path) -> Callable[..., Task]:
         return replace(task, truth={item_of(trial): tuple(map(task.spelling, trial.accepted)) for trial in mine})
 
     return make
+
+
+@contextmanager
+def table(folder: Path, name: str, separator: str = ",") -> Iterator[pd.DataFrame]:
+    """Read a table, with a CSV file's cells as text. An error inside the block is reported as one in this file."""
+    path = data_file(folder, name)
+    try:
+        yield _r_data(path) if path.suffix == ".RData" else _csv(path, separator)
+    except (KeyError, ValueError, OSError) as error:
+        cause = f"it lacks {one_line(error, 80)}" if isinstance(error, KeyError) else one_line(error, 160)
+        raise InputError(f"Cannot use {path}: {cause}. Leave out --data to download it, or {USE_A_COPY}.") from None
+
+
+def where(rows: pd.DataFrame, **values: str) -> pd.DataFrame:
+    for column, value in values.items():
+        rows = rows[rows[column] == value]
+        if rows.empty:
+            raise ValueError(f"no row has {column} = {value}")
+    return rows
+
+
+def numbers(column: pd.Series) -> pd.Series:
+    values = column.astype(float)
+    if np.isinf(values).any():
+        raise ValueError(f"{column.name} holds an infinite value")
+    return values
+
+
+def ids(column: pd.Series) -> pd.Series:
+    """Return whole numbers as text, whether they were saved as 7 or as 7.0."""
+    if column.isna().any():
+        raise ValueError(f"a row has no {column.name}")
+    return numbers(column).astype(int).astype(str)
+
+
+def by_item(rows: pd.DataFrame, items: pd.Series) -> pd.DataFrame:
+    if items.duplicated().any():
+        raise ValueError(f"image {items[items.duplicated()].iloc[0]} has two rows for one question")
+    return rows.set_index(items.rename("item"))
+
+
+def _csv(path: Path, separator: str) -> pd.DataFrame:
+    missing = ["", "NA", "nan"]
+    return pd.read_csv(path, sep=separator, dtype=str, keep_default_na=False, na_values=missing, encoding="utf-8-sig")
+
+
+def _r_data(path: Path) -> pd.DataFrame:
+    import rdata
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            (rows,) = rdata.read_rda(path).values()
+        return pd.DataFrame(rows)
+    except Exception as error:  # the parser lets the errors of zlib and struct through, among others
+        raise ValueError(f"it is not one table of R data ({one_line(error, 80)})") from None
 
 
 def _coin(items: Iterable[str], *sides: Answer) -> Replies:
@@ -171,7 +249,7 @@ def _falls(answer: Answer) -> Answer:
 
 
 def _block_colours(answer: Answer) -> Answer:
-    """The colours that a block can have, in order, whatever else is said."""
+    """Keep only the colours that a block can have, in order."""
     return ", ".join(re.findall(r"\b(?:red|green|blue|yellow)\b", str(answer)))
 
 
@@ -194,7 +272,7 @@ def _require_binary(column: pd.Series) -> None:
 
 
 def _people(rows: pd.DataFrame, person: str, image: str, answer: str) -> pd.DataFrame:
-    """People are numbered as they first appear, so that a copy with other worker numbers gives the same fits."""
+    """Return people's answers. They are numbered as they first appear, so other worker ids give the same fits."""
     columns = {"person": pd.factorize(ids(rows[person]))[0], "item": ids(rows[image]), "answer": numbers(rows[answer])}
     people = pd.DataFrame(columns).dropna()
     if people.empty:

@@ -3,13 +3,12 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from tests.cognition_results import one
-from woc_ray.analysis.cognition import regression
-from woc_ray.analysis.cognition.design import Design
-from woc_ray.analysis.cognition.published import score_published
-from woc_ray.analysis.cognition.regression import Fitter, r_squared
-from woc_ray.analysis.cognition.scoring import Respondent, benchmarks, fit_warnings, score
-from woc_ray.analysis.cognition.tasks import load_tasks
+from tests.experiments.cognition.results import one
+from woc_ray.experiments.cognition import regression
+from woc_ray.experiments.cognition.regression import Fitter, r_squared
+from woc_ray.experiments.cognition.scores import Respondent, benchmarks, fit_warnings, score, score_published
+from woc_ray.experiments.cognition.statistics import Design
+from woc_ray.experiments.cognition.tasks import load_tasks
 
 
 def made_up(trials=0, seed=0):
@@ -39,7 +38,7 @@ def test_fits_are_cached_by_their_table_and_a_damaged_one_is_redone(least_square
 
 @pytest.mark.parametrize("fault", [{"r_hat": 1.02}, {"effective_size": 399.0}, {"divergences": 1}])
 def test_a_fit_that_does_not_converge_is_tried_harder_and_then_flagged(data, monkeypatch, fault):
-    posterior, attempts = pytest.importorskip("woc_ray.analysis.cognition.posterior"), []
+    posterior, attempts = pytest.importorskip("woc_ray.experiments.cognition.posterior"), []
 
     def sample(design, *, acceptance, thinning, seed):
         attempts.append(thinning)

@@ -5,14 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.report.runs import counting_questions, store_run
-from woc_ray.analysis.contents import read_contents
-from woc_ray.experiments import marbles_published
-from woc_ray.report import replies
-from woc_ray.report.axis import WIDTH, number_axis
-from woc_ray.report.parts import Table
+from woc_ray.experiments import marbles
+from woc_ray.report.content import DRAWING_WIDTH, Table
+from woc_ray.report.distributions import number_axis
+from woc_ray.report.export import as_csv, as_latex
 from woc_ray.report.privacy import public_message, public_model, public_setting
-from woc_ray.report.tables import as_csv, as_latex
 
 NUMBERS = st.floats(allow_nan=False, allow_infinity=False)
 
@@ -23,17 +20,17 @@ def test_every_answer_has_a_place_on_the_axis(counts, central, is_log):
     heights, ordered = axis.heights(counts), sorted([*counts, *central])
     in_slots = sum(count for value, count in counts.items() if axis.slot_of(value))
     assert sum(heights) == sum(counts.values()) + in_slots  # a slot's bar is two bins wide
-    assert bool(axis.remark([counts])) == bool(in_slots)
+    assert bool(axis.off_scale_note([counts])) == bool(in_slots)
     positions = [axis.position(value) for value in ordered]
     assert positions == sorted(positions)
-    assert all(0 <= position <= WIDTH for position in positions + [at for at, _ in axis.ticks()])
+    assert all(0 <= position <= DRAWING_WIDTH for position in positions + [at for at, _ in axis.ticks()])
 
 
 def test_the_axis_is_logarithmic_and_says_what_lies_off_it():
     counts = {-5.0: 1, 0.0: 2, 10.0: 9, 100.0: 9, 1000.0: 9, 1e300: 3}
     axis = number_axis([counts], [100.0], [], is_log=True)
     assert axis.position(100) == pytest.approx((axis.position(10) + axis.position(1000)) / 2)
-    assert "1 below zero (down to -5); 2 of zero; 3 above 1,000 (up to 1e300)" in axis.remark([counts])
+    assert "1 below zero (down to -5); 2 of zero; 3 above 1,000 (up to 1e300)" in axis.off_scale_note([counts])
 
 
 @pytest.mark.parametrize("text", ["=cmd()", "+1", "-1+2", "@SUM(A1)", "\t=1", " =1", "\n=1", "＝1"])
@@ -71,16 +68,5 @@ def test_keys_addresses_and_paths_are_left_out():
 
 
 def test_published_names_are_matched_whole():
-    assert marbles_published.is_same_model("vllm:meta-llama/Meta-Llama-3.1-8B", "llama-3.1-8b")
-    assert not marbles_published.is_same_model("vllm:meta-llama/Llama-3.1-8B-Instruct", "llama-3.1-8b")
-
-
-@pytest.mark.parametrize("sealed", [True, False])
-def test_replies_are_chosen_by_rule_from_the_samples_that_count(sealed):
-    answers = [7.0, 900.0, 10.0, None, 12.0, ..., 1e6]
-    run = read_contents(store_run("run", counting_questions(1), lambda *_: answers, sealed=sealed))
-    crowd_id = next(iter(run.manifest.crowds))
-    chosen = replies.telling_replies(run, {crowd_id: run.summary["estimates"][0]})[crowd_id]
-    assert [row["value"] for row in chosen] == [12, 7, None, 900]
-    texts = replies.read_texts(run, [(crowd_id, 3)])
-    assert [row["text"] for row in texts.values()] == ["Reply 3 to q0. Final answer: 12.0"]
+    assert marbles.is_same_model("vllm:meta-llama/Meta-Llama-3.1-8B", "llama-3.1-8b")
+    assert not marbles.is_same_model("vllm:meta-llama/Llama-3.1-8B-Instruct", "llama-3.1-8b")

@@ -29,10 +29,10 @@ from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 from numpyro.infer import NUTS
 from numpyro.infer.util import constrain_fn, potential_energy
 
-from woc_ray.analysis.cognition.design import Design
+from woc_ray.experiments.cognition.statistics import Design
 
 CHAINS, WARMUP, DRAWS = 4, 400, 1000
-_PADDED_PEOPLE = 56  # one shape, so that one compiled sampler serves every fit; an absent person adds nothing
+_PADDED_PEOPLE = 56  # padding gives every fit one shape, so the sampler is compiled once; it changes no density
 _SCALARS = ("intercept", "slope", "sd_intercept", "sd_slope", "correlation")
 Array = Any
 
@@ -57,6 +57,7 @@ class Posterior(NamedTuple):
 
 
 def sample(design: Design, *, acceptance: float, thinning: int, seed: int) -> Posterior:
+    """Draw from the posterior with NUTS, at this target acceptance rate and with `thinning` steps per kept draw."""
     model, data = (_binomial, _binomial_data(design)) if design.trials else (_gaussian, _gaussian_data(design))
     rng, shape = np.random.default_rng(seed), (2, len(data["sums"].n))
     runs = []
@@ -104,7 +105,7 @@ def _binomial(data: dict[str, Array]) -> None:
 
 
 def _population(data: dict[str, Array]) -> tuple[Array, Array]:
-    """The population's line, and the lower triangle of `scale`, by rows."""
+    """Return the population's intercept and slope, and the lower triangle of `scale` by rows."""
     intercept = numpyro.sample("intercept", dist.StudentT(3, data["centre"], 2.5))  # at the predictor's mean
     slope = numpyro.sample("slope", dist.ImproperUniform(dist.constraints.real, (), ()))
     sd_intercept = numpyro.sample("sd_intercept", _half_student_t()) * data["mixed"]
@@ -119,7 +120,7 @@ def _half_student_t() -> Any:
 
 
 def _conditional(sums: Sums, line: Array, scale: Array) -> tuple[Array, Array]:
-    """Under a Gaussian likelihood, v has precision `root @ root.T` and mean `solve(root.T, pull)`."""
+    """Return `root` and `pull`. With a Gaussian likelihood, v has precision root @ root.T, mean solve(root.T, pull)."""
     a, b, c = scale
     residual = sums.y - line[0] * sums.n - line[1] * sums.x
     residual_x = sums.xy - line[0] * sums.x - line[1] * sums.xx
@@ -143,7 +144,7 @@ def _lines(line: Array, scale: Array, v: Array) -> Array:
 def _chain(
     model: Callable[..., None], data: dict[str, Array], start: Array, acceptance: float, thinning: int, key: Array
 ) -> Array:
-    """NumPyro's MCMC class would compile again for every fit."""
+    """Run one chain. NumPyro's own MCMC class is not used, because it compiles again for every fit."""
     key, noise_key = jax.random.split(key)
     energy = partial(potential_energy, model, (data | {"noise": 0.0},), {})
     kernel = NUTS(potential_fn=energy, target_accept_prob=acceptance)
@@ -172,7 +173,7 @@ def _gaussian_data(design: Design) -> dict[str, Array]:
 
 
 def _binomial_data(design: Design) -> dict[str, Array]:
-    """Rows are pooled by the person's own answer, 0 or 1. The sums are of empirical logits, weighted by precision."""
+    """Pool each person's rows by their own answer, 0 or 1. The sums are of empirical logits, weighted by precision."""
     cells = (design.x.astype(int), design.person)
     successes, trials = np.zeros((2, 2, design.n_people))
     np.add.at(successes, cells, design.y)

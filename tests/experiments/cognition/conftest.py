@@ -6,15 +6,14 @@ import numpy as np
 import pytest
 
 from tests.shared_data import shared
-from woc_ray.analysis.cognition import regression
-from woc_ray.analysis.cognition.published import score_published
 from woc_ray.cli import main
+from woc_ray.experiments.cognition import regression
+from woc_ray.experiments.cognition.scores import score_published
 
 
 @pytest.fixture(autouse=True)
 def _own_cache(monkeypatch, tmp_path):
-    monkeypatch.setattr(regression, "cache_folder", lambda: tmp_path / "cache")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr("pooch.os_cache", lambda name: tmp_path / "user-cache" / name)
 
 
 @pytest.fixture(scope="session")

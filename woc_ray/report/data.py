@@ -1,0 +1,137 @@
+"""The runs and surveys that a report is about, under names that are distinct and safe to publish."""
+
+import copy
+import os
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, Self
+
+from woc_ray.analysis.contents import Contents
+from woc_ray.analysis.estimates import GROUP, grouped
+from woc_ray.analysis.people import read_people
+from woc_ray.report.content import Cell
+from woc_ray.report.privacy import base_name, public_message, public_model, public_type
+from woc_ray.study import Model, Question, label_of
+from woc_ray.types import Row
+
+KEY = ("source", *GROUP)  # the columns that identify a group: one model, variant and condition of one run or survey
+AnswerCounts = Mapping[Any, int]  # by number, or by label
+
+
+class Paper(Protocol):
+    """The MARBLES paper, which the report compares runs with. The module `experiments.marbles` provides it."""
+
+    CITATION: str
+
+    def questions(self) -> list[Question]: ...
+    def published_errors(self) -> list[Row]: ...
+    def is_same_model(self, ours: str, published: str) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The results of one run or one survey. Its name is in the `source` column of every table."""
+
+    name: str
+    summary: Mapping[str, Any]
+    distributions: Sequence[AnswerCounts]  # in the order of the summary's estimates
+    seed: int
+
+
+class ReportData:
+    """The results of several runs and surveys, side by side. `survey_options` are passed to `read_people`."""
+
+    def __init__(self, runs: Sequence[Contents], surveys: Sequence[Path] = (), **survey_options: Any) -> None:
+        names = _numbered(base_name(os.path.abspath(run.folder.location)) or "run" for run in runs)
+        self.runs = dict(zip(names, runs, strict=True))
+        self.datasets = [
+            Dataset(name, run.summary, run.distributions, run.manifest.seed) for name, run in self.runs.items()
+        ]
+        self.datasets += _read_surveys(surveys, self.runs, **survey_options)
+        self.seed = runs[0].manifest.seed
+
+        models = [(name, model) for name, run in self.runs.items() for model in run.manifest.study.models]
+        public = {label_of(model): model.alias or public_model(model.name) for _, model in models}
+        self.public_labels = dict(zip(public, _numbered(public.values()), strict=True))
+        self._models = {(name, self.public_labels[label_of(model)]): model for name, model in models}
+
+        self.estimates = [row | {"is_people": row["source"] not in self.runs} for row in self.rows("estimates")]
+        groups = {group_key(row) for row in self.estimates}
+        self.n_groups = len(groups)
+        self._varying = [key for key in GROUP[1:] if len({row[key] for row in self.estimates}) > 1]
+        self._runs_per_model = Counter(model for _, model in {group[:2] for group in groups})
+
+    @property
+    def distributions(self) -> list[AnswerCounts]:
+        """Each crowd's counts per answer, in the order of `estimates`."""
+        return [counts for dataset in self.datasets for counts in dataset.distributions]
+
+    def without(self, names: Collection[str]) -> Self:
+        """Return a copy that leaves out these datasets, and labels the others as before."""
+        rest = copy.copy(self)
+        rest.runs = {name: run for name, run in self.runs.items() if name not in names}
+        rest.datasets = [dataset for dataset in self.datasets if dataset.name not in names]
+        rest.estimates = [row for row in self.estimates if row["source"] not in names]
+        return rest
+
+    def rows(self, table: str) -> list[Row]:
+        """Return one of the summary's tables for all datasets, with a `source` column and public names."""
+        rows = [{"source": each.name, **row} for each in self.datasets for row in each.summary.get(table, ())]
+        for row in rows:
+            if row["source"] in self.runs and "model" in row:
+                row["model"] = self.public_labels[row["model"]]
+            if ":" in row.get("type", ""):
+                row["type"] = public_type(row["type"])
+        return rows
+
+    def model_of(self, row: Row) -> Model | None:
+        """Return the settings of a row's model, or None for a survey's row."""
+        return self._models.get((row["source"], row["model"]))
+
+    def model_label(self, row: Row) -> str:
+        """Return the name of a row's model, followed by its run's if several runs hold that model."""
+        return f"{row['model']} [{row['source']}]" if self._runs_per_model[row["model"]] > 1 else str(row["model"])
+
+    def group_cells(self, row: Row) -> dict[str, Cell]:
+        """Return the first cells of a table's row: the model, and the variant and condition if those vary."""
+        return {"Model": self.model_label(row)} | {key.title(): row[key] for key in self._varying}
+
+    def group_label(self, row: Row) -> str:
+        """Return `group_cells` as one line, or nothing if the report has only one group."""
+        if self.n_groups == 1:
+            return ""
+        return ", ".join(str(name) for name in self.group_cells(row).values() if name != "default")
+
+    def public_warning(self, message: str) -> str:
+        for label in sorted(self.public_labels, key=len, reverse=True):
+            message = message.replace(label, self.public_labels[label])
+        return public_message(message)
+
+
+def group_key(row: Row) -> tuple[str, ...]:
+    return tuple(row[key] for key in KEY)
+
+
+def by_group(rows: Iterable[Row], keys: Sequence[str] = KEY) -> list[list[Row]]:
+    return list(grouped(rows, keys).values())
+
+
+def _read_surveys(paths: Sequence[Path], runs: dict[str, Contents], **options: Any) -> Iterable[Dataset]:
+    manifests = [run.manifest for run in runs.values()]
+    questions = {question.id: question for each in reversed(manifests) for question in each.study.questions}
+    names = ["people" if len(paths) == 1 else f"people: {path.stem}" for path in paths]
+    for name, path in zip(_numbered([*runs, *names])[len(runs) :], paths, strict=True):  # a run may be called "people"
+        people = read_people(list(questions.values()), path, name=name, **options)
+        warnings = [warning.replace(str(path), path.name) for warning in people.summary["warnings"]]
+        yield Dataset(name, {**people.summary, "warnings": warnings}, people.distributions, manifests[0].seed)
+
+
+def _numbered(names: Iterable[str]) -> list[str]:
+    """Make names distinct by numbering the repeats, as in "run" and "run (2)"."""
+    taken: list[str] = []
+    for name in names:
+        candidates = (name if number == 1 else f"{name} ({number})" for number in range(1, len(taken) + 2))
+        taken.append(next(candidate for candidate in candidates if candidate not in taken))
+    return taken

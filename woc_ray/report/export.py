@@ -1,0 +1,174 @@
+"""Write a report's sections as an HTML page, and its tables as CSV and LaTeX. In each format, text stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import jinja2
+from markupsafe import Markup
+
+from woc_ray.report import figures
+from woc_ray.report.content import (
+    DRAWING_WIDTH,
+    MISSING,
+    Cell,
+    Numeric,
+    Point,
+    QuestionPlots,
+    Section,
+    Table,
+    clip,
+    escape_controls,
+    format_cell,
+)
+from woc_ray.wording import counted
+
+MAX_PAGE_BYTES = 4_800_000
+_PLOTS = Markup("<!-- plots -->")  # a placeholder that no escaped text can imitate
+
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\n]")
+_NUMBER = Numeric | int | float | None
+
+_MAX_ROWS_ON_A_PAGE, _MAX_COLUMN_CHARACTERS = 40, 45
+_FITTED = (r"\providecommand{\resizebox}[3]{#3}", r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%")
+_PREAMBLE = "% Needs booktabs and longtable; graphicx to shrink a wide table; XeLaTeX for other scripts than Latin."
+_LATEX = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {character: f"{{{character}}}" for character in "[]*"}  # or they are read as options of a preceding \\
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "`": r"\textasciigrave{}",
+        "±": r"$\pm$",
+        "∞": r"$\infty$",
+        "−": "$-$",
+        "√": r"$\surd$",
+        "…": r"\dots{}",
+        "–": "--",
+        "“": "``",
+        "”": "''",
+    }
+)
+
+
+class Header(NamedTuple):
+    title: str
+    facts: Mapping[str, int]  # counts, by the noun for what they count
+    warnings: Sequence[str]
+
+
+def render(sections: Sequence[Section], header: Header, files: str) -> str:
+    """Return the page, which has no script and loads nothing. `files` is the folder that its links point to."""
+    page = _templates().get_template("page.html").render(sections=sections, files=files, **header._asdict())
+    for part in (part for section in sections for part in section.parts):
+        if isinstance(part, QuestionPlots):  # these go in last, and take whatever room is left
+            page = page.replace(_PLOTS, "".join(_plots_that_fit(part, MAX_PAGE_BYTES - len(page.encode()))), 1)
+    return page
+
+
+def _plots_that_fit(part: QuestionPlots, room: int) -> Iterator[str]:
+    macros: Any = _templates().get_template("question.html").module
+    count = 0
+    for plot in part.plots:
+        html = str(macros.question(plot))
+        room -= len(html.encode())
+        if room < 0:
+            break
+        count += 1
+        yield html
+    if count < part.total:
+        yield str(macros.page_is_full(count, part.total))
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda text: escape_controls(text) if isinstance(text, str) and not isinstance(text, Markup) else text,
+    )
+    templates.globals |= {"figures": figures, "PLOTS": _PLOTS, "WIDTH": DRAWING_WIDTH}
+    templates.filters |= {
+        "kind": lambda part: type(part).__name__,
+        "columns": _columns,
+        "cell": format_cell,
+        "cell_class": _cell_class,
+        "counted": counted,
+        "clip": clip,
+        "path": _svg_path,
+        "percent": lambda x: f"{100 * x / DRAWING_WIDTH:.3g}%",
+        "panels": lambda figure: map(Markup, figures.inline_panels(figure)),  # matplotlib escapes its text
+    }
+    return templates
+
+
+def _svg_path(points: Sequence[Point]) -> str:
+    """Return the path through points that are joined horizontally or vertically."""
+    steps = (f"V{y}" if x == previous else f"H{x}" for (previous, _), (x, y) in pairwise(points))
+    return f"M{points[0][0]} {points[0][1]}{''.join(steps)}"
+
+
+def _cell_class(cell: Cell, in_number_column: bool) -> str:
+    """Return a cell's CSS classes, which keep numbers and short names on one line."""
+    text = format_cell(cell)
+    kind = "n" if in_number_column else "long" if len(text) > 50 else "words" if len(text.split()) > 1 else "name"
+    return f"{kind} none" if text == MISSING else kind
+
+
+def _columns(rows: Sequence[Mapping[str, Cell]]) -> dict[str, bool]:
+    """Return each column's heading, and whether the column holds only numbers."""
+    headings = dict.fromkeys(name for row in rows for name in row)
+    return {name: all(isinstance(row.get(name), _NUMBER) for row in rows) for name in headings}
+
+
+def as_csv(rows: Sequence[Mapping[str, Cell]]) -> bytes:
+    content, headings = io.StringIO(), list(_columns(rows))
+    out = csv.writer(content)
+    out.writerow(map(_csv_cell, headings))
+    out.writerows([_csv_cell(row.get(name)) for name in headings] for row in rows)
+    text = content.getvalue()
+    return text.encode("ascii" if text.isascii() else "utf-8-sig")  # Excel needs the byte order mark to see UTF-8
+
+
+def _csv_cell(cell: Cell) -> Cell:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    if not isinstance(cell, str):
+        return cell
+    return f"'{escape_controls(cell)}" if _FORMULA.match(cell) else escape_controls(cell)
+
+
+def as_latex(table: Table) -> str:
+    columns = _columns(table.rows)
+    cells = [[format_cell(row.get(name)) for name in columns] for row in table.rows]
+    layout = ""
+    for position, is_numbers in enumerate(columns.values()):
+        is_wide = any(len(row[position]) > _MAX_COLUMN_CHARACTERS for row in cells)
+        layout += "r" if is_numbers else r"p{0.3\linewidth}" if is_wide else "l"
+    head = [r"\toprule", _latex_row(list(columns)), r"\midrule"]
+    body, caption = [*map(_latex_row, cells), r"\bottomrule"], rf"\caption{{{_latex_text(table.caption)}}}"
+    if len(cells) > _MAX_ROWS_ON_A_PAGE:
+        lines = [r"{\footnotesize", rf"\begin{{longtable}}{{{layout}}}", caption + r"\\", *head, r"\endfirsthead"]
+        lines += [*head, r"\endhead", *body, r"\end{longtable}}"]
+    else:
+        lines = [r"\begin{table}", r"\centering\footnotesize", caption, *_FITTED, rf"\begin{{tabular}}{{{layout}}}"]
+        lines += [*head, *body, r"\end{tabular}}", r"\end{table}"]
+    return "\n".join([_PREAMBLE, *lines, ""])
+
+
+def _latex_row(cells: list[str]) -> str:
+    return " & ".join(map(_latex_text, cells)) + r" \\"
+
+
+def _latex_text(text: str) -> str:
+    return " ".join(escape_controls(text).split()).translate(_LATEX)
