@@ -152,7 +152,7 @@ def test_a_model_too_large_for_the_machine(call, small_model, monkeypatch):
     assert "weights take 0.5 GB, and there is 0.4 GB" in err
 
 
-@pytest.mark.parametrize(("installed", "message"), [(None, "'vllm' extra. Run: "), (True, "needs a GPU")])
+@pytest.mark.parametrize(("installed", "message"), [(None, 'pip install ".[vllm]"'), (True, "needs a GPU")])
 def test_vllm_without_vllm_or_a_device(call, monkeypatch, installed, message):
     from woc_ray.backends import vllm
 

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 
 from woc_ray.api.options import FilePath, Models, Options
 from woc_ray.api.study import StudySource, read_study
-from woc_ray.backends.vision import check_supports_images
+from woc_ray.backends import provider
 from woc_ray.errors import InputError, did_you_mean
 from woc_ray.study import APIS, ENGINES, BaseStudy, Model, label_of, validated
 
@@ -49,7 +49,7 @@ def compose(
 
     if any(question.images for question in study.questions):
         for model in study.models:
-            check_supports_images(model)  # checked here so that it precedes any download, and a dry run has it too
+            provider(model).check_images(model)  # here, so that it precedes any download and a dry run has it too
     return study
 
 
@@ -98,7 +98,7 @@ def _set_on_models(models: list[Model], option: str, value: Any) -> list[Model]:
 
 def _require_provider(models: list[Model], providers: Sequence[str], option: str) -> None:
     if not any(model.provider in providers for model in models):
-        kinds = " and ".join(f"{provider}:" for provider in providers)
+        kinds = " and ".join(f"{name}:" for name in providers)
         raise InputError(f"{_flag(option)} is for {kinds} models, and this run has none. Leave it out.")
 
 

@@ -94,6 +94,6 @@ def _load_questions(name: str, folder: Path = Path(), *, advice: str = "") -> li
     path = folder / os.path.expanduser(name)
     if not os.path.exists(path):
         raise InputError(f"There is no file '{path}'. Name 'marbles' or a file that exists. {advice}".strip())
-    from woc_ray.inputs.table import read_questions
+    from woc_ray.inputs.questions import read_questions
 
     return read_questions(path)
