@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from woc_ray.stats import lower_median, sequence_interval
-from woc_ray.stopping import FEWEST_ANSWERS, Margin, Stopper, sequence_rank
+from woc_ray.stopping import Margin, Stopper, sequence_rank
 
 RANKS = {0: 0, 1: 0, 12: 0, 13: 1, 15: 2, 20: 3, 30: 7, 50: 15, 100: 35, 300: 124, 1000: 449, 10_000: 4822}
 
@@ -54,12 +54,12 @@ def test_the_running_rank_keeps_up_in_a_large_crowd():
 
 @pytest.mark.parametrize("answer", [7.0, 0.0, -7.0])
 def test_a_unanimous_crowd_settles_as_early_as_can_be(answer):
-    assert stop_of("10%", [answer] * 50) == FEWEST_ANSWERS
+    assert stop_of("10%", [answer] * 50) == 13
 
 
 def test_a_negative_crowd_stops_where_its_mirror_image_does():
     answers = [95, 100, 105, 100, 150, 50, 100] * 30
-    assert stop_of("10%", [-answer for answer in answers]) == stop_of("10%", answers) > FEWEST_ANSWERS
+    assert stop_of("10%", [-answer for answer in answers]) == stop_of("10%", answers) > 13
 
 
 def test_answers_around_zero_need_an_absolute_margin():
@@ -75,7 +75,7 @@ def test_two_even_peaks_never_settle_and_uneven_ones_do():
 
 
 def test_an_end_exactly_on_the_margin_is_within_it():
-    assert stop_of("0.1", [0.7, 0.7, 0.8] * 5) == FEWEST_ANSWERS
+    assert stop_of("0.1", [0.7, 0.7, 0.8] * 5) == 13
 
 
 @pytest.mark.parametrize("step", [1e-9, 25])

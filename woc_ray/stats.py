@@ -1,4 +1,4 @@
-"""Exact statistics of a crowd, from its counts per distinct value. The statistic of nothing is None."""
+"""Exact statistics of a crowd, from its counts per distinct answer. Each is None if there are no answers."""
 
 import math
 import statistics
@@ -7,38 +7,50 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
 from itertools import accumulate
-from typing import TypeVar
+from typing import TypedDict, TypeVar
 
 from woc_ray.stopping import sequence_rank
-from woc_ray.types import Row, digest
+from woc_ray.types import digest
 
 Counts = Mapping[float, int]
 Error = Callable[[float | None, float | None], float | None]
-Answer = TypeVar("Answer", float, str)
+A = TypeVar("A", float, str)
+
+
+class MethodErrors(TypedDict):
+    """One method's mean normalised error and mean log error, with standard errors and numbers of questions."""
+
+    method: str
+    error: float | None
+    se: float | None
+    n_questions: int
+    log_error: float | None
+    log_se: float | None
+    n_log_questions: int
 
 
 def order_statistics(counts: Counts, ranks: Sequence[int]) -> list[float]:
-    """The values at these ranks, 1 being the smallest."""
+    """Return the values at these ranks, 1 being the smallest."""
     values = sorted(counts)
     cumulative = list(accumulate(counts[value] for value in values))
     return [values[bisect_left(cumulative, rank)] for rank in ranks]
 
 
 def lower_median(counts: Counts) -> float | None:
-    """The ceil(n/2)-th smallest answer: always one that was given."""
+    """Return the ceil(n/2)-th smallest answer, which is always one that was given."""
     n = sum(counts.values())
     return order_statistics(counts, [(n + 1) // 2])[0] if n else None
 
 
-def mode(counts: Mapping[Answer, int], tie_breaker: object) -> Answer | None:
-    """The most frequent answer. A tie is drawn by lot from `tie_breaker`, whatever the order of arrival."""
+def mode(counts: Mapping[A, int], tie_breaker: object) -> A | None:
+    """Return the most frequent answer. A hash of `tie_breaker` breaks ties, so the order of arrival never does."""
     most = max(counts.values(), default=0)
     tied = [answer for answer, count in counts.items() if count == most]
     return min(tied, key=lambda answer: digest(tie_breaker, answer), default=None)
 
 
 def mean(counts: Counts) -> float | None:
-    """Summed as fractions, which neither overflow nor depend on the order."""
+    """Return the mean. It is summed as fractions, so it cannot overflow and does not depend on the order."""
     n = sum(counts.values())
     numerators: Counter[int] = Counter()  # by denominator, since adding fractions one by one is slow
     for value, count in counts.items():
@@ -47,11 +59,11 @@ def mean(counts: Counts) -> float | None:
     return float(sum(Fraction(above, below) for below, above in numerators.items()) / n) if n else None
 
 
-def pooled(members: Iterable[Mapping[Answer, int]]) -> dict[Answer, int]:
-    """All the members' answers, with counts scaled so that every member that has any weighs the same."""
+def pooled(members: Iterable[Mapping[A, int]]) -> dict[A, int]:
+    """Return all the members' answers, with counts scaled so that each member with answers has the same weight."""
     answering = [(counts, n) for counts in members if (n := sum(counts.values()))]
     whole = math.lcm(*(n for _, n in answering))  # whole weights keep an even split exact
-    together: dict[Answer, int] = {}
+    together: dict[A, int] = {}
     for counts, n in answering:
         weight = whole // n
         for answer, count in counts.items():
@@ -60,7 +72,7 @@ def pooled(members: Iterable[Mapping[Answer, int]]) -> dict[Answer, int]:
 
 
 def median_interval(counts: Counts) -> tuple[float | None, float | None]:
-    """The distribution-free 95% interval for the median, between two order statistics. It needs six answers."""
+    """Return the distribution-free 95% interval for the median, two order statistics. It needs six answers."""
     from scipy.special import bdtr
 
     n = sum(counts.values())
@@ -69,7 +81,7 @@ def median_interval(counts: Counts) -> tuple[float | None, float | None]:
 
 
 def sequence_interval(counts: Counts) -> tuple[float | None, float | None]:
-    """The anytime-valid 95% interval for the median, which holds wherever the answers decide to stop."""
+    """Return the anytime-valid 95% interval for the median, which holds even if the answers decide when to stop."""
     return _in_from_each_end(counts, sequence_rank(sum(counts.values())))
 
 
@@ -81,7 +93,7 @@ def _in_from_each_end(counts: Counts, rank: int) -> tuple[float | None, float | 
 
 
 def normalised_error(estimate: float | None, truth: float | None) -> float | None:
-    """|estimate - truth| / |truth|. A true answer of zero has none."""
+    """Return |estimate - truth| / |truth|, or None if the true answer is zero."""
     if estimate is None or not truth:
         return None
     error = abs(estimate - truth) / abs(truth)
@@ -89,27 +101,29 @@ def normalised_error(estimate: float | None, truth: float | None) -> float | Non
 
 
 def log_ratio(estimate: float | None, truth: float | None) -> float | None:
-    """ln(estimate / truth). There is none if either is zero, or their signs differ."""
+    """Return ln(estimate / truth), or None if either is zero, or their signs differ."""
     if not estimate or not truth or (estimate < 0) != (truth < 0):
         return None
     return math.log(abs(estimate)) - math.log(abs(truth))
 
 
 def log_error(estimate: float | None, truth: float | None) -> float | None:
-    """|ln(estimate / truth)|: half and double are equally wrong."""
+    """Return |ln(estimate / truth)|, by which half and double are equally wrong."""
     ratio = log_ratio(estimate, truth)
     return None if ratio is None else abs(ratio)
 
 
-def mean_errors(pairs: Sequence[tuple[float | None, float | None]]) -> Row:
-    """Both errors of these estimates and true answers, each over the pairs that have it."""
-    return error_row([normalised_error(*pair) for pair in pairs], [log_error(*pair) for pair in pairs])
+def mean_errors(method: str, pairs: Sequence[tuple[float | None, float | None]]) -> MethodErrors:
+    """Return both mean errors of (estimate, truth) pairs, each over the pairs that have it."""
+    return error_row(method, [normalised_error(*pair) for pair in pairs], [log_error(*pair) for pair in pairs])
 
 
-def error_row(normalised: Sequence[float | None], logs: Sequence[float | None]) -> Row:
+def error_row(method: str, normalised: Sequence[float | None], logs: Sequence[float | None]) -> MethodErrors:
+    """Return the means of these errors, leaving out the missing ones."""
     known, known_logs = ([error for error in each if error is not None] for each in (normalised, logs))
     (error, se), (log_mean, log_se) = mean_and_se(known), mean_and_se(known_logs)
     return {
+        "method": method,
         "error": error,
         "se": se,
         "n_questions": len(known),
@@ -120,7 +134,7 @@ def error_row(normalised: Sequence[float | None], logs: Sequence[float | None]) 
 
 
 def mean_and_se(values: Sequence[float]) -> tuple[float | None, float | None]:
-    """The mean and its standard error, s / sqrt(n)."""
+    """Return the mean and its standard error, s / sqrt(n)."""
     if not values:
         return None, None
     return statistics.mean(values), statistics.stdev(values) / math.sqrt(len(values)) if len(values) > 1 else None

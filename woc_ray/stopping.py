@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from heapq import heappop, heappush
 from typing import Self
 
-FEWEST_ANSWERS = 13  # with fewer, the sequence is unbounded
+MIN_ANSWERS = 13  # with fewer, the sequence is unbounded
 
 _PRIOR = 5.8  # makes the interval tightest near 100 answers. A change would move stored runs' stopping points
 _LOG_LIMIT = math.log(1 / 0.05) + 2 * math.lgamma(_PRIOR) - math.lgamma(2 * _PRIOR)
@@ -39,20 +39,20 @@ class Margin:
         return cls(size, relative=written.endswith("%"))
 
     def __str__(self) -> str:
-        return repr(float(self.size)).removesuffix(".0") + "%" * self.relative
+        return repr(float(self.size)).removesuffix(".0") + ("%" if self.relative else "")
 
     def around(self, median: float) -> float:
-        """The distance allowed on each side. A percentage of a median of zero allows none."""
+        """Return the distance allowed on each side. A percentage of a median of zero allows none."""
         return (self.size / 100 * abs(median) if self.relative else self.size) * (1 + _ROUNDING)
 
 
 def sequence_rank(n: int) -> int:
-    """The interval runs from this many answers in from the bottom to as many from the top; 0 while unbounded."""
+    """Return k such that the interval runs from the k-th smallest to the k-th largest answer, or 0 if unbounded."""
     return bisect_left(range(n // 2), True, key=lambda k: not _is_too_few(k, n))
 
 
 def _is_too_few(k: int, n: int) -> bool:
-    """Whether only k of n answers on one side rules a value out as the median."""
+    """Return whether a value with only k of n answers on one side of it is ruled out as the median."""
     log_beta = math.lgamma(_PRIOR + k) + math.lgamma(_PRIOR + n - k) - math.lgamma(2 * _PRIOR + n)
     return n * _LOG_2 + log_beta >= _LOG_LIMIT
 
@@ -69,7 +69,7 @@ class Stopper:
         self._low, self._median, self._high = (_OrderStatistic(self._counts) for _ in range(3))
 
     def add(self, value: float) -> bool:
-        """Whether the interval now lies within the margin of the median."""
+        """Count an answer, and return whether the interval now lies within the margin of the median."""
         seen = self._counts.get(value, 0)
         self._counts[value] = seen + 1
         self.n = n = self.n + 1
@@ -81,20 +81,20 @@ class Stopper:
         return self.settled
 
     def samples_wanted(self) -> int:
-        """A low guess at how many more answers it will take: 0 if settled, and otherwise at least 1."""
+        """Return a low estimate of how many more answers it needs: 0 if settled, and otherwise at least 1."""
         if self.settled:
             return 0
-        if self.n < FEWEST_ANSWERS:
-            return FEWEST_ANSWERS - self.n
+        if self.n < MIN_ANSWERS:
+            return MIN_ANSWERS - self.n
         median = self._median.value
         reach, allowed = max(median - self._low.value, self._high.value - median), self.margin.around(median)
-        # A smooth crowd's interval narrows with the root of n, but among ties it can close at a stroke: hence the cap.
+        # The interval narrows with the square root of n, but ties can close it suddenly, so the estimate is capped.
         excess = min(reach / allowed, 2) if allowed else 2
-        return max(1, self.n // 20, int(self.n * (excess**2 - 1) / 12))  # a twentieth spares a crawl at the end
+        return max(1, self.n // 20, int(self.n * (excess**2 - 1) / 12))  # n // 20 avoids tiny steps at the end
 
 
 class _OrderStatistic:
-    """The answer at a slowly moving rank, from two heaps of distinct values."""
+    """Tracks the answer at a slowly moving rank, with two heaps of distinct values."""
 
     def __init__(self, counts: Mapping[float, int]) -> None:
         self._counts = counts

@@ -5,8 +5,8 @@ import pytest
 from scipy import stats as reference
 
 from woc_ray.analysis import conformal
+from woc_ray.analysis.calibration_fit import held_out, narrow_pass_warning, scores
 from woc_ray.analysis.conformal import Known, questions_needed
-from woc_ray.analysis.learning import _close_call, held_out, scores
 
 
 def questions(rng, n, factor=1.0, exponent=1.0, spread=0.3):
@@ -94,7 +94,7 @@ def test_a_correction_that_fails_the_nested_test_is_warned_of():
             report = {"model": "m", "variant": "v", "condition": "verbal", "correction": True}
             report |= scores(list(held_out(pairs, 0.95)))
             median, _, calibrated = (row["log_error"] for row in report["errors"])
-            outcomes.add((calibrated > median, any(_close_call(report))))
+            outcomes.add((calibrated > median, bool(narrow_pass_warning(report))))
     assert outcomes == {(True, True), (False, False)}
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.helpers import draw, summary
 from woc_ray import stats
-from woc_ray.analysis.noise import log_median_variance, split_error
+from woc_ray.analysis.pooling import log_median_variance, split_error
 from woc_ray.cli.results import print_run
 
 
@@ -51,7 +51,7 @@ def test_an_even_split_is_exact_whatever_the_sizes():
 
 
 def test_log_error_skips_what_has_no_logarithm_and_says_so():
-    found = stats.mean_errors([(50, 100), (-200, -100), (0, 100), (-5, 100), (5, 0), (None, 100)])
+    found = stats.mean_errors("median", [(50, 100), (-200, -100), (0, 100), (-5, 100), (5, 0), (None, 100)])
     assert (found["log_error"], found["log_se"]) == pytest.approx((math.log(2), 0))
     assert (found["n_questions"], found["n_log_questions"]) == (4, 2)
     assert stats.log_error(1e300, 1e-300) == pytest.approx(600 * math.log(10))

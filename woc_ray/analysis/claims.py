@@ -3,12 +3,12 @@
 import statistics
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import TypedDict
 
 from woc_ray import stats
 from woc_ray.analysis.curves import one_sample_error
-from woc_ray.analysis.estimates import GROUP, is_scored
-from woc_ray.analysis.paired import FEWEST_PAIRS, paired_interval
-from woc_ray.types import Row
+from woc_ray.analysis.estimates import AnyRow, is_scored
+from woc_ray.analysis.paired import MIN_PAIRS, paired_interval
 
 CLAIMS = {
     1: "The median beats self-consistency and greedy decoding",
@@ -19,6 +19,26 @@ CLAIMS = {
 SUPPORTED, CONTRADICTED, INCONCLUSIVE, NOT_TESTABLE = "supported", "contradicted", "inconclusive", "not testable here"
 
 Errors = dict[tuple[str, str, float], float]  # by question: its id, text and true answer
+
+
+class _TestResult(TypedDict):
+    gain: float | None  # by how much the first-named error is lower than the second
+    low: float | None
+    high: float | None
+    n_questions: int
+    n_better: int
+    n_worse: int
+    verdict: str
+    reason: str
+
+
+class Comparison(_TestResult):
+    claim: int
+    source: str
+    model: str
+    variant: str
+    condition: str
+    comparison: str
 
 
 @dataclass
@@ -33,8 +53,8 @@ class _Group:
     errors: dict[str, Errors] = field(default_factory=lambda: {m: {} for m in ("median", "mode", "greedy", "one")})
 
 
-def comparisons(estimates: Sequence[Row], distributions: Sequence[stats.Counts], seed: int) -> list[Row]:
-    """A row per comparison. `gain` is by how much the first-named error is lower than the second.
+def comparisons(estimates: Sequence[AnyRow], distributions: Sequence[stats.Counts], seed: int) -> list[Comparison]:
+    """Return a row for each comparison that a claim calls for.
 
     An estimate's `source` tells its run from others, and `is_people` marks a survey's.
     """
@@ -49,7 +69,7 @@ def comparisons(estimates: Sequence[Row], distributions: Sequence[stats.Counts],
 
 
 def joint_verdict(verdicts: Collection[str]) -> str:
-    """On a claim with several parts, all of which must hold."""
+    """Return the verdict on a claim with several parts, all of which must hold."""
     if CONTRADICTED in verdicts:
         return CONTRADICTED
     if set(verdicts) <= {NOT_TESTABLE}:
@@ -57,7 +77,7 @@ def joint_verdict(verdicts: Collection[str]) -> str:
     return SUPPORTED if set(verdicts) == {SUPPORTED} else INCONCLUSIVE
 
 
-def _groups(estimates: Sequence[Row], distributions: Sequence[stats.Counts]) -> list[_Group]:
+def _groups(estimates: Sequence[AnyRow], distributions: Sequence[stats.Counts]) -> list[_Group]:
     groups: dict[tuple[str, ...], _Group] = {}
     for row, counts in zip(estimates, distributions, strict=True):
         if not is_scored(row):
@@ -72,13 +92,13 @@ def _groups(estimates: Sequence[Row], distributions: Sequence[stats.Counts]) -> 
     return list(groups.values())
 
 
-def _median_wins(group: _Group, seed: int) -> Iterator[Row]:
+def _median_wins(group: _Group, seed: int) -> Iterator[Comparison]:
     for rival in ("mode", "greedy"):
         tested = _test(group.errors["median"], group.errors[rival], seed, f"a median and a {rival} answer")
-        yield _about(1, group, f"median against {rival}") | tested
+        yield _row(1, group, f"median against {rival}", tested)
 
 
-def _more_samples_help(group: _Group, seed: int) -> Iterator[Row]:
+def _more_samples_help(group: _Group, seed: int) -> Iterator[Comparison]:
     median, mode = (
         _test(group.errors[method], group.errors["one"], seed, "two readable answers") for method in ("median", "mode")
     )
@@ -90,38 +110,47 @@ def _more_samples_help(group: _Group, seed: int) -> Iterator[Row]:
         mode |= {"verdict": SUPPORTED, "reason": "the mode gets worse"}
     elif mode["verdict"] == INCONCLUSIVE and median_wins:
         mode |= {"verdict": SUPPORTED, "reason": "no clear gain, and clearly less than the median's"}
-    yield _about(2, group, "median of all against one sample") | median
-    yield _about(2, group, "mode of all against one sample") | mode
+    yield _row(2, group, "median of all against one sample", median)
+    yield _row(2, group, "mode of all against one sample", mode)
 
 
-def _images_help(groups: list[_Group], seed: int) -> Iterator[Row]:
-    for seeing in (group for group in groups if group.condition == "multimodal"):
-        same = (seeing.model, seeing.variant, "verbal")
+def _images_help(groups: list[_Group], seed: int) -> Iterator[Comparison]:
+    for with_images in (group for group in groups if group.condition == "multimodal"):
+        same = (with_images.model, with_images.variant, "verbal")
         verbal = [group for group in groups if (group.model, group.variant, group.condition) == same]
-        for blind in [group for group in verbal if group.source == seeing.source] or verbal:
-            elsewhere = f" ({blind.source})" * (blind.source != seeing.source)
-            tested = _test(seeing.errors["median"], blind.errors["median"], seed, "a median in both conditions")
-            yield _about(3, seeing, f"images against none{elsewhere}") | tested
+        for without in [group for group in verbal if group.source == with_images.source] or verbal:
+            elsewhere = "" if without.source == with_images.source else f" ({without.source})"
+            tested = _test(with_images.errors["median"], without.errors["median"], seed, "a median in both conditions")
+            yield _row(3, with_images, f"images against none{elsewhere}", tested)
 
 
-def _people_win(surveys: list[_Group], models: list[_Group], seed: int) -> Iterator[Row]:
+def _people_win(surveys: list[_Group], models: list[_Group], seed: int) -> Iterator[Comparison]:
     for people in [group for group in surveys if group.condition == "multimodal"] or surveys:
         for model in models:
             tested = _test(people.errors["median"], model.errors["median"], seed, "a median from both")
             if people.condition != "multimodal":
                 tested |= {"verdict": NOT_TESTABLE, "reason": "these people are not marked as having seen photographs"}
-            yield _about(4, model, f"{people.model} against the model") | tested
+            yield _row(4, model, f"{people.model} against the model", tested)
 
 
-def _about(claim: int, group: _Group, comparison: str) -> Row:
-    return {"claim": claim, **{key: getattr(group, key) for key in ("source", *GROUP)}, "comparison": comparison}
+def _row(claim: int, group: _Group, comparison: str, result: _TestResult) -> Comparison:
+    return {
+        "claim": claim,
+        "source": group.source,
+        "model": group.model,
+        "variant": group.variant,
+        "condition": group.condition,
+        "comparison": comparison,
+        **result,
+    }
 
 
-def _test(first: Errors, second: Errors, seed: int, needed: str) -> Row:
+def _test(first: Errors, second: Errors, seed: int, needed: str) -> _TestResult:
+    """Test whether the first errors are lower, on the questions that both have. `needed` says what such ones have."""
     gains = [second[question] - first[question] for question in sorted(first.keys() & second.keys())]
     low, high = paired_interval(gains, seed)
-    if len(gains) < FEWEST_PAIRS:
-        verdict, reason = NOT_TESTABLE, f"needs {FEWEST_PAIRS} questions with {needed}, and has {len(gains)}"
+    if len(gains) < MIN_PAIRS:
+        verdict, reason = NOT_TESTABLE, f"needs {MIN_PAIRS} questions with {needed}, and has {len(gains)}"
     elif low is None or high is None:
         verdict, reason = NOT_TESTABLE, "the errors are too large to compute with"
     elif low > 0:

@@ -20,20 +20,20 @@ from woc_ray.stats import log_ratio
 
 Array = NDArray[np.float64]
 
-FEWEST_TO_CORRECT = 5
-_CONFIDENCE = 0.95  # that the correction's gain is no fluke
-_RIDGE = 1e-6  # leaves a plain factor where the medians are all the same
+MIN_QUESTIONS_TO_CORRECT = 5
+_CONFIDENCE = 0.95  # that the correction's gain is not due to chance
+_RIDGE = 1e-6  # if all the medians are equal, this makes the fit a constant factor
 _ROUNDING = 1e-9
 _CELLS = 32
 
 
 def questions_needed(level: float, n_beyond: int = 0) -> int:
-    """For a bounded interval, if so many of them are beyond the reach of any."""
+    """Return how many known questions a bounded interval needs, if no factor can correct `n_beyond` of them."""
     return math.ceil((1 + n_beyond) / (1 - Fraction(str(level)))) - 1
 
 
 def logs_of(pairs: Sequence[tuple[float, float]]) -> Array:
-    """A size and a gap for each median and true answer. The gap is NaN where no factor reaches the truth."""
+    """Return a (size, gap) row for each (median, truth) pair. The gap is NaN where no factor gives the truth."""
     logs = [(math.log(abs(median)), log_ratio(truth, median)) for median, truth in pairs]
     return np.array(logs, dtype=float).reshape(-1, 2)
 
@@ -48,7 +48,7 @@ class Known:
 
     @classmethod
     def of(cls, pairs: Sequence[tuple[float, float]]) -> Self:
-        """From medians, none of them zero, and their true answers."""
+        """Build from (median, truth) pairs. No median may be zero."""
         return cls.of_logs(logs_of(pairs))
 
     @classmethod
@@ -58,18 +58,18 @@ class Known:
 
     @cached_property
     def correction_helps(self) -> bool:
-        if len(self.gaps) < FEWEST_TO_CORRECT:
+        if len(self.gaps) < MIN_QUESTIONS_TO_CORRECT:
             return False
         return bool(_evidence(self.gaps, _Line(self.sizes).held_out(self.gaps)) > 0)
 
     @cached_property
     def power_law(self) -> tuple[float, float]:
-        """a and b of the least-squares line ln(truth) = a + b ln(median)."""
+        """The a and b of the least-squares line ln(truth) = a + b ln(median)."""
         slope = _Line(self.sizes).slope(self.gaps)
         return float(self.gaps.mean() - slope * self.sizes.mean()), 1 + slope
 
     def corrected(self, median: float) -> float | None:
-        """Whether or not that helps."""
+        """Return the median corrected by the power law, whether or not correcting helps."""
         intercept, exponent = self.power_law
         return _scaled(median, intercept + (exponent - 1) * math.log(abs(median)))
 
@@ -77,12 +77,12 @@ class Known:
         return self.corrected(median) if self.correction_helps else median
 
     def rank(self, level: float) -> int | None:
-        """Which residual, from the smallest, bounds the interval. None if there are too few."""
+        """Return the rank of the residual that bounds the interval, or None if there are too few questions."""
         rank = math.ceil(Fraction(str(level)) * (len(self.gaps) + self.n_beyond + 1))
         return rank if rank <= len(self.gaps) else None
 
     def interval(self, median: float, level: float) -> tuple[float, float] | None:
-        """It always holds the estimate. None if it is unbounded."""
+        """Return an interval for the truth, which always contains the estimate, or None if it is unbounded."""
         rank, estimate = self.rank(level), self.estimate(median)
         if rank is None or estimate is None:
             return None
@@ -93,9 +93,9 @@ class Known:
         return min(one, other, estimate), max(one, other, estimate)
 
     def _plausible_gaps(self, size: float, rank: int) -> Iterator[float]:
-        """The ends of spans that together hold every conforming gap of a new question."""
+        """Yield the ends of spans that together contain every conforming gap of a new question."""
         reach = float(np.sort(np.abs(self.gaps))[rank - 1])
-        if len(self.gaps) + 1 < FEWEST_TO_CORRECT:
+        if len(self.gaps) + 1 < MIN_QUESTIONS_TO_CORRECT:
             yield from (-reach, reach)
             return
         line = _Line(np.append(self.sizes, size))
@@ -107,14 +107,14 @@ class Known:
             edges = np.linspace(*span, _CELLS + 1)
             middles, slack = (edges[:-1, None] + edges[1:, None]) / 2, steepest * (edges[1] - edges[0]) / 2
             evidence = _evidence(fixed + middles * unit, held_fixed + middles * held_unit)
-            # A cell stays if the choice could fall this way anywhere in it.
+            # Keep a cell if the choice whether to correct could come out this way anywhere in it.
             stays = np.flatnonzero(evidence + slack > 0 if corrects else evidence - slack <= 0)
             if len(stays):
                 yield from (float(edges[stays[0]]), float(edges[stays[-1] + 1]))
 
 
 class _Line:
-    """Least squares of gaps on these sizes."""
+    """The least-squares regression of gaps on a fixed set of sizes."""
 
     def __init__(self, sizes: Array) -> None:
         self._centred = sizes - sizes.mean()
@@ -125,12 +125,12 @@ class _Line:
         return float(self._centred @ gaps) / self._spread
 
     def held_out(self, gaps: Array) -> Array:
-        """Each question's residual from the line through the others."""
+        """Return each question's residual from the line through the others."""
         residuals: Array = (gaps - gaps.mean() - self.slope(gaps) * self._centred) / self._freedom
         return residuals
 
     def conforming(self, held_fixed: Array, held_unit: Array, rank: int) -> tuple[float, float]:
-        """The last question's gaps at which fewer than `rank` studentised residuals are smaller than its own."""
+        """Return the span of the last gap in which fewer than `rank` studentised residuals are smaller than its own."""
         centre, weights = -held_fixed[-1], np.sqrt(self._freedom[:-1] / self._freedom[-1])
         offsets = (held_fixed + centre * held_unit)[:-1] * weights
         slopes = np.clip(held_unit[:-1] * weights, _ROUNDING - 1, 1 - _ROUNDING)  # they are correlations
@@ -140,14 +140,14 @@ class _Line:
 
 
 def _evidence(gaps: Array, held_out: Array) -> Array:
-    """A lower confidence bound, by the paired t-test, on what correcting takes off the log error."""
+    """Return a lower confidence bound, by the paired t-test, on how much correcting lowers the log error."""
     gains, n = np.abs(gaps) - np.abs(held_out), gaps.shape[-1]
     bound: Array = gains.mean(axis=-1) - stdtrit(n - 1, _CONFIDENCE) * gains.std(axis=-1, ddof=1) / math.sqrt(n)
     return bound - _ROUNDING
 
 
 def _steepest_evidence(rates: Array) -> float:
-    """How fast the evidence can change, if no gain changes faster than its rate."""
+    """Return how fast the evidence can change, given that no gain changes faster than its rate."""
     n = len(rates)
     return float(rates.mean() + stdtrit(n - 1, _CONFIDENCE) * np.linalg.norm(rates) / math.sqrt(n * (n - 1)))
 

@@ -8,50 +8,65 @@ import numpy as np
 from numpy.typing import NDArray
 
 from woc_ray import stats
-from woc_ray.analysis.estimates import GROUP, group_columns, group_of, is_scored
+from woc_ray.analysis.estimates import AnyRow, Group, GroupColumns, group_columns, group_of, is_scored
 from woc_ray.analysis.paired import Floats
-from woc_ray.types import Row, digest
+from woc_ray.types import digest
 
 RESAMPLINGS = 30
 _SIZES = (1, 3, 5, 10, 15, 25, 50, 100, 250, 500, 1_000, 2_500, 10_000)
-_FEW_ENOUGH_TO_SHUFFLE = 4  # times the answers to be drawn
+_MAX_SHUFFLE_RATIO = 4  # a crowd is shuffled whole only if it is at most this many times the subset's size
 _METHODS = ("median", "mode")
 
 Indexes = NDArray[np.intp]
 
 
-def curves(estimates: Sequence[Row], distributions: Sequence[stats.Counts], seed: int) -> list[Row]:
-    """A row per model, variant, condition, method and number of samples. The last is that of the whole crowds."""
+class CurvePoint(GroupColumns):
+    method: str
+    n_samples: int
+    error: float | None
+    se: float | None
+    n_questions: int
+
+
+def curves(estimates: Sequence[AnyRow], distributions: Sequence[stats.Counts], seed: int) -> list[CurvePoint]:
+    """Return a row per member, method and number of samples. Each curve ends at the size of the largest crowd."""
     groups = defaultdict(list)
     for estimate, counts in zip(estimates, distributions, strict=True):
         if is_scored(estimate) and counts:
             groups[group_of(estimate)].append((estimate, counts))
-    return [group_columns(group) | point for group, crowds in groups.items() for point in _curve(crowds, seed)]
+    return [point for group, crowds in groups.items() for point in _curve(group, crowds, seed)]
 
 
 def one_sample_error(counts: stats.Counts, truth: float) -> float | None:
-    """The exact expected error of one answer drawn from the crowd."""
+    """Return the exact expected error of one answer drawn from the crowd."""
     if not counts:
         return None
     weights = np.fromiter(counts.values(), float, len(counts))
     return float(_errors(np.fromiter(counts, float, len(counts)), truth) @ (weights / weights.sum()))
 
 
-def _curve(crowds: list[tuple[Row, stats.Counts]], seed: int) -> Iterator[Row]:
+def _curve(group: Group, crowds: list[tuple[AnyRow, stats.Counts]], seed: int) -> Iterator[CurvePoint]:
     largest = max(sum(counts.values()) for _, counts in crowds)
     sizes = [*(size for size in _SIZES if size < largest), largest]
     means = np.zeros((len(_METHODS), len(sizes), RESAMPLINGS))
     for estimate, counts in crowds:
-        lot = digest(seed, estimate["question_id"], *(estimate[key] for key in GROUP))
-        means += _resampled_errors(estimate, counts, sizes, np.random.default_rng(int(lot, 16))) / len(crowds)
+        random = np.random.default_rng(int(digest(seed, estimate["question_id"], *group), 16))
+        means += _resampled_errors(estimate, counts, sizes, random) / len(crowds)
     for method, by_size in zip(_METHODS, means, strict=True):
         for size, resampled in zip(sizes, by_size, strict=True):
             error, se = stats.mean_and_se(resampled.tolist())
-            yield {"method": method, "n_samples": size, "error": error, "se": se, "n_questions": len(crowds)}
+            yield {
+                **group_columns(group),
+                "method": method,
+                "n_samples": size,
+                "error": error,
+                "se": se,
+                "n_questions": len(crowds),
+            }
 
 
-def _resampled_errors(estimate: Row, counts: stats.Counts, sizes: list[int], random: np.random.Generator) -> Floats:
-    """By method, size and resampling. A crowd with too few answers for a size gives its own estimate."""
+def _resampled_errors(estimate: AnyRow, counts: stats.Counts, sizes: list[int], random: np.random.Generator) -> Floats:
+    """Return errors by method, size and resampling. Where a size exceeds the crowd, the whole crowd is used."""
     values = np.fromiter(counts, float, len(counts))
     order = np.argsort(values)
     cumulative = np.fromiter(counts.values(), np.intp, len(counts))[order].cumsum()
@@ -65,9 +80,9 @@ def _resampled_errors(estimate: Row, counts: stats.Counts, sizes: list[int], ran
 
 
 def _draw(cumulative: Indexes, size: int, random: np.random.Generator) -> Indexes:
-    """A row per resampling: which distinct values were drawn, without replacement and in random order."""
+    """Draw without replacement, and return for each resampling the indexes of the distinct values drawn."""
     n = int(cumulative[-1])
-    if n <= _FEW_ENOUGH_TO_SHUFFLE * size:
+    if n <= _MAX_SHUFFLE_RATIO * size:
         answers = np.repeat(np.arange(len(cumulative)), np.diff(cumulative, prepend=0))
         bits = len(cumulative).bit_length()  # sorting under random high bits is quicker than shuffling
         keys = random.integers(1 << 62, size=(RESAMPLINGS, n)) & -1 << bits | answers
@@ -77,7 +92,7 @@ def _draw(cumulative: Indexes, size: int, random: np.random.Generator) -> Indexe
 
 
 def _modes(drawn: Indexes, sizes: list[int]) -> Indexes:
-    """By size and row. The value that is first to reach the top count wins: in a random order, that is a fair lot."""
+    """Return modes by size and row. A tie goes to the first to reach the count, which is fair in a random order."""
     rows, positions = np.arange(len(drawn)), np.arange(drawn.shape[1])
     bits = len(positions).bit_length()
     keys = np.sort(drawn << bits | positions, axis=1)  # several times quicker than a stable argsort
@@ -89,6 +104,6 @@ def _modes(drawn: Indexes, sizes: list[int]) -> Indexes:
 
 
 def _errors(values: Floats, truth: float) -> Floats:
-    """An error too large for a float counts as nearly the largest, so that means of errors stay finite."""
+    """Return normalised errors, capped just below the largest float so that their means stay finite."""
     with np.errstate(over="ignore"):
         return np.minimum(np.abs(values - truth) / abs(truth), 0.999 * sys.float_info.max)

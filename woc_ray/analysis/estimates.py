@@ -1,105 +1,286 @@
-"""A crowd's row of results, and what every analysis asks of such rows."""
+"""One crowd's results, and the questions that every analysis asks about a row of them."""
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any, NotRequired, TypedDict, TypeVar
 
 from woc_ray import answers, stats
-from woc_ray.store.manifest import CrowdEntry
+from woc_ray.answers import Answer
+from woc_ray.answers.base import as_label
+from woc_ray.answers.user import truth_as_number
+from woc_ray.store.manifest import CrowdEntry, Manifest
+from woc_ray.store.state import RunState
 from woc_ray.store.tally import Tally
 from woc_ray.study import Question
-from woc_ray.types import NUMERIC_TYPES, Row
 
-GROUP = ("model", "variant", "condition")
+GROUP = ("model", "variant", "condition")  # the keys that identify a member
 
 Group = tuple[str, ...]
+AnyRow = Mapping[str, Any]
+R = TypeVar("R", bound=AnyRow)
 
 
-def estimate_of(entry: CrowdEntry, question: Question, tally: Tally, tie_breaker: object) -> Row:
-    # Only the sequence's interval keeps its coverage where the samples decide when to stop.
-    low, high = (stats.sequence_interval if entry.until else stats.median_interval)(tally.values)
-    greedy, numeric = tally.greedy, question.type in NUMERIC_TYPES
-    counts: Counter[Any] = tally.values if numeric else tally.labels
-    median, mode = stats.lower_median(tally.values), stats.mode(counts, tie_breaker)
-    estimate = median if numeric else mode
-    return {
-        "model": entry.model,
-        "question_id": entry.question_id,
-        "variant": entry.variant,
-        "condition": entry.condition,
-        "n": tally.n,
-        "n_read": tally.count(status="ok"),
-        "n_extracted": tally.count(source="extraction"),
-        "n_cut_off": tally.count(ending="cut_off"),
-        "n_refused": tally.count(ending="refused"),
-        "n_unreadable": tally.count(status="unreadable"),
-        "n_given_up": sum(index < (tally.stopping_index or math.inf) for index in tally.given_up),
-        "n_ahead": len(tally.ahead),
-        "n_missing": tally.n_missing(entry.n),
-        "n_agreeing": counts[estimate],
-        "n_correct": None if question.answer is None else counts[question.answer],
-        "type": question.type,
-        "estimate": estimate,
-        "median": median,
-        "mode": mode,
-        "mean": stats.mean(tally.values),
-        "low": low,
-        "high": high,
-        **_stopping(entry, tally),
-        "greedy": (greedy.value if numeric else greedy.label) if greedy else None,
-        "greedy_status": greedy.status if greedy else "unavailable" if tally.greedy_unavailable else None,
-        "greedy_reason": None if greedy else tally.greedy_unavailable,
-        "max_tokens": entry.fingerprint["token cap"],
-        "extract": entry.fingerprint["extraction mode"],
-        "wording": entry.wording,
-        "question": question.question,
-        "answer": question.answer,
-    }
+class GroupColumns(TypedDict):
+    model: str
+    variant: str
+    condition: str
 
 
-def _stopping(entry: CrowdEntry, tally: Tally) -> Row:
-    stopping = n_saved = None
-    if tally.stopping_index is not None:
-        stopping, n_saved = "settled", max(0, entry.n - tally.stopping_index - len(tally.ahead))
-    elif entry.until and tally.frontier >= entry.n:
-        stopping, n_saved = "ceiling", 0
-    return {"until": entry.until, "stopping": stopping, "stopping_index": tally.stopping_index, "n_saved": n_saved}
+class Estimate(GroupColumns):
+    """One crowd's row of results. docs/results.md explains each key."""
+
+    question_id: str
+    n: int
+    n_read: int
+    n_extracted: int
+    n_cut_off: int
+    n_refused: int
+    n_unreadable: int
+    n_given_up: int
+    n_ahead: int
+    n_missing: int
+    n_agreeing: int
+    n_correct: int | None
+    type: str
+    estimate: Answer | None
+    median: float | None
+    mode: Answer | None
+    mean: float | None
+    low: float | None
+    high: float | None
+    until: str | None
+    stopping: str | None
+    stopping_index: int | None
+    n_saved: int | None
+    greedy: Answer | None
+    greedy_status: str | None
+    greedy_reason: str | None
+    max_tokens: int
+    extract: str
+    wording: str | None
+    question: str
+    answer: Answer | None
+    aggregates: NotRequired[dict[str, Answer | None]]
+    calibrated: NotRequired[float | None]
+    truth_low: NotRequired[float | None]
+    truth_high: NotRequired[float | None]
 
 
-def is_numeric(row: Mapping[str, Any]) -> bool:
+@dataclass(frozen=True)
+class CrowdResult:
+    """What one crowd's stored samples amount to."""
+
+    entry: CrowdEntry
+    question: Question
+    tally: Tally
+    numeric: bool  # whether its estimate is a median or a vote; the same for all the crowds of a question
+    tie_breaker: object
+
+    @cached_property
+    def counts(self) -> Counter[Any]:
+        """The count of each answer that enters the estimate. A median leaves labels out; a vote includes numbers."""
+        if self.numeric:
+            return self.tally.values
+        return self.tally.labels + Counter({as_label(value): count for value, count in self.tally.values.items()})
+
+    @property
+    def n_of_other_kind(self) -> int:
+        """The number of labels among a numeric crowd's replies, or of numbers among a vote's."""
+        numbers, labels = _count_kinds(self.tally)
+        return labels if self.numeric else numbers
+
+    def is_correct(self, answer: Answer | None) -> bool:
+        if answer is None or self.question.answer is None:
+            return False
+        if self._judged_correct is not None and self._was_given(answer):
+            return self._in_kind(answer) in self._judged_correct
+        return self.question.answer_type.is_correct(answer, self.question.answer)
+
+    @cached_property
+    def row(self) -> Estimate:
+        entry, tally, counts = self.entry, self.tally, self.counts
+        numbers = counts if self.numeric else {}
+        # Only the confidence sequence keeps its coverage when the samples decide where to stop.
+        low, high = (stats.sequence_interval if entry.until else stats.median_interval)(numbers)
+        median, mode = stats.lower_median(numbers), stats.mode(counts, self.tie_breaker)
+        estimate = median if self.numeric else mode
+        stopping, n_saved = self._stopping()
+        greedy, truth = tally.greedy, self.question.answer
+        if truth is not None:
+            truth = truth_as_number(truth) if self.numeric else as_label(truth)
+        return {
+            "model": entry.model,
+            "question_id": entry.question_id,
+            "variant": entry.variant,
+            "condition": entry.condition,
+            "n": tally.n,
+            "n_read": tally.count(status="ok"),
+            "n_extracted": tally.count(source="extraction"),
+            "n_cut_off": tally.count(ending="cut_off"),
+            "n_refused": tally.count(ending="refused"),
+            "n_unreadable": tally.count(status="unreadable"),
+            "n_given_up": sum(index < (tally.stopping_index or math.inf) for index in tally.given_up),
+            "n_ahead": len(tally.ahead),
+            "n_missing": tally.n_missing(entry.n),
+            "n_agreeing": counts[estimate],
+            "n_correct": self._count_correct(),
+            "type": self.question.type,
+            "estimate": estimate,
+            "median": median,
+            "mode": mode,
+            "mean": stats.mean(numbers),
+            "low": low,
+            "high": high,
+            "until": entry.until,
+            "stopping": stopping,
+            "stopping_index": tally.stopping_index,
+            "n_saved": n_saved,
+            "greedy": self._in_kind(_greedy_answer(tally)),
+            "greedy_status": greedy.status if greedy else "unavailable" if tally.greedy_unavailable else None,
+            "greedy_reason": None if greedy else tally.greedy_unavailable,
+            "max_tokens": entry.fingerprint["token cap"],
+            "extract": entry.fingerprint["extraction mode"],
+            "wording": entry.wording,
+            "question": self.question.question,
+            "answer": truth,
+        }
+
+    @cached_property
+    def _judged_correct(self) -> set[Answer | None] | None:
+        """The answers that a user's own `is_correct` accepted during the run, if the type has one."""
+        stored = self.entry.correct_answers
+        return None if stored is None else set(map(self._in_kind, stored))
+
+    def _was_given(self, answer: Answer) -> bool:
+        """Return False for an answer that no reply gave, such as an aggregator's, which the run cannot have judged."""
+        return answer in self.counts or answer == self._in_kind(_greedy_answer(self.tally))
+
+    def _in_kind(self, answer: Answer | None) -> Answer | None:
+        """Return an answer as it appears in `counts`."""
+        if self.numeric:
+            return None if isinstance(answer, str) else answer
+        return None if answer is None else as_label(answer)
+
+    def _count_correct(self) -> int | None:
+        truth, answer_type = self.question.answer, self.question.answer_type
+        if truth is None:
+            return None
+        if self._judged_correct is not None:
+            return sum(self.counts[answer] for answer in self._judged_correct)
+        return sum(count for answer, count in self.counts.items() if answer_type.is_correct(answer, truth))
+
+    def _stopping(self) -> tuple[str | None, int | None]:
+        """Return how --until ended the crowd, and how many samples that saved."""
+        entry, tally = self.entry, self.tally
+        if tally.stopping_index is not None:
+            return "settled", max(0, entry.n - tally.stopping_index - len(tally.ahead))
+        return ("ceiling", 0) if entry.until and tally.frontier >= entry.n else (None, None)
+
+
+def crowd_results(manifest: Manifest, state: RunState) -> list[CrowdResult]:
+    """Return the results of a run's crowds, in the manifest's order."""
+    questions, tallies = {question.id: question for question in manifest.study.questions}, defaultdict(list)
+    for crowd_id, entry in manifest.crowds.items():
+        tallies[entry.question_id].append(state.tallies[crowd_id])
+    numeric = {key: _has_numeric_answers(questions[key], theirs) for key, theirs in tallies.items()}
+    return [
+        CrowdResult(
+            entry, questions[entry.question_id], state.tallies[key], numeric[entry.question_id], (manifest.seed, key)
+        )
+        for key, entry in manifest.crowds.items()
+    ]
+
+
+def may_be_numeric(question: Question) -> bool:
+    """Return False if the question's type, choices or true answer show that its answers are labels."""
+    truth_is_label = question.answer is not None and truth_as_number(question.answer) is None
+    return question.answer_type.numeric and not question.choices and not truth_is_label
+
+
+def _has_numeric_answers(question: Question, tallies: list[Tally]) -> bool:
+    """Decide between a median and a vote. A user's parser declares nothing, so most of its answers decide."""
+    if question.type in answers.type_names() or not may_be_numeric(question):
+        return may_be_numeric(question)
+    kinds = [_count_kinds(tally) for tally in tallies]
+    return sum(numbers for numbers, _ in kinds) >= sum(labels for _, labels in kinds)
+
+
+def _count_kinds(tally: Tally) -> tuple[int, int]:
+    """Return how many of a crowd's answers are numbers and how many are labels, the greedy one included."""
+    greedy = _greedy_answer(tally)
+    return tally.values.total() + isinstance(greedy, float), tally.labels.total() + isinstance(greedy, str)
+
+
+def _greedy_answer(tally: Tally) -> Answer | None:
+    if tally.greedy is None:
+        return None
+    return tally.greedy.label if tally.greedy.value is None else tally.greedy.value
+
+
+@cache
+def _type_named(name: str) -> answers.AnswerType:
+    return answers.answer_type(name)
+
+
+def is_numeric(row: AnyRow) -> bool:
     """Return whether a row's estimate is the median of numbers, as opposed to a vote among labels."""
-    return answers.is_numeric(row.get("type", "number"))
+    answer_type = _type_named(row.get("type", "number"))
+    if answer_type.available:
+        return answer_type.numeric
+    return any(isinstance(row.get(key), float) for key in ("estimate", "answer", "greedy"))
 
 
-def is_scored(row: Mapping[str, Any]) -> bool:
+def is_quantity(row: AnyRow) -> bool:
+    """Return whether a row's estimate is a number whose relative error means something, unlike a rating's."""
+    return is_numeric(row) and _type_named(row.get("type", "number")).has_error
+
+
+def is_scored(row: AnyRow) -> bool:
     """Return whether a row's estimates have a normalised error, which needs a true number other than zero."""
-    return is_numeric(row) and answers.answer_type(row.get("type", "number")).has_error and bool(row["answer"])
+    return bool(row["answer"]) and is_quantity(row)
 
 
-def has_greedy_reply(estimate: Row) -> bool:
-    """Readable or not."""
-    return estimate["greedy_status"] not in (None, "unavailable")
+def has_accuracy(row: AnyRow) -> bool:
+    """Return whether a row's answers are scored as right or wrong."""
+    return row["answer"] is not None and _type_named(row["type"]).has_accuracy
 
 
-def total(rows: Iterable[Row], key: str) -> int:
+def has_greedy_reply(row: AnyRow) -> bool:
+    """Return whether the reply at temperature 0 is stored, be it readable or not."""
+    return row["greedy_status"] not in (None, "unavailable")
+
+
+def total(rows: Iterable[AnyRow], key: str) -> int:
     return sum(row[key] or 0 for row in rows)
 
 
-def group_of(row: Row) -> Group:
+def group_of(row: AnyRow) -> Group:
     return tuple(row[key] for key in GROUP)
 
 
-def group_columns(group: Group) -> Row:
-    return dict(zip(GROUP, group, strict=True))
+def group_columns(group: Group) -> GroupColumns:
+    model, variant, condition = group
+    return {"model": model, "variant": variant, "condition": condition}
 
 
-def grouped(rows: Iterable[Row], keys: Sequence[str] = GROUP) -> dict[Group, list[Row]]:
+def grouped(rows: Iterable[R], keys: Sequence[str] = GROUP) -> dict[Group, list[R]]:
+    """Group rows by their values for `keys`: by member, unless told otherwise."""
     groups = defaultdict(list)
     for row in rows:
         groups[tuple(row[key] for key in keys)].append(row)
     return dict(groups)
 
 
+def by_member(crowds: Iterable[CrowdResult]) -> dict[Group, list[CrowdResult]]:
+    groups = defaultdict(list)
+    for crowd in crowds:
+        groups[group_of(crowd.row)].append(crowd)
+    return dict(groups)
+
+
 def member_name(group: Group) -> str:
+    """Return a member's name for people, without the default variant and condition."""
     return ", ".join(part for part in group if part not in ("default", "verbal"))

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-FEWEST_PAIRS = 6  # five wins out of five happen by chance more often than 2.5% of the time
-_MOST_TO_ENUMERATE = 15
+MIN_PAIRS = 6  # five wins out of five happen by chance more often than 2.5% of the time
+_MAX_TO_ENUMERATE = 15
 _RANDOM_SUBSETS = 10_000
 _CHUNK = 500
 
@@ -15,8 +15,8 @@ Floats = NDArray[np.float64]
 
 
 def paired_interval(differences: Sequence[float], seed: int) -> tuple[float | None, float | None]:
-    """The sign-flip interval, which is exact if neither side is better, stretched to follow a long tail."""
-    if len(differences) < FEWEST_PAIRS:
+    """Return the sign-flip interval, which is exact if neither side is better, widened towards a long tail."""
+    if len(differences) < MIN_PAIRS:
         return None, None
     scale = max(map(abs, differences)) or 1.0  # so that no power of a wild error overflows
     scaled = np.array(differences) / scale
@@ -26,9 +26,9 @@ def paired_interval(differences: Sequence[float], seed: int) -> tuple[float | No
 
 
 def _sign_flip_interval(differences: Floats, seed: int) -> tuple[float, float]:
-    """The shifts that a sign-flip test accepts lie between two quantiles of the subsets' means (Hartigan, 1969)."""
+    """Return the shifts that a sign-flip test accepts: two quantiles of the subsets' means (Hartigan, 1969)."""
     n = len(differences)
-    if n <= _MOST_TO_ENUMERATE:
+    if n <= _MAX_TO_ENUMERATE:
         sums, sizes = np.zeros(1), np.zeros(1)
         for difference in differences:
             sums, sizes = np.append(sums, sums + difference), np.append(sizes, sizes + 1)
@@ -40,8 +40,11 @@ def _sign_flip_interval(differences: Floats, seed: int) -> tuple[float, float]:
 
 
 def _random_subsets(differences: Floats, random: np.random.Generator) -> tuple[Floats, Floats]:
-    """Their sums and sizes. A random byte picks among the 256 subsets of eight differences, which are summed once."""
-    eights = np.pad(differences + 1j, (0, -len(differences) % 8)).reshape(-1, 8)  # the imaginary part counts
+    """Return the sums and sizes of random subsets.
+
+    For speed, all 256 subsets of each eight differences are summed once, and a random byte picks one of them.
+    """
+    eights = np.pad(differences + 1j, (0, -len(differences) % 8)).reshape(-1, 8)  # imaginary parts sum to the size
     table = eights @ np.unpackbits(np.arange(256, dtype=np.uint8)[None], axis=0)
     offsets = 256 * np.arange(len(eights))
     picks = (random.integers(256, size=(_CHUNK, len(eights)), dtype=np.uint8) for _ in range(_RANDOM_SUBSETS // _CHUNK))
@@ -50,9 +53,9 @@ def _random_subsets(differences: Floats, random: np.random.Generator) -> tuple[F
 
 
 def _end_in_the_tail(differences: Floats) -> float:
-    """One end of Student's interval with its skewness removed by a cubic (Hall, 1992).
+    """Return the tail's end of Student's interval, with its skewness removed by a cubic (Hall, 1992).
 
-    Its other end is of no use: one wild error takes it past zero, though the same side won every question.
+    The other end is not used, because one huge error takes it past zero even if the same side won every question.
     """
     from scipy.special import stdtrit
 

@@ -1,26 +1,82 @@
-"""A human crowd's results, in the shape of a run's."""
+"""A human crowd's results, in the shape of a run's. Every estimate that is filtered out is counted and reported."""
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypedDict
 
 from woc_ray import stats
-from woc_ray.analysis.estimates import grouped
-from woc_ray.analysis.sifting import MIN_FAMILIARITY, Crowd, sift
-from woc_ray.analysis.summary import Summary, errors
-from woc_ray.inputs.survey import read_survey
+from woc_ray.analysis.estimates import AnyRow, GroupColumns, group_columns, grouped, may_be_numeric
+from woc_ray.analysis.summary import ErrorRow, errors
+from woc_ray.answers.user import truth_as_number
+from woc_ray.errors import InputError
+from woc_ray.inputs.cells import quoted
+from woc_ray.inputs.familiarity import read_rating
+from woc_ray.inputs.survey import Response, Survey, read_survey
+from woc_ray.inputs.typed import read_values
 from woc_ray.study import Question
-from woc_ray.types import Row
+from woc_ray.wording import agreeing, counted
 
 ONE_PERSON = "individual"
+MIN_FAMILIARITY = 4  # Chuang et al., arXiv 2501.17310: of the item and of the container, each from 1 to 5
+_NO_ANSWER_CODES = (-99, -999, -9999)
+
+_NOTES = {
+    "repeated": "repeat[s|] a person's answer to a question, and only the first counts",
+    "unrated": "lack[s|] a familiarity rating, and [is|are] left out as unfamiliar",
+    "unreadable": "cannot be read as a number, and [is|are] left out of the results",
+    "labelled": "[is to a question|are to questions] whose answer is no number, and [is|are] left out",
+    "coded": "count[s|], but look[s|] like a survey tool's code for no answer",
+    "off_scale": "[has|have] a familiarity above 5, so check that --min-familiarity suits the scale",
+}
+
+
+class PeopleEstimate(GroupColumns):
+    """One question's row of results. docs/people.md explains each key."""
+
+    question_id: str
+    n: int
+    n_read: int
+    n_unreadable: int
+    n_unfamiliar: int
+    n_repeated: int
+    type: str
+    estimate: float | None
+    median: float | None
+    mode: float | None
+    mean: float | None
+    low: float | None
+    high: float | None
+    greedy: None
+    individual_error: float | None
+    individual_log_error: float | None
+    question: str
+    answer: float | None
+
+
+class PeopleSummary(TypedDict):
+    estimates: list[PeopleEstimate]
+    errors: list[ErrorRow]
+    min_familiarity: float | None
+    warnings: list[str]
 
 
 @dataclass(frozen=True)
 class People:
-    summary: Summary  # estimates, errors and warnings, as in `Run.to_dict()`
+    summary: PeopleSummary
     distributions: list[stats.Counts]  # in the order of the estimates
+
+
+@dataclass
+class _HumanCrowd:
+    question: Question
+    condition: str
+    counts: Counter[float] = field(default_factory=Counter)
+    unreadable: int = 0
+    unfamiliar: int = 0
+    repeated: int = 0
 
 
 def read_people(
@@ -31,13 +87,16 @@ def read_people(
     min_familiarity: float = MIN_FAMILIARITY,
     decimal: str | None = None,
 ) -> People:
-    """`min_familiarity` of 0 counts everyone. `decimal` is "." or ",", for a file that leaves it open."""
+    """Read a file of people's estimates, and return their results under the model name `name`.
+
+    A `min_familiarity` of 0 counts everyone. `decimal` is "." or ",", for a file whose numbers leave that unclear.
+    """
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         survey = read_survey(questions, estimates)
-        crowds = sift(survey, questions, min_familiarity, decimal)
-    rows = [{"model": name} | _estimate(crowd) for crowd in crowds]
+        crowds = _filter_responses(survey, questions, min_familiarity, decimal)
+    rows = [_estimate(name, crowd) for crowd in crowds]
     filtered = min_familiarity and any(response.ratings for response in survey.responses)
-    summary = {
+    summary: PeopleSummary = {
         "estimates": rows,
         "errors": list(_errors(rows)),
         "min_familiarity": min_familiarity if filtered else None,
@@ -46,10 +105,83 @@ def read_people(
     return People(summary, [crowd.counts for crowd in crowds])
 
 
-def _estimate(crowd: Crowd) -> Row:
+def _filter_responses(
+    survey: Survey, questions: Sequence[Question], min_familiarity: float, decimal: str | None
+) -> list[_HumanCrowd]:
+    """Count the usable responses and warn about the rest. The crowds come by condition, then by question."""
+    crowds: dict[tuple[str, str], _HumanCrowd] = {}
+    noted: dict[str, list[Response]] = {kind: [] for kind in _NOTES}
+    answered = set()
+    numeric = {question.id for question in questions if may_be_numeric(question)}
+    for response, value in zip(survey.responses, read_values(survey, decimal), strict=True):
+        question, key = response.question, (response.condition, response.question.id)
+        if question.id not in numeric:
+            noted["labelled"].append(response)
+            continue
+        crowd = crowds.get(key) or crowds.setdefault(key, _HumanCrowd(question, response.condition))
+        if response.person and (key, response.person) in answered:
+            crowd.repeated += 1
+            noted["repeated"].append(response)
+        elif min_familiarity and not _is_familiar(response, min_familiarity, survey, noted):
+            crowd.unfamiliar += 1
+        elif value is None or (question.scale and not question.scale[0] <= value <= question.scale[1]):
+            crowd.unreadable += 1
+            noted["unreadable"].append(response)
+        else:
+            crowd.counts[value] += 1
+            if value in _NO_ANSWER_CODES:
+                noted["coded"].append(response)
+        answered.add((key, response.person))
+    if not crowds:
+        raise InputError(f"{survey.table.source} has no estimates for a question whose answer is a number.")
+    _warn_of_responses(noted, survey)
+    _warn_of_gaps(list(crowds.values()), questions, survey, min_familiarity)
+    places = {question.id: place for place, question in enumerate(questions)}
+    return [crowds[key] for key in sorted(crowds, key=lambda key: (key[0] != "verbal", key[0], places[key[1]]))]
+
+
+def _is_familiar(response: Response, minimum: float, survey: Survey, noted: dict[str, list[Response]]) -> bool:
+    ratings = [read_rating(cell, survey.table.place(response.number)) for cell in response.ratings]
+    given = [rating for rating in ratings if rating is not None]
+    if len(given) < len(ratings):
+        noted["unrated"].append(response)
+    elif minimum <= 5 < max(given, default=0):
+        noted["off_scale"].append(response)
+    return len(given) == len(ratings) and all(rating >= minimum for rating in given)
+
+
+def _warn_of_responses(noted: dict[str, list[Response]], survey: Survey) -> None:
+    for kind, responses in noted.items():
+        if responses:
+            first, count = responses[0], f"{len(responses):,} of {counted(len(survey.responses), 'estimate')}"
+            example = f"{quoted(first.cell)} for {quoted(first.question.id)} at {survey.table.place(first.number)}"
+            note = agreeing(len(responses), f"{_NOTES[kind]}. [It|The first] is")
+            warnings.warn(f"{count} {note} {example}.", stacklevel=1)
+
+
+def _warn_of_gaps(
+    crowds: list[_HumanCrowd], questions: Sequence[Question], survey: Survey, min_familiarity: float
+) -> None:
+    asked = {response.question.id for response in survey.responses}
+    rated = {response.question.id for response in survey.responses if response.ratings}
+    emptied = {crowd.question.id for crowd in crowds if not crowd.counts}
+    unasked = {question.id for question in questions} - asked
+    unrated = asked - rated if rated and min_familiarity else set()
+    for ids, what in [
+        (unasked, f"{agreeing(len(unasked), '[has|have]')} no estimates in {survey.table.source}"),
+        (unrated, agreeing(len(unrated), "[has|have] no familiarity column, so [is|are] not filtered")),
+        (emptied, agreeing(len(emptied), "[is|are] left with no estimate that counts, and [is|are] not in the errors")),
+    ]:
+        if ids:
+            some = ", ".join(map(quoted, sorted(ids)[:5])) + (f" and {len(ids) - 5:,} more" if len(ids) > 5 else "")
+            warnings.warn(f"{counted(len(ids), 'question')} {what}: {some}.", stacklevel=1)
+
+
+def _estimate(name: str, crowd: _HumanCrowd) -> PeopleEstimate:
     question, counts = crowd.question, crowd.counts
     median, (low, high) = stats.lower_median(counts), stats.median_interval(counts)
     return {
+        "model": name,
         "question_id": question.id,
         "variant": "default",
         "condition": crowd.condition,
@@ -69,28 +201,29 @@ def _estimate(crowd: Crowd) -> Row:
         "individual_error": _individual_error(counts, question, stats.normalised_error),
         "individual_log_error": _individual_error(counts, question, stats.log_error),
         "question": question.question,
-        "answer": question.answer,
+        "answer": _truth(question),
     }
 
 
-def _individual_error(
-    counts: stats.Counts, question: Question, measure: Callable[[float, float], float | None]
-) -> float | None:
-    """The exact expectation for one estimate drawn at random, among those that have such an error."""
-    if question.type != "number" or not isinstance(question.answer, float):
+def _truth(question: Question) -> float | None:
+    return None if question.answer is None else truth_as_number(question.answer)
+
+
+def _individual_error(counts: stats.Counts, question: Question, measure: stats.Error) -> float | None:
+    """Return the expected error of one estimate drawn at random from those that have such an error."""
+    if not question.answer_type.has_error or (truth := _truth(question)) is None:
         return None
     each: Counter[float] = Counter()
     for value, count in counts.items():
-        if (error := measure(value, question.answer)) is not None:
+        if (error := measure(value, truth)) is not None:
             each[error] += count
     return stats.mean(each)
 
 
-def _errors(estimates: list[Row]) -> Iterator[Row]:
-    """People have no greedy answer. One person's error, which the crowd is meant to beat, stands in its place."""
-    for rows in grouped(estimates).values():
-        for row in errors(rows):
-            if row["method"] == "greedy":
-                figures = ([each[key] for each in rows] for key in ("individual_error", "individual_log_error"))
-                row |= {"method": ONE_PERSON} | stats.error_row(*figures)
-            yield row
+def _errors(estimates: Sequence[AnyRow]) -> Iterator[ErrorRow]:
+    """Yield each method's errors. People have no greedy answer, so one person's expected error is the baseline."""
+    for group, rows in grouped(estimates).items():
+        if of_the_crowd := list(errors(rows, ["median", "mode", "mean"])):
+            yield from of_the_crowd
+            normalised, logs = ([row[key] for row in rows] for key in ("individual_error", "individual_log_error"))
+            yield {**group_columns(group), **stats.error_row(ONE_PERSON, normalised, logs)}

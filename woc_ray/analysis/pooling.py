@@ -1,41 +1,75 @@
-"""Crowds of crowds: the members, each a model with a prompt, taken together."""
+"""Comparing and combining members: the pooled estimate of several, and each one's bias and noise."""
 
+import math
+import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypedDict
+
+import numpy as np
 
 from woc_ray import stats
-from woc_ray.analysis.estimates import is_scored
-from woc_ray.types import NUMERIC_TYPES, Row
+from woc_ray.analysis.estimates import AnyRow, CrowdResult, GroupColumns, by_member, group_columns, is_scored
+from woc_ray.answers import Answer
 
-Crowds = Sequence[tuple[Row, Mapping[Any, int]]]  # estimates, each with its counts per answer
+MIN_ANSWERS_FOR_NOISE = 5
 
 
-def pool(crowds: Crowds, seed: int) -> dict[str, list[Row]]:
-    """The estimates and errors of the questions that several members were asked, each condition apart."""
+class PooledEstimate(TypedDict):
+    question_id: str
+    condition: str
+    type: str
+    n_members: int
+    n_read: int
+    estimate: Answer | None
+    median: float | None
+    lowest_member: float | None
+    highest_member: float | None
+    answer: Answer | None
+
+
+class PooledError(stats.MethodErrors):
+    condition: str
+
+
+class ErrorSplit(TypedDict):
+    bias: float | None
+    noise: float | None
+    bias_share: float | None
+    n_questions: int
+
+
+class BiasAndNoise(GroupColumns, ErrorSplit):
+    """How one member's log error splits."""
+
+
+def pool(crowds: Sequence[CrowdResult], seed: int) -> tuple[list[PooledEstimate], list[PooledError]]:
+    """Return the estimates and errors of the questions that several members were asked, for each condition."""
     asked = defaultdict(list)
-    for row, counts in crowds:
-        asked[row["condition"], row["question_id"]].append((row, counts))
-    pooled, scored = [], defaultdict(list)
+    for crowd in crowds:
+        asked[crowd.entry.condition, crowd.entry.question_id].append(crowd)
+    pooled = []
+    scored: dict[str, list[tuple[AnyRow, list[float | None]]]] = defaultdict(list)
     for (condition, question_id), members in asked.items():
         if len(members) > 1:
             pooled.append(row := _pooled(members, tie_breaker=(seed, question_id, condition)))
             if is_scored(row):
-                scored[condition].append((row, [member["median"] for member, _ in members]))
-    errors = [{"condition": condition} | row for condition, each in scored.items() for row in _errors(each)]
-    return {"pooled": pooled, "pooled_errors": errors}
+                scored[condition].append((row, [member.row["median"] for member in members]))
+    return pooled, [row for condition, questions in scored.items() for row in _errors(condition, questions)]
 
 
-def _pooled(members: Crowds, tie_breaker: object) -> Row:
-    first = members[0][0]
-    counts = stats.pooled(counts for _, counts in members)
-    median = stats.lower_median(counts) if first["type"] in NUMERIC_TYPES else None
-    medians = [row["median"] for row, _ in members if row["median"] is not None]
+def _pooled(members: Sequence[CrowdResult], tie_breaker: object) -> PooledEstimate:
+    first, numeric = members[0].row, members[0].numeric
+    counts: dict[Any, int] = stats.pooled(member.counts for member in members)
+    median = stats.lower_median(counts) if numeric else None
+    medians = [member.row["median"] for member in members if member.row["median"] is not None]
     return {
-        **{key: first[key] for key in ("question_id", "condition", "type")},
-        "n_members": sum(bool(counts) for _, counts in members),
-        "n_read": sum(row["n_read"] for row, _ in members),
-        "estimate": median if first["type"] in NUMERIC_TYPES else stats.mode(counts, tie_breaker),
+        "question_id": first["question_id"],
+        "condition": first["condition"],
+        "type": first["type"],
+        "n_members": sum(bool(member.counts) for member in members),
+        "n_read": sum(member.row["n_read"] for member in members),
+        "estimate": median if numeric else stats.mode(counts, tie_breaker),
         "median": median,
         "lowest_member": min(medians, default=None),
         "highest_member": max(medians, default=None),
@@ -43,12 +77,66 @@ def _pooled(members: Crowds, tie_breaker: object) -> Row:
     }
 
 
-def _errors(questions: list[tuple[Row, list[float | None]]]) -> Iterator[Row]:
-    """Beside the pool's error stands that of a member picked at random, on the same questions."""
-    yield {"method": "median"} | stats.mean_errors([(row["median"], row["answer"]) for row, _ in questions])
+def _errors(condition: str, questions: list[tuple[AnyRow, list[float | None]]]) -> Iterator[PooledError]:
+    """Yield the pool's error, and for comparison that of a member picked at random, on the same questions."""
 
     def averaged(error: stats.Error) -> list[float | None]:
         each = [[error(median, row["answer"]) for median in medians] for row, medians in questions]
         return [stats.mean_and_se([one for one in errors if one is not None])[0] for errors in each]
 
-    yield {"method": "member"} | stats.error_row(averaged(stats.normalised_error), averaged(stats.log_error))
+    of_the_pool = stats.mean_errors("median", [(row["median"], row["answer"]) for row, _ in questions])
+    of_a_member = stats.error_row("member", averaged(stats.normalised_error), averaged(stats.log_error))
+    yield {"condition": condition, **of_the_pool}
+    yield {"condition": condition, **of_a_member}
+
+
+def bias_and_noise(crowds: Sequence[CrowdResult]) -> Iterator[BiasAndNoise]:
+    """Yield how much of each member's error is bias, which more samples cannot remove, and how much is noise."""
+    for group, theirs in by_member(crowd for crowd in crowds if is_scored(crowd.row)).items():
+        split = split_error((crowd.counts, crowd.row["median"], crowd.row["answer"]) for crowd in theirs)
+        yield {**group_columns(group), **split}
+
+
+def split_error(crowds: Iterable[tuple[stats.Counts, float | None, Any]]) -> ErrorSplit:
+    """Split the median's log error into bias and noise, given each question's counts, median and true answer.
+
+    A squared log error is on average the squared bias plus the median's variance. The variance can be estimated from
+    the crowd alone, and the bias is what remains.
+    """
+    squares, variances = [], []
+    for counts, median, truth in crowds:
+        if (
+            median
+            and (error := stats.log_ratio(median, truth)) is not None
+            and sum(counts.values()) >= MIN_ANSWERS_FOR_NOISE
+        ):
+            squares.append(error**2)
+            variances.append(log_median_variance(counts, median))
+    if not squares:
+        return {"bias": None, "noise": None, "bias_share": None, "n_questions": 0}
+    variance = statistics.fmean(variances)
+    squared_bias = max(0.0, statistics.fmean(squares) - variance)
+    return {
+        "bias": math.sqrt(squared_bias),
+        "noise": math.sqrt(variance),
+        "bias_share": squared_bias / (squared_bias + variance) if squared_bias + variance else None,
+        "n_questions": len(squares),
+    }
+
+
+def log_median_variance(counts: stats.Counts, median: float) -> float:
+    """Return the bootstrap variance of ln |median|, computed in closed form over all resamples of the crowd."""
+    from scipy.special import betainc
+
+    values = np.fromiter(counts, float, len(counts))
+    order = np.argsort(values)
+    cumulative = np.fromiter(counts.values(), float, len(counts))[order].cumsum()
+    n = cumulative[-1]
+    rank, reach = (n + 1) // 2, 5 * math.sqrt(n)  # ten standard deviations of a resampled median's rank
+    first, last = np.searchsorted(cumulative, [rank - reach, rank + reach])
+    chances = np.diff(betainc(rank, n + 1 - rank, cumulative[first : last + 1] / n), prepend=0)
+    sizes = values[order[first : last + 1]] * math.copysign(1, median)
+    # An answer of zero or of the other sign has no logarithm, so it counts as the nearest answer that has one.
+    logs = np.log(np.maximum(sizes, sizes[sizes > 0].min()))
+    logs -= logs[chances.argmax()]  # so that a unanimous crowd has a variance of exactly zero
+    return float(chances @ (logs - chances @ logs) ** 2)

@@ -2,26 +2,29 @@
 
 import copy
 import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
-
+from woc_ray.analysis.aggregators import Aggregator, load_aggregators
 from woc_ray.analysis.contents import Contents, read_contents
-from woc_ray.analysis.estimates import total
+from woc_ray.analysis.estimates import AnyRow, total
+from woc_ray.analysis.summary import with_aggregates
 from woc_ray.errors import WocError
-from woc_ray.store.log import REQUEST_LOG, SAMPLE_LOG, Log
-from woc_ray.store.state import read_consistently
 from woc_ray.wording import counted
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from woc_ray.analysis.calibrated import Calibrator
+    from woc_ray.analysis.calibration import Calibrator
 
 
 class Run:
-    """The contents of a run folder. Get one from `run`, `ask` or `load`."""
+    """A run folder as it was when it was opened. Get one from `run`, `ask` or `load`.
+
+    It does not change when the folder grows; load the folder again to see newer samples.
+    """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self._contents = read_contents(folder)
@@ -49,30 +52,21 @@ class Run:
     @cached_property
     def samples(self) -> "pd.DataFrame":
         """A row per reply, with its text, in order of crowd and index."""
-        rows = self._read(SAMPLE_LOG)
-        # A reply's pending row stays in the journal beside the row that replaces it.
-        rows = rows.sort_values("status", key=lambda status: status == "pending", kind="stable")
-        rows = rows.drop_duplicates(["crowd_id", "sample_index"])
-        return rows.sort_values(["model", "question_id", "variant", "condition", "sample_index"], ignore_index=True)
+        return self._contents.read_samples()
 
     @cached_property
     def requests(self) -> "pd.DataFrame":
         """The ledger: a row per request, failed ones too."""
-        return self._read(REQUEST_LOG)
+        return self._contents.read_requests()
 
     def to_dict(self) -> dict[str, Any]:
-        """What `woc show --json` prints."""
-        return copy.deepcopy(self._contents.summary)
+        """Return what `woc show --json` prints."""
+        return copy.deepcopy(dict(self._contents.summary))
 
     def __repr__(self) -> str:
         estimates, state = self._contents.summary["estimates"], "complete" if self.complete else "unfinished"
         crowds, samples = counted(len(estimates), "crowd"), counted(total(estimates, "n"), "sample")
         return f"<Run {self.folder}: {crowds}, {samples}, {state}>"
-
-    def _read(self, log: Log) -> "pd.DataFrame":
-        folder = self._contents.folder
-        batches = read_consistently(folder, lambda: list(log.scan(folder)))
-        return pa.Table.from_batches(batches, log.schema).to_pandas()
 
 
 class IncompleteRun(WocError):
@@ -83,31 +77,47 @@ class IncompleteRun(WocError):
         self.run = run
 
 
-def load(folder: str | os.PathLike[str], *, calibration: str | os.PathLike[str] | None = None) -> Run:
-    """Open a run folder, finished or not. Needs neither Ray nor a model.
+def load(
+    folder: str | os.PathLike[str],
+    *,
+    calibration: str | os.PathLike[str] | None = None,
+    aggregators: Iterable[str | Aggregator] = (),
+) -> Run:
+    """Open a run folder, finished or not. This needs neither Ray nor a model, and runs no code that the folder names.
 
-    With a file from `woc calibrate`, the estimates also have `calibrated`, `truth_low` and `truth_high`.
+    Args:
+        folder: The run's folder or bucket address.
+        calibration: A file from `woc calibrate`. The estimates then have `calibrated`, `truth_low` and `truth_high`.
+        aggregators: Further ways to reduce a crowd, each a function, "FILE.py:NAME" or "module:NAME". The estimates
+            then have `aggregates`, and the errors have one more method for each.
     """
-    if calibration is None:
-        return Run(folder)
-    from woc_ray.analysis.calibrated import Calibrator
+    loaded = load_aggregators(aggregators)
+    run = Run(folder)
+    add_aggregates(run, loaded)
+    if calibration is not None:
+        from woc_ray.analysis.calibration import Calibrator  # it imports SciPy
 
-    calibrator, run = Calibrator(calibration), Run(folder)
-    calibrate(run, calibrator)
+        calibrate(run, Calibrator(calibration))
     return run
 
 
 def contents_of(run: Run) -> Contents:
-    """For the package's own use. An attribute would be public, and kept for good."""
+    """Return a run's internals, for this package's own use. An attribute would be public, and could never change."""
     return run._contents
 
 
+def add_aggregates(run: Run, aggregators: Mapping[str, Aggregator]) -> None:
+    """Add the answers and scores of aggregators from `load_aggregators` to a run's results."""
+    contents = run._contents
+    run._contents = replace(contents, summary=with_aggregates(contents.summary, contents.results, aggregators))
+
+
 def calibrate(run: Run, calibrator: "Calibrator") -> None:
-    """Add the calibrated estimates to its results."""
+    """Add the calibrated estimates to a run's results."""
     run._contents = calibrator.applied(run._contents)
 
 
-def _frame(rows: list[dict[str, Any]]) -> "pd.DataFrame":
+def _frame(rows: Sequence[AnyRow]) -> "pd.DataFrame":
     import pandas as pd
 
     return pd.DataFrame(rows)

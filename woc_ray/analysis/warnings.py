@@ -1,28 +1,61 @@
 """The warnings on a run: what could bias its results or understate its cost."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from woc_ray.analysis.estimates import grouped, total
+from woc_ray.analysis.estimates import AnyRow, CrowdResult, grouped, total
 from woc_ray.store.manifest import Manifest
 from woc_ray.store.state import RunState
-from woc_ray.types import NUMERIC_TYPES, Row
+from woc_ray.study import label_of
 from woc_ray.wording import agreeing, counted
 
 _NOTABLE_SHARE = 0.1
 _NOTABLE_TIMEOUTS = 0.05
 
 
-def cautions(manifest: Manifest, state: RunState, estimates: list[Row]) -> Iterator[str]:
-    for (model,), rows in grouped(estimates, ["model"]).items():
+def run_warnings(manifest: Manifest, state: RunState, crowds: Sequence[CrowdResult]) -> Iterator[str]:
+    """Yield a run's warnings. `crowds` must be in the manifest's order."""
+    by_id = dict(zip(manifest.crowds, crowds, strict=True))
+    if raised := [key for key in by_id if key in state.parser_errors]:
+        question, error = by_id[raised[0]].question, state.parser_errors[raised[0]].rstrip(".")
+        yield (
+            f"The parser {question.type.rpartition(':')[2]} raised an error, first on '{question.id}': {error}. "
+            "Such replies count as unreadable. Mend the parser and run the same command, which reads them again "
+            "at no cost."
+        )
+    # The warning above explains those crowds' unreadable replies, so the model is not blamed for them too.
+    rows: list[AnyRow] = [
+        {**crowd.row, "n_unreadable": 0} if key in state.parser_errors else crowd.row for key, crowd in by_id.items()
+    ]
+    estimate = "median" if all(crowd.numeric for crowd in crowds) else "estimate"
+    for (model,), theirs in grouped(rows, ["model"]).items():
         totals = state.totals[model]
-        yield from _of_replies(model, rows, thinks=totals["reasoning_tokens"] > totals["output_tokens"] / 2)
+        yield from _of_replies(model, theirs, estimate, thinks=totals["reasoning_tokens"] > totals["output_tokens"] / 2)
+    yield from _of_user_types(crowds)
     yield from _of_requests(state)
     yield from _of_batches(manifest, state)
 
 
-def _of_replies(model: str, rows: list[Row], *, thinks: bool) -> Iterator[str]:
+def _of_user_types(crowds: Sequence[CrowdResult]) -> Iterator[str]:
+    for numeric, what in [
+        (True, "[is a label|are labels] among numbers, and [is|are] left out of the estimates and scores"),
+        (False, "[is a number|are numbers] where the truth or most answers are labels, and join[s|] their vote"),
+    ]:
+        if mixed := [crowd for crowd in crowds if crowd.numeric == numeric and crowd.n_of_other_kind]:
+            count = sum(crowd.n_of_other_kind for crowd in mixed)
+            yield (
+                f"{counted(count, 'answer')} {agreeing(count, what)}, first on '{mixed[0].question.id}'. "
+                "Make the parser return one kind of answer, or None."
+            )
+    judged = [crowd for crowd in crowds if crowd.entry.n_judged is not None]
+    if any(crowd.entry.n_judged != crowd.tally.n + bool(crowd.tally.greedy) for crowd in judged):
+        yield (
+            "Some answers were stored after your type's is_correct last ran, so the accuracies may be too low. "
+            "Run the same command again to score them."
+        )
+
+
+def _of_replies(model: str, rows: list[AnyRow], estimate: str, *, thinks: bool) -> Iterator[str]:
     cap = max(row["max_tokens"] for row in rows)
-    estimate = "median" if all(row["type"] in NUMERIC_TYPES for row in rows) else "estimate"
     larger = f"{max(25_000, 4 * cap)}, since thinking counts against it" if thinks else 4 * cap
     # The extraction step shows no image, so it would turn a non-answer about one into a blind guess.
     is_verbal = all(row["condition"] == "verbal" for row in rows)
@@ -58,17 +91,17 @@ def _of_requests(state: RunState) -> Iterator[str]:
 
 
 def _of_batches(manifest: Manifest, state: RunState) -> Iterator[str]:
-    for model in manifest.study.models:
-        if count := sum(state.in_batches[key] for key, entry in manifest.crowds.items() if entry.model == model.name):
+    for model in map(label_of, manifest.study.models):
+        if count := sum(state.in_batches[key] for key, entry in manifest.crowds.items() if entry.model == model):
             waiting = counted(count, "reply is in a batch that has", "replies are in batches that have")
             yield (
-                f"{model.name}: {waiting} not been collected. "
+                f"{model}: {waiting} not been collected. "
                 "The command that sent them collects them; providers keep results for about a month."
             )
 
 
-def _notable(rows: list[Row], key: str) -> str | None:
-    """How many replies have the fault, if they are many overall or for any one question."""
+def _notable(rows: list[AnyRow], key: str) -> str | None:
+    """Say how many replies have the fault, but only if they are many overall or for any one question."""
     count, n = total(rows, key), total(rows, "n")
     if count and count >= _NOTABLE_SHARE * n:
         return f"{count:,} of {counted(n, 'reply', 'replies')} ({count / n:.0%})"

@@ -11,7 +11,7 @@ _BINS, _WIDTH = 12, 40
 
 
 def histogram(counts: Counts, *, ascii_only: bool = False) -> list[str]:
-    """A line per answer, or per span of answers where there are many."""
+    """Return a line per answer, or per span of answers where there are many."""
     if not counts:
         return ["No answer was read."]
     values, median = sorted(counts), lower_median(counts)
@@ -20,14 +20,14 @@ def histogram(counts: Counts, *, ascii_only: bool = False) -> list[str]:
     for value in values:
         bins.setdefault(bisect_right(edges, value), Counter())[value] = counts[value]
     labels = [" to ".join(dict.fromkeys([number(min(held)), number(max(held))])) for held in bins.values()]
-    marks = ["median" * (median in held) for held in bins.values()]
+    marks = ["median" if median in held else "" for held in bins.values()]
     return _bars(list(zip(labels, (held.total() for held in bins.values()), marks, strict=True)), ascii_only)
 
 
 def label_histogram(counts: Mapping[str, int], mode: str, *, ascii_only: bool = False) -> list[str]:
-    """A line per answer, the most frequent first, and one for all the rare ones."""
+    """Return a line per answer, the most frequent first, and one for all the rare ones."""
     ranked = sorted(counts, key=lambda label: (label != mode, -counts[label], label))
-    bars = [(label, counts[label], "mode" * (label == mode)) for label in ranked]
+    bars = [(label, counts[label], "mode" if label == mode else "") for label in ranked]
     if len(bars) > _BINS:
         rare = ranked[_BINS - 1 :]
         bars[_BINS - 1 :] = [(f"{len(rare):,} others", sum(counts[label] for label in rare), "")]
@@ -44,7 +44,7 @@ def _bars(bars: list[tuple[str, int, str]], ascii_only: bool) -> list[str]:
 
 
 def _edges(counts: Counts) -> list[float]:
-    """Even steps, by ratio where that can be, over the middle 90%: one wild answer must not flatten the rest."""
+    """Return bin edges over the middle 90% of the answers, so as to ignore outliers. Steps are geometric above 0."""
     n = sum(counts.values())
     low, high = order_statistics(counts, [n // 20 + 1, n - n // 20])
     steps = [step / (_BINS - 2) for step in range(_BINS - 1)]

@@ -1,17 +1,19 @@
-"""What `woc calibrate` learnt, and what a calibration makes of a run."""
+"""What `woc calibrate` learnt, and a run's calibrated estimates, as tables."""
+
+from collections.abc import Sequence
 
 from rich.console import Console
 
-from woc_ray.analysis.conformal import FEWEST_TO_CORRECT
-from woc_ray.analysis.estimates import group_of, member_name
-from woc_ray.analysis.summary import Summary
+from woc_ray.analysis.calibration_fit import CalibrationReport
+from woc_ray.analysis.conformal import MIN_QUESTIONS_TO_CORRECT
+from woc_ray.analysis.estimates import AnyRow, group_of, member_name
+from woc_ray.analysis.summary import AppliedCalibration
 from woc_ray.api.terminal import console, number
 from woc_ray.cli.tables.layout import errors_table, say, span, table, truth_column
-from woc_ray.types import Row
 from woc_ray.wording import counted
 
 
-def print_learnt(report: Summary) -> None:
+def print_learnt(report: CalibrationReport) -> None:
     out = console()
     for row in report["members"]:
         say(out, f"{member_name(group_of(row))}: {counted(row['n_questions'], 'question')}", style="bold")
@@ -23,15 +25,15 @@ def print_learnt(report: Summary) -> None:
     say(out, f"Stored in {report['file']}. Use it with --calibration on questions of the same kind.")
 
 
-def _correction(row: Row) -> str:
+def _correction(row: AnyRow) -> str:
     if correction := row["correction"]:
         return "ln(truth) = {intercept:.4g} + {exponent:.4g} ln(median)".format(**correction)
-    if row["n_questions"] < FEWEST_TO_CORRECT:
-        return f"none, as testing one needs {FEWEST_TO_CORRECT} questions"
+    if row["n_questions"] < MIN_QUESTIONS_TO_CORRECT:
+        return f"none, as testing one needs {MIN_QUESTIONS_TO_CORRECT} questions"
     return "none, as it does not clearly help on held-out questions"
 
 
-def _interval(row: Row) -> str:
+def _interval(row: AnyRow) -> str:
     if not row["has_interval"]:
         return f"none, as it needs {counted(row['questions_needed'], 'question')}"
     if not row["n_intervals"]:
@@ -39,13 +41,13 @@ def _interval(row: Row) -> str:
     return f"{_coverage(row)}; its top is typically {number(row['width'])} times its bottom"
 
 
-def _coverage(row: Row) -> str:
+def _coverage(row: AnyRow) -> str:
     tried = row["n_intervals"]
     return f"it held the truth in {round(row['coverage'] * tried):,} of {counted(tried, 'question')}"
 
 
-def print_calibrated(out: Console, rows: list[Row], calibration: Summary) -> None:
-    """For one member's estimates."""
+def print_calibrated(out: Console, rows: Sequence[AnyRow], calibration: AppliedCalibration) -> None:
+    """Print one member's calibrated estimates and intervals."""
     if not (rows := [row for row in rows if row["calibrated"] is not None]):
         return
     level = f"{100 * calibration['level']:g}%"

@@ -1,11 +1,11 @@
 """A human crowd's results as tables."""
 
-from woc_ray.analysis.estimates import grouped, total
+from collections.abc import Sequence
+
+from woc_ray.analysis.estimates import AnyRow, grouped, total
 from woc_ray.analysis.people import ONE_PERSON, People
 from woc_ray.api.terminal import console
-from woc_ray.cli.tables.crowds import numbers_table, print_histogram, print_lone_question
-from woc_ray.cli.tables.layout import errors_table, say
-from woc_ray.types import Row
+from woc_ray.cli.tables.layout import errors_table, numbers_table, print_histogram, print_lone_question, say
 from woc_ray.wording import counted
 
 _METHOD_NAMES = {"median": "median (wisdom of crowds)", "mode": "mode (most common)", ONE_PERSON: "one person"}
@@ -29,12 +29,13 @@ def print_people(people: People) -> None:
             out.print(errors_table(errors, _METHOD_NAMES, places=3))  # a large crowd's can be below 0.01
         out.print()
     too_few = any(row["low"] is None and row["n_read"] for row in estimates)
-    say(out, _INTERVAL_NOTE + " It needs six answers." * too_few)
+    say(out, f"{_INTERVAL_NOTE} It needs six answers." if too_few else _INTERVAL_NOTE)
 
 
-def _counts(rows: list[Row], min_familiarity: float | None) -> str:
+def _counts(rows: Sequence[AnyRow], min_familiarity: float | None) -> str:
     parts = [f"{total(rows, 'n_read'):,} read"]
-    parts += [f"{total(rows, 'n_unreadable'):,} unreadable"] * bool(total(rows, "n_unreadable"))
+    if unreadable := total(rows, "n_unreadable"):
+        parts.append(f"{unreadable:,} unreadable")
     if repeats := total(rows, "n_repeated"):
         parts.append(counted(repeats, "left out as a repeat", "left out as repeats"))
     if min_familiarity:
