@@ -8,19 +8,23 @@ from time import process_time
 from unittest import mock
 
 from fuzz.target import Draws, Target
-from woc_ray.answers import answers_off_scale, read_answer, read_extraction
+from woc_ray.answers import AnswerType, answer_type
+from woc_ray.answers.colours import COLOURS
 from woc_ray.answers.numbers import read_number
-from woc_ray.types import COLOURS, Form
 
-# Each form, with answers that are planted and what they are read as.
-_FORMS: list[tuple[Form, dict[str, float | str]]] = [
-    (Form("yes_no", question="Will the tower fall?"), {"Yes": "yes", "no": "no", "True": "yes"}),
-    (Form("choice", choices=("A", "left to right", "C++", "1.5")), {"A": "A", "Left to right": "left to right"}),
-    (Form("colour", question="What colour is the background?"), {"Grey": "gray", "light blue": "blue"}),
-    (Form("colours", question="Name the blocks, top first."), {"red, grey, red": "red, gray, red", "Blue": "blue"}),
-    (Form("rating", scale=(0, 10)), {"7": 7, "10": 10, "0": 0, "7/10": 7, "2.5": 2.5}),
-    (Form("rating", scale=(-3, 3)), {"-2": -2, "3": 3}),
-    (Form("number", scale=(0, 12), question="How many bricks would fall?"), {"3": 3, "twelve": 12}),
+# Each answer type, with answers to plant in a reply and what they must be read as.
+_TYPES: list[tuple[AnswerType, dict[str, float | str]]] = [
+    (answer_type("yes_no", question="Will the tower fall?"), {"Yes": "yes", "no": "no", "True": "yes"}),
+    (answer_type("choice", choices=("A", "left to right", "C++", "1.5")), {"A": "A", "Left to right": "left to right"}),
+    (answer_type("choice", choices=("A*", "A", "$$", "-5")), {"A": "A", "-5": "-5"}),
+    (answer_type("colour", question="What colour is the background?"), {"Grey": "gray", "light blue": "blue"}),
+    (
+        answer_type("colours", question="Name the blocks, top first."),
+        {"red, grey, red": "red, gray, red", "Blue": "blue"},
+    ),
+    (answer_type("rating", scale=(0, 10)), {"7": 7, "10": 10, "0": 0, "7/10": 7, "2.5": 2.5}),
+    (answer_type("rating", scale=(-3, 3)), {"-2": -2, "3": 3}),
+    (answer_type("number", scale=(0, 12), question="How many bricks would fall?"), {"3": 3, "twelve": 12}),
 ]
 _PHRASES = (
     "Final answer: |The answer is |Answer: |\\boxed{|\\text{|\\frac{1}{2}|\\times |<think>|</think>|<answer>|<sup>|**|"
@@ -68,20 +72,20 @@ def number(data: bytes) -> float | None:
 
 def label(data: bytes) -> float | str | None:
     draws = Draws(data)
-    (form, _), text = draws.one_of(_FORMS), draws.text()
-    answer = read_answer(text, form)
-    for found in (answer, read_extraction(text, form, finished=len(text) % 2 == 0)):
-        assert found is None or _suits(found, form), found
-    assert read_answer(text, form) == answer, "read differently the second time"
-    assert answer is None or not answers_off_scale(text, form), "both on and off the scale"
+    (kind, _), text = draws.one_of(_TYPES), draws.text()
+    answer = kind.parse(text)
+    for found in (answer, kind.parse_extraction(text, finished=len(text) % 2 == 0)):
+        assert found is None or _suits(found, kind), found
+    assert kind.parse(text) == answer, "read differently the second time"
+    assert answer is None or not kind.is_out_of_range(text), "both on and off the scale"
     return answer
 
 
-def _suits(answer: float | str, form: Form) -> bool:
+def _suits(answer: float | str, kind: AnswerType) -> bool:
     if isinstance(answer, float):
-        return form.scale is not None and form.scale[0] <= answer <= form.scale[1]
-    known = {"yes_no": ("yes", "no"), "choice": form.choices}.get(form.type, tuple(COLOURS.values()))
-    return all(part in known for part in (answer.split(", ") if form.type == "colours" else [answer]))
+        return kind.scale is not None and kind.scale[0] <= answer <= kind.scale[1]
+    known = {"yes_no": ("yes", "no"), "choice": kind.choices}.get(kind.type, tuple(COLOURS.values()))
+    return all(part in known for part in (answer.split(", ") if kind.type == "colours" else [answer]))
 
 
 def planted(data: bytes) -> float | str | None:
@@ -89,13 +93,13 @@ def planted(data: bytes) -> float | str | None:
     draws = Draws(data)
     meant: float | str
     if draws.below(2):
-        form, answers = draws.one_of(_FORMS)
+        kind, answers = draws.one_of(_TYPES)
         written, meant = draws.one_of(list(answers.items()))
     else:
         amount = Decimal(draws.below(1 << 39) - (1 << 30)).scaleb(-draws.below(7))
-        form, written, meant = Form(), draws.one_of(_NUMERALS).format(amount), float(amount)
+        kind, written, meant = answer_type("number"), draws.one_of(_NUMERALS).format(amount), float(amount)
     ending, working = draws.one_of(_ENDINGS).format(written), draws.text()
-    answer = read_answer(f"{working}\n\n{ending}", form)
+    answer = kind.parse(f"{working}\n\n{ending}")
     assert answer == meant or _HIDES_THE_REST.search(working), (working, ending, answer)
     return answer
 
@@ -103,9 +107,9 @@ def planted(data: bytes) -> float | str | None:
 def growth(data: bytes) -> float:
     """Four times the text takes about four times as long, where a quadratic pattern takes sixteen."""
     draws = Draws(data)
-    form = draws.one_of([Form()] * 3 + [form for form, _ in _FORMS])
+    kind = draws.one_of([answer_type("number")] * 3 + [kind for kind, _ in _TYPES])
     before, piece, after = [*draws.text().split("\0"), "", ""][:3]
-    return require_linear(lambda size: read_answer(before + piece * (size // (len(piece) or 1)) + after, form))
+    return require_linear(lambda size: kind.parse(before + piece * (size // (len(piece) or 1)) + after))
 
 
 def require_linear(read: Callable[[int], object], size: int = 8_000) -> float:
@@ -122,7 +126,7 @@ def require_linear(read: Callable[[int], object], size: int = 8_000) -> float:
 
 def _floods() -> list[bytes]:
     pieces = ["1,", "one ", "\\boxed{", "Final answer: ", " ", "(", "red\n", "? yes", "[1]", "0 to "]
-    return [bytes([form]) + f"Answer: \0{piece}\0 7".encode() for form, piece in enumerate(pieces)]
+    return [bytes([kind]) + f"Answer: \0{piece}\0 7".encode() for kind, piece in enumerate(pieces)]
 
 
 def _plants() -> list[bytes]:

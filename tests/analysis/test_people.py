@@ -9,7 +9,7 @@ from tests.shared_data import shared
 from woc_ray import InputError, Question
 from woc_ray.analysis.people import read_people
 from woc_ray.experiments import marbles
-from woc_ray.inputs.table import read_questions
+from woc_ray.inputs.questions import read_questions
 
 QUESTIONS = [
     Question(id="q1", question="How many beans fit in a jar?", answer=100),

@@ -4,22 +4,22 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from woc_ray.answers import read_answer, read_extraction
-from woc_ray.types import COLOURS, Form
+from woc_ray.answers import answer_type
+from woc_ray.answers.colours import COLOURS
 
-FALLS = Form("yes_no", question="Is the block tower going to fall? Say true or false.")
-STABLE = Form("yes_no", question="Is the tower stable?")
-BIGGER = Form("yes_no", question="Is Paris bigger than Rome?")
-WAY = Form("choice", choices=("left to right", "right to left"))
-LETTER = Form("choice", choices=("A", "B", "C"))
-MOOD = Form("choice", choices=("agree", "strongly agree", "disagree", "not sure"))
-LANGUAGE = Form("choice", choices=("C", "C++", "C#", "Éclair", "1.5", "15"))
-BACKGROUND = Form("colour", question="There are two balls. Which color is the background?")
-BLOCKS = Form("colours", question="Name each block, top first. Which colors do you see?")
-TEN = Form("rating", scale=(0, 10))
-HUNDRED = Form("rating", scale=(0, 100))
-SIGNED = Form("rating", scale=(-3, 3))
-BRICKS = Form("number", scale=(0, 12), question="How many bricks would fall?")
+FALLS = answer_type("yes_no", question="Is the block tower going to fall? Say true or false.")
+STABLE = answer_type("yes_no", question="Is the tower stable?")
+BIGGER = answer_type("yes_no", question="Is Paris bigger than Rome?")
+WAY = answer_type("choice", choices=("left to right", "right to left"))
+LETTER = answer_type("choice", choices=("A", "B", "C"))
+MOOD = answer_type("choice", choices=("agree", "strongly agree", "disagree", "not sure"))
+LANGUAGE = answer_type("choice", choices=("C", "C++", "C#", "Éclair", "1.5", "15"))
+BACKGROUND = answer_type("colour", question="There are two balls. Which color is the background?")
+BLOCKS = answer_type("colours", question="Name each block, top first. Which colors do you see?")
+TEN = answer_type("rating", scale=(0, 10))
+HUNDRED = answer_type("rating", scale=(0, 100))
+SIGNED = answer_type("rating", scale=(-3, 3))
+BRICKS = answer_type("number", scale=(0, 12), question="How many bricks would fall?")
 
 CASES = {
     "falls": (
@@ -88,7 +88,7 @@ CASES = {
         },
     ),
     "heavier": (
-        Form("choice", choices=("gold", "lead"), question="Which is heavier?"),
+        answer_type("choice", choices=("gold", "lead"), question="Which is heavier?"),
         {
             "gold": [
                 "Gold is heavier than lead.", "Gold is the answer.", "Lead is lighter, so gold is heavier.",
@@ -102,10 +102,10 @@ CASES = {
         },
     ),
     "sinks": (
-        Form("choice", choices=("gold", "cork"), question="Which one sinks?"),
+        answer_type("choice", choices=("gold", "cork"), question="Which one sinks?"),
         {"gold": ["Gold sinks."], None: ["Gold does not float, but cork is lighter."]},
     ),
-    "denied": (Form("choice", choices=("oil", "tar"), question="Which won't float?"), {"tar": ["Tar does not float."]}),
+    "denied": (answer_type("choice", choices=("oil", "tar"), question="Which won't float?"), {"tar": ["Tar does not float."]}),
     "letter": (
         LETTER,
         {
@@ -240,20 +240,20 @@ CASES = {
             ],
         },
     ),
-    "count": (Form("number", scale=(0, 12), question="How many bricks are there?"), {3: ["I see three bricks."]}),
+    "count": (answer_type("number", scale=(0, 12), question="How many bricks are there?"), {3: ["I see three bricks."]}),
 }  # fmt: skip
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_replies_are_read_as_meant(name):
-    form, readings = CASES[name]
-    read = {text: (read_answer(text, form), meant) for meant, texts in readings.items() for text in texts}
+    kind, readings = CASES[name]
+    read = {text: (kind.parse(text), meant) for meant, texts in readings.items() for text in texts}
     assert {text: found for text, (found, meant) in read.items() if found != meant} == {}
 
 
 def test_a_cut_off_extraction_counts_by_whole_sentences():
-    assert read_extraction(" red, blue. These are", BLOCKS, finished=False) == "red, blue"
-    assert read_extraction(" red, blue", BLOCKS, finished=False) is None
+    assert BLOCKS.parse_extraction(" red, blue. These are", finished=False) == "red, blue"
+    assert BLOCKS.parse_extraction(" red, blue", finished=False) is None
 
 
 PIECES = "yes no not red grey A B C++ 7 10 0 -3 / % [ ] \\[ ( ) , . : - \n \0 İ ſ ß to or and scale answer: <think>"
@@ -261,9 +261,56 @@ PIECES = "yes no not red grey A B C++ 7 10 0 -3 / % [ ] \\[ ( ) , . : - \n \0 İ
 
 @given(st.lists(st.sampled_from([*PIECES.split(" "), " ", " ", "Final answer:"]) | st.text(max_size=3), max_size=14))
 def test_any_text_gives_an_answer_of_the_form_or_none(pieces):
-    for form, _ in CASES.values():
-        answer = read_answer("".join(pieces), form)
-        if answer is not None and form.scale:
-            assert form.scale[0] <= answer <= form.scale[1]
+    for kind, _ in CASES.values():
+        answer = kind.parse("".join(pieces))
+        if answer is not None and kind.scale:
+            assert kind.scale[0] <= answer <= kind.scale[1]
         elif answer is not None:
-            assert set(answer.split(", ")) <= {*(form.choices or ["yes", "no", *COLOURS.values()])}
+            assert set(answer.split(", ")) <= {*(kind.choices or ["yes", "no", *COLOURS.values()])}
+
+
+LOOKALIKES = [
+    ("A*", "A", "B"),
+    ("A**", "A*", "A"),
+    ("$", "$$", "$$$"),
+    ("C", "C++", "C#"),
+    ("A+", "A", "A-"),
+    ("+", "-", "+/-"),
+    ("<", "<=", "=", ">"),
+    ("-5", "+5"),
+    ("(A)", "A"),
+    ("A'", "A"),
+    ("re-sign", "re sign"),
+    ("__init__", "init"),
+    ("x²", "x^2"),
+]
+FRAMES = [
+    *["{}", "{}.", "**{}**", "Final answer: {}", "It is close.\nFinal answer: {}.", "**Final answer: {}**"],
+    *["**Final answer:** {}", "Final answer: *{}*", "Final answer: [{}]", "Final answer: `{}`", '{{"answer": "{}"}}'],
+    *["\\boxed{{{}}}", "The answer is {}, because it fits."],
+]
+
+
+@pytest.mark.parametrize("choices", LOOKALIKES, ids=" ".join)
+def test_choices_that_differ_only_in_symbols_are_told_apart(choices):
+    kind = answer_type("choice", choices=choices)
+    expected = {frame.format(choice): choice for choice in choices for frame in FRAMES}
+    assert {reply: kind.parse(reply) for reply in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer"),
+    [
+        *[(r"A\*", "A*"), ("$A^*$", "A*"), ("a*", "A*"), ("***A***", "A"), ("$$\\boxed{A}$$", "A"), (r"\$\$", "$$")],
+        *[("A*, not A", "A*"), ("A or A*", None), ("A**", None), ("$$$", None), ("It costs $20.", None)],
+    ],
+)
+def test_markup_is_no_part_of_a_choice(reply, answer):
+    assert answer_type("choice", choices=("A*", "A", "$", "$$")).parse(reply) == answer
+
+
+def test_only_questions_whose_reading_changed_have_a_new_reader_version():
+    released = answer_type("yes_no").version
+    for choices in [("A", "B"), ("C", "C++", "C#"), ("A*", "B"), ("left-to-right", "don't know")]:
+        assert answer_type("choice", choices=choices).version == released
+    assert answer_type("choice", choices=("A*", "A")).version != released

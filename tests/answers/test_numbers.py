@@ -5,9 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.shared_data import shared_lines
-from woc_ray.answers import read_extraction
+from woc_ray.answers import answer_type
 from woc_ray.answers.numbers import read_number
-from woc_ray.types import Form
 
 FINAL_ANSWERS = {
     "1,234,567": 1234567,
@@ -252,12 +251,12 @@ def test_where_the_answer_stands(reply, value):
     ],
 )
 def test_replies_to_the_extraction_step(reply, finished, value):
-    assert read_extraction(reply, Form(), finished=finished) == value
+    assert answer_type("number").parse_extraction(reply, finished=finished) == value
 
 
 @given(st.integers(-(10**12), 10**12), st.sampled_from(["{}", "{:,}", "**{:,}**", r"$\boxed{{{}}}$", "[{}] marbles."]))
-def test_integers_come_back(number, form):
-    assert read_number("Final answer: " + form.format(number)) == number
+def test_integers_come_back(number, kind):
+    assert read_number("Final answer: " + kind.format(number)) == number
 
 
 PIECES = [*"0129.,-/^e (){}[]\n\"'=$*", "Final answer:", "answer", "\\boxed{", "million", "one ", " to ", "½", "²", "٧"]
@@ -265,7 +264,7 @@ PIECES = [*"0129.,-/^e (){}[]\n\"'=$*", "Final answer:", "answer", "\\boxed{", "
 
 @given(st.text() | st.lists(st.sampled_from(PIECES), max_size=30).map("".join))
 def test_any_text_gives_a_finite_number_or_none(text):
-    for value in (read_number(text), read_extraction(text, Form())):
+    for value in (read_number(text), answer_type("number").parse_extraction(text)):
         assert value is None or math.isfinite(value)
 
 

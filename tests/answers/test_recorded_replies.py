@@ -8,8 +8,7 @@ from collections import Counter, defaultdict
 import pytest
 
 from tests.shared_data import shared
-from woc_ray.answers import read_answer
-from woc_ray.types import Form
+from woc_ray.answers import answer_type
 
 
 def table(name, **options):
@@ -24,11 +23,11 @@ def replies(name):
         yield int(re.findall(r"\d+", row["image"])[-1]), row["prompt"], reply
 
 
-def compared(text, form, recorded):
-    ours = read_answer(text, form)
+def compared(text, kind, recorded):
+    ours = kind.parse(text)
     theirs = None if recorded in ("", "NA", "nan") else recorded.lower().replace("grey", "gray")
     if theirs:
-        theirs = float(theirs) if form.scale else ", ".join(re.findall(r"\b(?!and\b)[a-z]+", theirs))
+        theirs = float(theirs) if kind.scale else ", ".join(re.findall(r"\b(?!and\b)[a-z]+", theirs))
     if ours == theirs:
         return "neither" if ours is None else "same"
     return "only ours" if theirs is None else "only theirs" if ours is None else "different"
@@ -38,7 +37,7 @@ def block_colours():
     recorded = {int(row["Image"]): row for row in table("data/LERER_RESULTS_NEW.csv") if row["Experiment"] == "2"}
     for model in ("ADAPTER", "FUYU", "OTTER"):
         for image, prompt, reply in replies(f"{model}_CUBES_seed_18/results.csv"):
-            yield compared(reply, Form("colours", question=prompt), recorded[image][model])
+            yield compared(reply, answer_type("colours", question=prompt), recorded[image][model])
 
 
 def michotte():
@@ -46,7 +45,7 @@ def michotte():
     recorded = {int(row["SEQ"]): row for row in rows if row["COND"] == "counterfactual"}
     for model in ("ADAPTER", "FUYU", "OTTER"):
         for image, _, reply in replies(f"{model}_MICHOTTE_seed_18/results.csv"):
-            yield compared(reply, Form("rating", scale=(0, 100)), recorded[image][model])
+            yield compared(reply, answer_type("rating", scale=(0, 100)), recorded[image][model])
 
 
 def help_or_hinder():
@@ -56,13 +55,13 @@ def help_or_hinder():
     for model in ("ADAPTER", "FUYU", "OTTER"):
         for image, prompt, reply in replies(f"{model}_AGENTS_seed_18/results.csv"):
             if "background" in prompt:
-                question, form = "Color", Form("colour", question=prompt)
+                question, kind = "Color", answer_type("colour", question=prompt)
             elif "How many" in prompt:
-                question, form = "Number", Form("number", scale=(0, 1000))
+                question, kind = "Number", answer_type("number", scale=(0, 1000))
             else:
                 question = "Intention" if "intending" in prompt else "Counterfactual"
-                form = Form("rating", scale=(0, 100))
-            yield compared(reply, form, recorded[question][image][model])
+                kind = answer_type("rating", scale=(0, 100))
+            yield compared(reply, kind, recorded[question][image][model])
 
 
 def prompting_analysis():
@@ -70,7 +69,7 @@ def prompting_analysis():
         recorded = table(f"eval/results/prompt_analysis/{condition}_comb.csv")
         for model in ("gpt4", "prev", "fuyu"):
             for (_, _, reply), row in zip(replies(f"prompt_analysis/{condition}_{model}.csv"), recorded, strict=True):
-                yield compared(reply, Form("rating", scale=(0, 10)), row[model])
+                yield compared(reply, answer_type("rating", scale=(0, 10)), row[model])
 
 
 @pytest.mark.parametrize(

@@ -135,6 +135,7 @@ def test_many_questions_are_shown_by_family(model, capsys):
         ({"type": "choice", "choices": [True, False]}, "put quotes"),
         ({"choices": ["a", "b"]}, "Set the type"),
         ({"type": "colours", "answer": "red, gren"}, "Did you mean 'green'"),
+        ({"prompts": {"default": " "}}, "the prompt for 'default' is empty"),
         ({"answer": "many"}, "^answer: should be a valid number"),
         ({"answer": "nan"}, "^answer: should be a finite number"),
     ],

@@ -12,10 +12,9 @@ from woc_ray.analysis.estimates import AnyRow, GroupColumns, group_columns, grou
 from woc_ray.analysis.summary import ErrorRow, errors
 from woc_ray.answers.user import truth_as_number
 from woc_ray.errors import InputError
-from woc_ray.inputs.cells import quoted
-from woc_ray.inputs.familiarity import read_rating
+from woc_ray.inputs.estimates import read_rating, read_values
 from woc_ray.inputs.survey import Response, Survey, read_survey
-from woc_ray.inputs.typed import read_values
+from woc_ray.inputs.text import quoted
 from woc_ray.study import Question
 from woc_ray.wording import agreeing, counted
 

@@ -155,7 +155,9 @@ class UserType(StoredType):
         return truth
 
     def is_correct(self, answer: Answer, truth: Answer) -> bool:
-        return bool(getattr(self.parser.code, "is_correct", super().is_correct)(answer, truth))
+        if hasattr(self.parser.code, "is_correct"):
+            return bool(self.parser.code.is_correct(answer, truth))
+        return super().is_correct(answer, truth)
 
     def correct_answers(self, answers: Iterable[Answer], truth: Answer | None) -> list[Answer] | None:
         if truth is None or not hasattr(self.parser.code, "is_correct"):
