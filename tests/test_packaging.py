@@ -11,7 +11,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 DISTRIBUTIONS = {"PIL": "pillow", "yaml": "pyyaml"}  # where that is not the module's name
 # The only code that may import an extra's packages.
 NEEDS_EXTRA = {
-    "analysis/cognition/posterior.py": ["cognition"],
+    "experiments/cognition/posterior.py": ["cognition"],
     "backends/local/": ["local"],
     "backends/vllm": ["vllm"],
     "backends/weights.py": ["local", "vllm"],

@@ -1,3 +1,0 @@
-"""TRANSITIONAL."""
-
-from woc_ray.inputs.text import quoted as quoted  # TRANSITIONAL
