@@ -105,7 +105,10 @@ CASES = {
         answer_type("choice", choices=("gold", "cork"), question="Which one sinks?"),
         {"gold": ["Gold sinks."], None: ["Gold does not float, but cork is lighter."]},
     ),
-    "denied": (answer_type("choice", choices=("oil", "tar"), question="Which won't float?"), {"tar": ["Tar does not float."]}),
+    "denied": (
+        answer_type("choice", choices=("oil", "tar"), question="Which won't float?"),
+        {"tar": ["Tar does not float."]},
+    ),
     "letter": (
         LETTER,
         {
@@ -240,7 +243,10 @@ CASES = {
             ],
         },
     ),
-    "count": (answer_type("number", scale=(0, 12), question="How many bricks are there?"), {3: ["I see three bricks."]}),
+    "count": (
+        answer_type("number", scale=(0, 12), question="How many bricks are there?"),
+        {3: ["I see three bricks."]},
+    ),
 }  # fmt: skip
 
 

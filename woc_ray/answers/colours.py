@@ -14,7 +14,7 @@ from woc_ray.answers.labels import (
     read_label,
     unwrapped,
 )
-from woc_ray.answers.statement import LONGEST
+from woc_ray.answers.statement import MAX_SENTENCE
 from woc_ray.answers.text import plain_reply
 
 _COLOUR_NAMES = (
@@ -94,7 +94,7 @@ def _things(text: str) -> set[str]:
 
 
 def _is_said_of(topic: set[str], sentence: str, found: re.Match[str]) -> bool:
-    """Asked for the background, "the ball is red" and "a red ball" say nothing."""
+    """Return whether a colour describes the thing asked about. "A red ball" says nothing about the background."""
     before, after = sentence[: found.start()], sentence[found.end() :]
     clause = re.split(r"[,;]|\b(?:but|and|while)\b", before)[-1]
     if NEGATION.search(clause) or REJECTS.match(after):
@@ -107,7 +107,7 @@ def _is_said_of(topic: set[str], sentence: str, found: re.Match[str]) -> bool:
 
 
 def _is_paired(sentence: str, found: re.Match[str]) -> bool:
-    """As in "black and white", "blue-green" or "red on the left and blue on the right"."""
+    """Return whether a colour is one of two, as in "black and white" or "red on the left and blue on the right"."""
     for first, second in pairwise(_COLOUR.finditer(sentence)):
         if found.start() in (first.start(), second.start()) and _PAIRS.fullmatch(sentence, first.end(), second.start()):
             return True
@@ -146,20 +146,24 @@ class ColourSequence(AnswerType):
 
         text = _ONE_A_LINE.sub(r"\1, ", text)
         label = read_label(text, bare, stated)
-        if label is None or (len(text) <= LONGEST and bare(text)):
+        if label is None or (len(text) <= MAX_SENTENCE and bare(text)):
             return label
         marked = marked_passage(text)
-        return None if _BROKEN_OFF.search(marked or text) or (not marked and _is_belied(label, text, start)) else label
+        return (
+            None
+            if _BROKEN_OFF.search(marked or text) or (not marked and _is_contradicted(label, text, start))
+            else label
+        )
 
 
-def _is_belied(label: str, text: str, start: str | None) -> bool:
-    """By the other sentences, which may give the order, or the rest of the colours."""
+def _is_contradicted(label: str, text: str, start: str | None) -> bool:
+    """Return whether other sentences state the opposite order, or name more colours than the one found."""
     starts = {"".join(found).replace("base", "bottom") for found in _STARTS_AT.findall(text.lower())}
     return bool(start and starts - {start}) or ("," not in label and len(set(map(_label, _COLOUR.finditer(text)))) > 1)
 
 
 def _is_a_list(sentence: str, found: list[re.Match[str]]) -> bool:
-    """Nothing else may stand among the colours: one that is not known would drop out of the sequence unseen."""
+    """Return whether only list words stand among the colours. Any other word may be an unknown colour."""
     before, after = sentence[: found[0].start()], sentence[found[-1].end() :]
     gaps = [sentence[first.end() : second.start()] for first, second in pairwise(found)]
     if _SEVERAL.search(before):

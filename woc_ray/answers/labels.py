@@ -1,9 +1,9 @@
-"""Finding where a reply gives an answer that is a word. The caller says what one sentence amounts to."""
+"""What the label readers share: finding the sentence in which a reply gives its answer."""
 
 import re
 from collections.abc import Callable
 
-from woc_ray.answers.statement import LONGEST
+from woc_ray.answers.statement import MAX_SENTENCE
 from woc_ray.answers.text import ANSWER, BOXED, CONCLUDES, FINAL, SENTENCE_END, is_json_key
 
 Reading = Callable[[str], str | None]
@@ -28,7 +28,7 @@ REJECTS = re.compile(
 )
 _OPEN = re.compile(r"\b(?:or|if|unless|could|might|may)\b|/", re.I)
 _REASON = re.compile(r",? \(?(?:because|since|as|which|although|though)\b", re.I)
-_MOST_SENTENCES = 40  # from each end, which bounds the work
+_MAX_SENTENCES = 40  # read from each end of a reply, to bound the time
 _JSON_VALUE = re.compile(r"""\s{0,4}(\[[^\]]*\]|"[^"\n]*"|'[^'\n]*'|\w+)""")
 LIST_MARK = re.compile(r"\n ?(?:[-•+]|\d{1,2}[.)]) ?")
 _SPEAKER = re.compile(r"(?:A|Assistant): ?")
@@ -36,14 +36,14 @@ _WRAPPING = " \n\"'[](){}<>.!,:;"
 
 
 def read_label(text: str, bare: Reading, stated: Reading) -> str | None:
-    """`bare` reads a label that stands alone, and `stated` a sentence that gives one."""
+    """Return the label that a reply gives. `bare` reads a label that stands alone, and `stated` reads a sentence."""
 
     def read(sentence: str) -> str | None:
-        if len(sentence) > LONGEST:
+        if len(sentence) > MAX_SENTENCE:
             return None
         return bare(sentence) or (None if DOUBT.search(sentence) else stated(sentence))
 
-    if len(text) <= LONGEST and (whole := bare(text)):
+    if len(text) <= MAX_SENTENCE and (whole := bare(text)):
         return whole
     if (marked := marked_passage(text)) is not None:
         first, *later = sentences(marked) or [""]
@@ -57,6 +57,7 @@ def unwrapped(text: str) -> str:
 
 
 def is_open(sentence: str) -> bool:
+    """Return whether a sentence hedges or offers alternatives."""
     return bool(_OPEN.search(sentence))
 
 
@@ -65,19 +66,19 @@ def before_the_reason(sentence: str) -> str:
 
 
 def question_in(prompt: str) -> str:
-    """The last sentence with a question mark, without the context before it and the instructions after it."""
-    return next(reversed(re.findall(r"[^.?!:\n]*\?", prompt[-LONGEST:])), prompt[-LONGEST:])
+    """Return a prompt's last question, without the context before it and the instructions after it."""
+    return next(reversed(re.findall(r"[^.?!:\n]*\?", prompt[-MAX_SENTENCE:])), prompt[-MAX_SENTENCE:])
 
 
 def sentences(text: str) -> list[str]:
-    """A list with an item on each line is one sentence."""
+    """Split text into sentences. A list with an item on each line counts as one."""
     lines = re.sub(r":,? ?\n?,", ":", LIST_MARK.sub(", ", "\n" + text)).lstrip(", ").split("\n")
     found = [part.strip() for line in lines for part in SENTENCE_END.split(line) if unwrapped(part)]
-    return found if len(found) <= 2 * _MOST_SENTENCES else found[:_MOST_SENTENCES] + found[-_MOST_SENTENCES:]
+    return found if len(found) <= 2 * _MAX_SENTENCES else found[:_MAX_SENTENCES] + found[-_MAX_SENTENCES:]
 
 
 def marked_passage(text: str) -> str | None:
-    """What follows the last "final answer", or failing that the last box or "the answer is"."""
+    """Return what follows the last "final answer", or failing that the last box or "the answer is"."""
     for pattern in (FINAL, BOXED, ANSWER):
         if found := list(pattern.finditer(text)):
             marker, rest = found[-1], text[found[-1].end() :]
@@ -85,13 +86,13 @@ def marked_passage(text: str) -> str | None:
                 side_by_side = len(found) > 1 and marker.start() - found[-2].end() < 12
                 return "" if side_by_side else f"{marker[1]}\n{rest}"
             if is_json_key(marker):
-                return value[1] if (value := _JSON_VALUE.match(rest[:LONGEST])) else ""
+                return value[1] if (value := _JSON_VALUE.match(rest[:MAX_SENTENCE])) else ""
             return BOXED.sub(r"\1", rest).lstrip(" :\n")
     return None
 
 
 def _unmarked(parts: list[str], bare: Reading, read: Reading) -> str | None:
-    """A reply that opens or closes with its answer. In between is working, which weighs every side."""
+    """Read a reply with no marker from its first or last sentence. Those in between may weigh every option."""
     if not parts:
         return None
     labels = [read(part) for part in parts]

@@ -1,4 +1,4 @@
-"""Finding where a reply gives its answer. A wrong number is much worse than none, so doubt means None."""
+"""Reading the number that a reply gives. A wrong number is much worse than none, so any doubt means None."""
 
 import re
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from pydantic import JsonValue
 
 from woc_ray.answers.base import AnswerType
 from woc_ray.answers.quantities import as_float, find_quantities
-from woc_ray.answers.statement import LONGEST, SCALE_NOTE, Statement, read_statement
+from woc_ray.answers.statement import MAX_SENTENCE, SCALE_NOTE, Statement, read_statement
 from woc_ray.answers.text import ANSWER, BOXED, CONCLUDES, FINAL, SENTENCE_END, is_json_key, plain, visible
 
 _USUAL_ENDING = re.compile(r"(?:^|\n|\. )Final answer: (\d{1,15}(?:\.\d{1,15})?)\.?\s{0,4}\Z", re.A)
@@ -51,7 +51,7 @@ class Number(AnswerType):
 
     @property
     def version(self) -> int:
-        return 1  # apart from the other types', so that a change to those leaves runs of plain numbers alone
+        return 1  # its own version, so that a change to the other readers leaves runs of plain numbers alone
 
     def parse(self, reply: str) -> float | None:
         return read_number(reply)
@@ -64,9 +64,12 @@ class Number(AnswerType):
 
 
 def read_number(text: str) -> float | None:
-    """The number that a reply gives as its answer, or None if it does not clearly give one.
+    """Return the number that a reply gives as its answer, or None if it does not clearly give one.
 
     A range counts as its midpoint. Alternatives, bounds, unfinished sums and thinking blocks are no answer.
+
+    Args:
+        text: A model's whole reply.
     """
     text = visible(text)
     if usual := _USUAL_ENDING.search(text, max(0, len(text) - 64)):
@@ -79,7 +82,10 @@ def read_number(text: str) -> float | None:
 
 
 def self_contained_ending(text: str) -> str | None:
-    """From the sentence that says "final answer", unless markup or a stated scale reaches it from further up."""
+    """Return the reply from its last "final answer" sentence on, or None if earlier markup or a unit affects that.
+
+    Reading the whole of a reply costs more CPU than requesting it, so the ending alone is read where possible.
+    """
     before = _BEFORE_THE_LAST_MARKER.match(text, max(0, len(text) - _MAX_ENDING))
     if before is None:
         return None
@@ -91,7 +97,7 @@ def self_contained_ending(text: str) -> str | None:
 
 @lru_cache(maxsize=1 << 14)
 def _from_ending(ending: str) -> tuple[bool, float | None]:
-    """Whether it marks a final answer, and the answer. A crowd's replies differ, but their endings repeat."""
+    """Return whether an ending marks a final answer, and the answer. It is cached, as a crowd's endings repeat."""
     text = plain(ending).strip()
     marker = _last(FINAL, text)
     return (True, _after_marker(text, marker, final=True)) if marker else (False, None)
@@ -108,7 +114,7 @@ def _from_whole(text: str) -> float | None:
     if boxes := list(BOXED.finditer(text)):
         return _from_boxes(text, boxes)
     if marker := _last(ANSWER, text):
-        # Short of "final answer", the words may only close one step of the working.
+        # Unlike "final answer", "the answer is" may merely end one step of the working.
         return None if _MORE_WORKING.search(text, marker.end()) else _after_marker(text, marker, final=False)
     return _from_conclusion(text)
 
@@ -118,19 +124,19 @@ def _after_marker(text: str, marker: re.Match[str], *, final: bool) -> float | N
     if SCALE_NOTE.match(marker[0].partition("(")[2]) or _JSON_SCALE.search(text):
         return None
     if is_json_key(marker):
-        value = _JSON_VALUE.match(rest[:LONGEST])
+        value = _JSON_VALUE.match(rest[:MAX_SENTENCE])
         statement = value and read_statement(next(filter(None, value.groups()), ""))
         return statement.value if statement else None
 
     on_a_later_line = rest.lstrip(" :").startswith("\n")
     line, _, below = re.sub(r"^[\s:#]+", "", rest).partition("\n")
-    if line.rstrip().endswith(":") and not find_quantities(line[:LONGEST]):
+    if line.rstrip().endswith(":") and not find_quantities(line[:MAX_SENTENCE]):
         on_a_later_line, (line, _, below) = True, below.lstrip().partition("\n")
     if re.match(r"1[.)] [A-Za-z]", line) and re.search(r"(?m)^ ?2[.)] ", below):
         return None
     if on_a_later_line and (re.match(r"\d{1,2}[.)] [A-Za-z]", line) or _LIST_ITEM.match(below.lstrip(" "))):
         return None
-    sentence, *more = SENTENCE_END.split(line[: LONGEST + 1], maxsplit=1)
+    sentence, *more = SENTENCE_END.split(line[: MAX_SENTENCE + 1], maxsplit=1)
     statement = read_statement(BOXED.sub(r" \1 ", sentence))
     later = rest[rest.find(sentence) + len(sentence) :]
     if statement is None or _is_taken_back(statement, later):
@@ -147,24 +153,24 @@ def _after_marker(text: str, marker: re.Match[str], *, final: bool) -> float | N
 def _from_boxes(text: str, boxes: list[re.Match[str]]) -> float | None:
     last = boxes[-1]
     if len(boxes) > 1 and re.fullmatch(r"[^.\n]{0,30}", text[boxes[-2].end() : last.start()]):
-        return None  # side by side, they are alternatives or the ends of a range
+        return None  # boxes side by side are alternatives or the ends of a range
     scale = re.match(r" ?(?:hundred|thousand|\w{1,8}illion)\b| ?× ?10 ?\^-?\d+", text[last.end() : last.end() + 30])
     statement, later = read_statement(last[1] + (scale[0] if scale else "")), text[last.end() :]
-    in_its_sentence = read_statement(last[1] + SENTENCE_END.split(later[:LONGEST].partition("\n")[0])[0])
+    in_its_sentence = read_statement(last[1] + SENTENCE_END.split(later[:MAX_SENTENCE].partition("\n")[0])[0])
     if statement is None or (in_its_sentence and _is_one_step(in_its_sentence, later)):
         return None
     return None if _is_taken_back(statement, later) else statement.value
 
 
 def _is_one_step(statement: Statement, later: str) -> bool:
-    """Short of a "final answer", a measurement with more numbers after it is part of the working."""
+    """Return whether a measurement is followed by other numbers, which suggests that it is a step of the working."""
     return statement.measure and _has_other_number(later, statement)
 
 
 def _from_conclusion(text: str) -> float | None:
-    """Without a marker: a reply that is just a number, or a last sentence that plainly concludes."""
+    """Read a reply with no marker. It must be just a number, or end with a sentence that plainly concludes."""
     line = text.rpartition("\n")[2]
-    if len(line) > 4 * LONGEST:
+    if len(line) > 4 * MAX_SENTENCE:
         return None
     sentence = next((part for part in reversed(SENTENCE_END.split(line)) if part.strip()), "").strip()
     statement = read_statement(sentence)
@@ -181,7 +187,7 @@ def _from_conclusion(text: str) -> float | None:
 
 
 def _is_taken_back(statement: Statement, later: str) -> bool:
-    """Whether the reply goes on to another answer without marking it as final."""
+    """Return whether the reply goes on to another answer without marking it as final."""
     doubt = _SECOND_THOUGHT.search(later.lstrip(".!"))
     if doubt and _has_other_number(later.lstrip(".!")[doubt.start() :], statement):
         return True
@@ -189,9 +195,9 @@ def _is_taken_back(statement: Statement, later: str) -> bool:
     if not restated:
         return False
     start = max(restated)
-    again = read_statement(SENTENCE_END.split(later[start : start + LONGEST].partition("\n")[0])[0])
+    again = read_statement(SENTENCE_END.split(later[start : start + MAX_SENTENCE].partition("\n")[0])[0])
     return again is not None and again.direct and again.value != statement.value
 
 
 def _has_other_number(text: str, statement: Statement) -> bool:
-    return any(as_float(quantity.value) != statement.value for quantity in find_quantities(text[:LONGEST]))
+    return any(as_float(quantity.value) != statement.value for quantity in find_quantities(text[:MAX_SENTENCE]))

@@ -128,7 +128,7 @@ def _from_digits(digits: str) -> Fraction:
 
 
 def _from_spelling(match: re.Match[str]) -> tuple[Fraction, int]:
-    """The amount and, apart from it, a closing scale word, which a range shares: "two to three million"."""
+    """Return the amount and its closing scale word separately, since a range shares that: "two to three million"."""
     words = [word for word in re.findall(r"[a-z]+", match["words"].lower()) if word != "and"]
     if words[0] in _SCALES:
         raise ValueError("as in 'a few hundred'")

@@ -1,4 +1,4 @@
-"""Reading a number on a bounded scale. Replies quote the scale, whose ends must never pass for the answer."""
+"""Reading a number on a bounded scale. Replies often quote the scale, and its ends are not the answer."""
 
 import re
 
@@ -6,7 +6,7 @@ from woc_ray.answers.base import AnswerType
 from woc_ray.answers.labels import DOUBT, RETRACTS, question_in, sentences
 from woc_ray.answers.numbers import read_number
 from woc_ray.answers.quantities import find_quantities
-from woc_ray.answers.statement import LONGEST, read_statement
+from woc_ray.answers.statement import MAX_SENTENCE, read_statement
 from woc_ray.answers.text import FINAL, is_marked, plain_reply
 
 _N = r"(?<![\d.])-?\d{1,9}(?:\.\d{1,9})?(?!\.?\d)"
@@ -107,8 +107,8 @@ class BoundedNumber(_OnScale):
 
 
 def _counts_something_else(value: float | None, text: str, question: str) -> bool:
-    """Asked how many would fall, "there are 12 bricks" is not 12, and "none would stay" is not 0."""
-    asked, first = question_in(question).lower(), next(iter(sentences(text)), "")[:LONGEST]
+    """Return True for replies such as "there are 12 bricks" or "none would stay" to "How many would fall?"."""
+    asked, first = question_in(question).lower(), next(iter(sentences(text)), "")[:MAX_SENTENCE]
     if not _SUPPOSES.search(asked) or value is None or _ALONE.search(text):
         return False
     described = _DESCRIBES.match(first)
@@ -119,7 +119,7 @@ def _counts_something_else(value: float | None, text: str, question: str) -> boo
 
 
 def _without_the_scale(text: str, low: float, high: float, *, is_rating: bool) -> tuple[str, bool]:
-    """And whether that scale is the question's, which "7/10" is not where 0 to 100 was asked for."""
+    """Remove mentions of a scale, and return whether it was the question's. "7/10" is not on a scale of 0 to 100."""
     tops: set[float] = set()
 
     def span(found: re.Match[str]) -> str:
@@ -140,7 +140,7 @@ def _without_the_scale(text: str, low: float, high: float, *, is_rating: bool) -
     marked = max((marker.start() for marker in FINAL.finditer(text)), default=0)
     text = _EXPLAINS.sub("", _ANCHORS.sub("", text[marked:]))
     text = _OUT_OF.sub(out_of, _SPAN.sub(span, _LEGEND.sub("", text)))
-    if re.search(r"\d ?(?:%|percent)[^\d]{0,40}$", text[-LONGEST:]) and high <= 10:
+    if re.search(r"\d ?(?:%|percent)[^\d]{0,40}$", text[-MAX_SENTENCE:]) and high <= 10:
         tops.add(100)
     return re.sub(r"(?m)^[ ,]+| (?=[ ,]|\.(?!\d))|\( ?\)", "", text).strip(), tops <= {high}
 
@@ -156,16 +156,16 @@ def _read(text: str, *, is_rating: bool) -> float | None:
         return None
     if not is_rating and _NONE.fullmatch(text):
         return 0.0
-    parts = [part for part in sentences(text) if len(part) <= LONGEST]
+    parts = [part for part in sentences(text) if len(part) <= MAX_SENTENCE]
     given = {_rated(part, found, is_rating=is_rating) for part in parts if (found := _RATES.search(part))}
     if given := given | _standing_alone(text):
         given |= set(map(float, _RATES_ANOTHER.findall(text)))
         return given.pop() if len(given) == 1 else None
-    return _only_number(parts, is_rating=is_rating) if len(text) <= LONGEST else None
+    return _only_number(parts, is_rating=is_rating) if len(text) <= MAX_SENTENCE else None
 
 
 def _standing_alone(text: str) -> set[float | None]:
-    """A number that opens the reply, or has its last line. More such lines make a list, which gives no answer."""
+    """Return the numbers on lines of their own, if one of them opens or closes the reply. Several make a list."""
     lines = list(_ALONE.finditer(text))
     if not any(line.start() == 0 or line.end() == len(text) for line in lines):
         return set()
@@ -174,13 +174,13 @@ def _standing_alone(text: str) -> set[float | None]:
 
 
 def _stand_side_by_side(text: str, brackets: list[re.Match[str]]) -> bool:
-    """In "A: [7]. B: [3]" the last number is not the last word, as it is in "[3] at first, but overall [7]"."""
+    """Return True for separate ratings, "A: [7]. B: [3]", but not for a revised one, "[3], but overall [7]"."""
     others = [found for found in brackets if float(found[1]) != float(brackets[-1][1])]
     return bool(others) and not _SETTLES.search(text, others[-1].end(), brackets[-1].start())
 
 
 def _in_brackets(text: str, last: re.Match[str]) -> float | None:
-    """The last "[7]", which the step-by-step prompts ask for."""
+    """Read the last "[7]", which the step-by-step prompts ask for."""
     before, after = text[max(0, last.start() - 12) : last.start()], text[last.end() :]
     if re.search(r"[\d\]] ?(?:or|to|and|,|-|–) ?$", before) or re.match(r" ?(?:or|to|-|–) ?\[?\d", after):
         return None
@@ -193,7 +193,7 @@ def _in_brackets(text: str, last: re.Match[str]) -> float | None:
 
 
 def _rated(sentence: str, found: re.Match[str], *, is_rating: bool) -> float | None:
-    """The number in "I would rate my agreement at 80"."""
+    """Read the number in "I would rate my agreement at 80"."""
     stated = re.split(r",? (?:as|because|since|indicating|meaning|suggesting)\b", sentence[found.start("number") :])[0]
     if _UNSETTLED.search(sentence[: found.start("number")] + stated) or DOUBT.search(found[0] + stated):
         return None
@@ -205,7 +205,7 @@ def _rated(sentence: str, found: re.Match[str], *, is_rating: bool) -> float | N
 
 
 def _only_number(parts: list[str], *, is_rating: bool) -> float | None:
-    """A short reply that opens or closes with its number and holds no other: "The shelf holds two jars"."""
+    """Read a short reply whose only number is in its first or last sentence: "The shelf holds two jars"."""
     with_numbers = [part for part in parts if find_quantities(part)]
     if len(with_numbers) != 1 or with_numbers[0] not in (parts[0], parts[-1]) or any(map(DOUBT.search, parts)):
         return None

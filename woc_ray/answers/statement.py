@@ -1,4 +1,4 @@
-"""The one number that a sentence states, if it states exactly one."""
+"""Reading the number that a sentence states, if it states exactly one."""
 
 import re
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from woc_ray.answers.quantities import Quantity, as_float, find_quantities
 
-LONGEST = 600  # characters; this bound is what keeps the patterns here from costing more than linear time
+MAX_SENTENCE = 600  # characters; this limit keeps the time for a whole reply linear
 
 _FILLER = re.compile(
     r"(?:\b(?:about|around|approx(?:imately|imate)?|roughly|nearly|almost|circa|ca|exactly|just|simply|only|"
@@ -66,7 +66,7 @@ class Statement:
 
 
 def read_statement(sentence: str) -> Statement | None:
-    if len(sentence) > LONGEST:
+    if len(sentence) > MAX_SENTENCE:
         return None
     text = _result_of_equation(_MARGIN.sub("", _without_asides(sentence)))
     quantities = _join_ranges(text, find_quantities(text))
@@ -102,7 +102,7 @@ def _without_asides(text: str) -> str:
 
 
 def _result_of_equation(text: str) -> str:
-    """What follows the last equals sign, where that is a result and not a conversion such as 70 marbles = 1 cup."""
+    """Return what follows the last equals sign, unless it is a conversion such as 70 marbles = 1 cup."""
     *steps, result = _EQUALS.split(text)
     results = find_quantities(result)
     if not steps or not results:
@@ -147,7 +147,7 @@ def _midpoint(low: Quantity, high: Quantity) -> Fraction | None:
 
 
 def _describes_something_else(text: str, quantity: Quantity, all_of_them: list[Quantity]) -> bool:
-    """True for the 1 in "to fill a 1 cup measure" and the 16 in "62 marbles of 16 mm"."""
+    """Return True for the 1 in "to fill a 1 cup measure" and the 16 in "62 marbles of 16 mm"."""
     before, after = text[: quantity.start], text[quantity.end :]
     if re.search(r"\b(?:or|but)\b", before, re.I) and quantity is not all_of_them[0]:
         return False

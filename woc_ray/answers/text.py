@@ -1,4 +1,4 @@
-"""From a reply as written to plain text: no thinking, no markup, ASCII digits."""
+"""Turning a reply into plain text, without thinking or markup, and finding the markers of its answer."""
 
 import re
 import unicodedata
@@ -14,7 +14,7 @@ _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 _FOREIGN_DIGIT = re.compile(r"(?![0-9])\d")
 _PUNCTUATION = str.maketrans("−‐‑⁄’٫٬〜。∼", "---/'.,~.~", "\u200b\u200e\u200f\u2060\ufeff")
 
-# In order, each with characters of which a match holds at least one: most replies can then skip most of them.
+# These apply in order. A pattern is skipped unless the text has one of the characters listed before it.
 # Every repetition is bounded or cannot restart inside itself, which keeps the time linear.
 _REWRITES = [
     (signs, re.compile(pattern), plain)
@@ -72,13 +72,14 @@ SENTENCE_END = re.compile(r"(?<![ .(][A-Za-z])(?<!approx)(?<!Approx)(?<!\bca)(?<
 
 
 def visible(text: str) -> str:
-    """The reply without its thinking. Some chat templates open the block themselves, so only its end shows."""
+    """Return a reply without its thinking. Only the closing tag may show, as some chat templates open the block."""
     if "<" not in text and "k]" not in text and "K]" not in text:
         return text
     return _THINKING_STARTS.split(_THINKING_ENDS.split(text)[-1], maxsplit=1)[0]
 
 
 def plain(text: str) -> str:
+    """Return text without Markdown, HTML or LaTeX markup, with ASCII digits and single spaces."""
     if not text.isascii():
         # Both come before NFKC, which would turn 10² into 102 and 2½ into 21/2.
         text = _VULGAR_FRACTION.sub(r" \g<0>", _SUPERSCRIPT.sub(r"^\g<0>", _SPACED_MINUS.sub(r"\1−", text)))

@@ -29,7 +29,7 @@ _WAVERS = re.compile(
     rf"\b(?:{_WORD})\b(?! (?!(?:if|or|and|when|otherwise|it)\b)\w)|^\W*(?:only )?(?:if|unless|or)\b", re.I
 )
 
-# Ways of saying that something falls, or does not: "¬" is a negation that the word itself holds.
+# Ways of saying that something falls, or does not: "¬" marks a word such as "stable", which means "not fall".
 _FALLING = [
     (re.compile(r"\b(?:is |be )?unstable\b|\b(?:falls?|topples?|collapses?|tips?)(?: over| down)?\b"), " fall "),
     (re.compile(r"\b(?:remain|stay)s? (?:stable|standing|upright|up)\b|\bstable\b|\bstands?$"), " ¬ fall "),
@@ -39,7 +39,7 @@ _EMPTY = re.compile(
     r"probably|likely|most|definitely|so|therefore|thus|hence|i think|"
     r"appears?|seems?|looks?|in the (?:image|picture))\b"
 )
-_LONGEST_QUESTION = 200
+_MAX_QUESTION = 200
 _QUALIFIES = {"not", "never", "no", "all", "every", "any", "some", "each", "only", "both", "always", "or", "if", "can"}
 
 
@@ -73,21 +73,21 @@ class YesNo(AnswerType):
             )
 
         def if_to_our_question(found: re.Match[str]) -> str:
-            """The yes in "Is it stable? Yes" answers the reply's own question."""
-            own = question_in(text[max(0, found.start() - _LONGEST_QUESTION) : found.start()])
+            """Drop the yes in "Is it stable? Yes", unless the reply is repeating our question."""
+            own = question_in(text[max(0, found.start() - _MAX_QUESTION) : found.start()])
             return found[0] if own.strip() == asked.strip() or _restated(own, asked) == "yes" else ""
 
         return read_label(_ANSWERS_A_QUESTION.sub(if_to_our_question, text), bare, stated)
 
 
 def _in_short(rest: str) -> str | None:
-    """What "I think it will" or "but probably not" says, after a yes or a no."""
+    """Return what "I think it will" or "but probably not" says, after a yes or a no."""
     words = unwrapped(rest)
     return "yes" if _AFFIRMS.fullmatch(words) else "no" if _DENIES.search(words) else None
 
 
 def _restated(sentence: str, asked: str) -> str | None:
-    """The question's own words, affirmed or denied, as in "The tower will not fall". Others leave it unread."""
+    """Read a sentence that affirms or denies the question in its own words, as "The tower will not fall" does."""
     question, reply = _content(asked), _content(re.split(r",? (?:because|since|due to)\b", sentence)[0])
     negations = sum(word in ("not", "¬") for word in reply) + question.count("¬")
     question, reply = [word for word in question if word != "¬"], [word for word in reply if word not in ("not", "¬")]
@@ -99,6 +99,7 @@ def _restated(sentence: str, asked: str) -> str | None:
 
 
 def _content(sentence: str) -> list[str]:
+    """Return the words that carry a sentence's meaning, with its negations spelt out."""
     text = unwrapped(sentence).lower().replace("won't", "will not").replace("n't", " not").replace("unlikely", "not")
     text = re.sub(r"\bin (?:the|this) (?:image|picture|photo\w*)\b|'s\b", "", text)
     for pattern, meaning in _FALLING:
