@@ -16,7 +16,6 @@ from woc_ray.answers.numbers import read_number
 _TYPES: list[tuple[AnswerType, dict[str, float | str]]] = [
     (answer_type("yes_no", question="Will the tower fall?"), {"Yes": "yes", "no": "no", "True": "yes"}),
     (answer_type("choice", choices=("A", "left to right", "C++", "1.5")), {"A": "A", "Left to right": "left to right"}),
-    (answer_type("choice", choices=("A*", "A", "$$", "-5")), {"A": "A", "-5": "-5"}),
     (answer_type("colour", question="What colour is the background?"), {"Grey": "gray", "light blue": "blue"}),
     (
         answer_type("colours", question="Name the blocks, top first."),
@@ -25,6 +24,7 @@ _TYPES: list[tuple[AnswerType, dict[str, float | str]]] = [
     (answer_type("rating", scale=(0, 10)), {"7": 7, "10": 10, "0": 0, "7/10": 7, "2.5": 2.5}),
     (answer_type("rating", scale=(-3, 3)), {"-2": -2, "3": 3}),
     (answer_type("number", scale=(0, 12), question="How many bricks would fall?"), {"3": 3, "twelve": 12}),
+    (answer_type("choice", choices=("A*", "A", "$$", "-5")), {"A": "A", "-5": "-5"}),
 ]
 _PHRASES = (
     "Final answer: |The answer is |Answer: |\\boxed{|\\text{|\\frac{1}{2}|\\times |<think>|</think>|<answer>|<sup>|**|"
@@ -56,6 +56,7 @@ _LABELLED = [
     "On a scale from 0 (easy) to 10 (hard), I would rate it 7 out of 10.",
     "It is [1] at first, but overall [-2].",
     "Three of the 12 bricks would fall.",
+    "**Final answer:** A*, not $$",
 ]
 
 

@@ -144,8 +144,9 @@ class UserType(StoredType):
     def parse_truth(self, cell: object) -> Answer:
         if not hasattr(self.parser.code, "parse_truth") and (self.choices or self.scale):
             return super().parse_truth(cell)
+        parse_truth: Any = getattr(self.parser.code, "parse_truth", _default_truth)
         try:
-            truth = user_code.as_answer(getattr(self.parser.code, "parse_truth", _default_truth)(cell))
+            truth = user_code.as_answer(parse_truth(cell))
         except Exception as error:
             raise ValueError(
                 f"{cell!r} is no answer of type '{self.parser.name}' ({user_code.describe(error)})"
