@@ -37,7 +37,7 @@ class Parser:
             raise InputError(f"Cannot use '{name}' as an answer type: {user_code.describe(error)}") from error
         if not isinstance(self.instruction, str | None):
             raise InputError(f"{name}.instruction() must return text.")
-        self.parse = getattr(self.code, "parse", self.code)
+        self.parse: Any = getattr(self.code, "parse", self.code)
         user_code.check_function(self.parse, name, "the reply's text (or be a class with such a `parse` method)")
 
 
