@@ -9,7 +9,7 @@ from woc_ray.sampling.crowds import crowds_of
 from woc_ray.store.folder import Folder
 from woc_ray.store.log import REQUEST_LOG, SAMPLE_LOG, LogWriter
 from woc_ray.store.manifest import Manifest
-from woc_ray.study import Study
+from woc_ray.study import BaseStudy, label_of
 from woc_ray.types import GREEDY_INDEX, REQUESTS, SAMPLES, Image
 
 _BATCH = 10_000
@@ -33,9 +33,9 @@ def lognormal_answers(spread=1.0, digits=2):
     return answers
 
 
-def store_run(out, questions, answers=None, text=None, sealed=True, **settings):
+def store_run(out, questions, answers=None, text=None, sealed=True, cost=1.25, **settings):
     """`answers(crowd, question)` gives the greedy answer and then each sample's: None if unreadable, ... if missing."""
-    study = Study(**{"questions": questions, "models": ["openai:x"], "n": 20, "seed": 1} | settings)
+    study = BaseStudy(**{"questions": questions, "models": ["openai:x"], "n": 20, "seed": 1} | settings)
     crowds = list(crowds_of(study, study.seed, defaultdict(lambda: Image("image/png", b"", 1, 1, "0"))))
     manifest, folder = Manifest(seed=study.seed, study=study), Folder(out)
     manifest.take_in(study, {crowd.id: entry for crowd, entry in crowds}, (), str(out))
@@ -57,10 +57,10 @@ def store_run(out, questions, answers=None, text=None, sealed=True, **settings):
         "event": "ok",
         "input_tokens": 1200,
         "output_tokens": 3400,
-        "cost": 1.25,
+        "cost": cost,
         "created_at": 0,
     }
-    ledger = [request | {"model": model.name, "served_model": model.path} for model in study.models]
+    ledger = [request | {"model": label_of(model), "served_model": model.path} for model in study.models]
     REQUEST_LOG.append(folder, 1, pa.RecordBatch.from_pylist(ledger, REQUESTS))
     return out
 

@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import signal
 from html.parser import HTMLParser
 from pathlib import Path
@@ -8,6 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from scipy import stats
 
 from tests.helpers import draw
@@ -161,10 +163,11 @@ def test_two_runs_of_one_model_stay_apart_with_people_beside_them():
 def test_nothing_private_is_published(tmp_path):
     hosted = {"name": "openai:/home/ann/x", "base_url": "http://ann.test/v1", "request_args": {"api_key": "ann's"}}
     served = {"name": "vllm:org/y", "engine_args": {"download_dir": "/home/ann/cache"}}
-    store_run(tmp_path / "run", [{"question": "a", "images": ["/home/ann/top.jpg"]}], models=[hosted, served])
+    variants = [{"request_args": {"user": "ann", "grammar": "/home/ann/numbers.gbnf"}}]
+    questions = [{"question": "a", "images": ["/home/ann/top.jpg"]}]
+    store_run(tmp_path / "run", questions, models=[hosted, served], variants=variants)
     report(str(tmp_path / "run"))
-    for path in [Path("run/report.html"), *Path("run/report-files").iterdir()]:
-        assert not re.search(rf"\bann\b|{re.escape(str(tmp_path))}", path.read_text("utf-8")), path
+    assert_nothing_matches(rf"\bann\b|{re.escape(str(tmp_path))}")
 
 
 @pytest.mark.usefixtures("no_figure_files", "api")
@@ -180,6 +183,109 @@ def test_the_study_file_asks_for_the_same_crowds_and_the_run_still_resumes():
     )
     draw(n=4, max_tokens=77, **settings)
     assert load("run").estimates.n.tolist() == [4]
+
+
+def settings_shown(folder="run/report-files"):
+    rows = table("settings", folder).fillna("")
+    return {(row.Setting, getattr(row, "For", "all")): row.Value for row in rows.itertuples()}
+
+
+def fingerprints(folder):
+    return {crowd_id: entry.fingerprint for crowd_id, entry in read_contents(folder).manifest.crowds.items()}
+
+
+def assert_nothing_matches(pattern):
+    for path in [Path("run/report.html"), *Path("run/report-files").iterdir()]:
+        assert not re.search(pattern, path.read_text("utf-8")), path
+
+
+def repeat_run():
+    """Run the exported study, and check that it makes the same crowds."""
+    study = compose("run/report-files/study.yaml")
+    store_run("again", **dict(study))
+    assert fingerprints("again") == fingerprints("run")
+
+
+@pytest.mark.usefixtures("no_figure_files")
+def test_aliases_name_the_rows_and_keep_what_is_known_of_their_models():
+    models = [
+        {"name": "vllm:/home/ann/models/x", "alias": "ours"},
+        {"name": "openai:gpt-4-0125-preview", "alias": "big: v1"},
+        {"name": "openai:gpt-4-0125-preview", "alias": "small", "max_tokens": 9},
+    ]
+    store_run("run", marbles.questions()[:2], models=models, n=3, cost=None)
+    assert report("run").text.count("gpt-4-0125-preview, as published") == 2
+    assert set(table("estimates").model) == set(table("cost").model) == {"ours", "big: v1", "small"}
+    assert "self-hosted" in Path("run/report-files/cost.tex").read_text().partition("ours")[2].splitlines()[0]
+    assert settings_shown()["model name", "ours"] == "vllm:…/x"
+    exported = yaml.safe_load(Path("run/report-files/study.yaml").read_text("utf-8"))["models"]
+    assert exported == [models[0] | {"name": "vllm:…/x"}, *models[1:]]
+    assert_nothing_matches(r"\bann\b")
+
+
+@pytest.mark.usefixtures("no_figure_files")
+def test_a_variants_settings_are_shown_and_repeated(tmp_path):
+    variant = {
+        "examples": [{"user": "How much is /8/2?", "assistant": "4"}],
+        "reply_start": "/a/b is",
+        "top_p": 0.5,
+        "top_k": 7,
+        "stop": ["/end/now"],
+        "thinking": False,
+        "request_args": {"min_p": 0.1},
+    }
+    template = tmp_path / "chat.jinja"
+    template.write_text("{{ messages }}")
+    models = [{"name": "vllm:org/x", "chat_template": template}]
+    store_run("run", ["a"], models=models, variants=[{"name": "plain"}, {"name": "tuned", **variant}], n=1)
+    report("run")
+    shown = settings_shown()
+    assert {key: shown[key, "tuned"] for key in variant} == {
+        key: value if isinstance(value, str) else json.dumps(value) for key, value in variant.items()
+    }
+    assert ("chat_template", "all") in shown
+    assert_nothing_matches(re.escape(str(tmp_path)))
+    shutil.copy(template, "run/report-files")
+    repeat_run()
+
+
+@pytest.mark.usefixtures("no_figure_files")
+def test_only_the_metadata_that_a_prompt_names_is_published():
+    questions = [{"question": "What does it cost?", "metadata": {"Shop name": "Corner", "contact": "ann@example.org"}}]
+    store_run("run", questions, variants=[{"prompt": "At {Shop name}: {question}"}], n=1)
+    report("run")
+    assert_nothing_matches(r"\bann\b")
+    repeat_run()
+
+
+@pytest.mark.parametrize(
+    ("answers", "truth", "shown"), [([4.0, 5.0, 6.0], 5, "median 5"), (["a", "b", "b"], "b", "mode b")]
+)
+def test_a_users_parser_is_neither_loaded_nor_located(tmp_path, answers, truth, shown):
+    parser = tmp_path / "ann" / "mine.py"
+    parser.parent.mkdir()
+    parser.write_text("def parse(text):\n    return text\n")
+    store_run("run", [{"question": "a", "type": f"{parser}:parse", "answer": truth}], lambda *_: answers, n=2)
+    shutil.copy(parser, "kept.py")
+    parser.write_text("open('loaded', 'w')")
+    assert shown in report("run").text
+    assert not Path("loaded").exists()
+    assert table("estimates").type.tolist() == ["mine.py:parse"]
+    assert ("extraction prompt", "all") not in settings_shown()
+    for path in Path("run/report-files").glob("*.pdf"):
+        path.unlink()
+    assert_nothing_matches(r"\bann\b")
+    shutil.copy("kept.py", "run/report-files/mine.py")
+    repeat_run()
+
+
+def test_the_page_and_the_figure_file_have_the_same_axis():
+    store_run("run", counting_questions(1), lambda *_: [20.0, 0.0, 3.0, 20.0, 450.0, 1e30])
+    report("run")
+    on_page = re.findall(r"<text[^>]*>([^<]*)", Path("run/report.html").read_text("utf-8").partition("<article>")[2])
+    in_file = [text.text for text in ElementTree.parse("run/report-files/distributions.svg").iterfind(".//{*}text")]
+    assert {"0", "more", "10", "100"} <= set(on_page)
+    assert in_file == ["q0", *on_page, "truth", "median", "mode", "greedy"]
 
 
 @pytest.mark.usefixtures("no_figure_files")

@@ -12,19 +12,8 @@ from woc_ray.analysis.claims import CLAIMS, NOT_TESTABLE, comparisons, joint_ver
 from woc_ray.analysis.curves import RESAMPLINGS, curves
 from woc_ray.analysis.estimates import is_scored
 from woc_ray.analysis.people import ONE_PERSON
-from woc_ray.report.content import (
-    Badge,
-    Cell,
-    Figure,
-    Heading,
-    Numeric,
-    Part,
-    Section,
-    Table,
-    clip_line,
-    format_error,
-    range_cell,
-)
+from woc_ray.report import content
+from woc_ray.report.content import Badge, Cell, Figure, Heading, Numeric, Part, Section, Table, clip_line, format_error
 from woc_ray.report.data import Paper, ReportData, by_group, group_key
 from woc_ray.report.figures import COLOURS, log_ticks, tick_label
 from woc_ray.types import Row
@@ -62,7 +51,7 @@ _COMPARISONS = (
     "intervals treat the questions as independent, are not corrected for the number of comparisons, and cover the true "
     "gain less often than 95% where errors are very skewed."
 )
-_RULES = {
+_RULES = {  # what a claim's table says beyond the claim itself
     2: "One sample's error is the mean over all of a question's answers. That the mode does not improve is "
     "contradicted if it clearly gains, and supported if it clearly loses, or shows no clear gain and is clearly "
     "beaten by the median.",
@@ -96,15 +85,16 @@ def errors_section(data: ReportData, paper: Paper) -> Section:
     if not errors:
         reason = "No question is a count with a true answer other than zero, so there is no normalised error."
         return Section("Errors", [reason, accuracy])
-    papers_questions = {question.question for question in paper.questions()}
-    published = paper.published_errors() if any(row["question"] in papers_questions for row in data.estimates) else []
+    its_questions = {question.question for question in paper.questions()}
+    published = paper.published_errors() if any(row["question"] in its_questions for row in data.estimates) else []
     rows = []
     for group in by_group(errors):
         rows.append(data.group_cells(group[0]) | _method_cells(group))
-        model, in_condition = data.model_of(group[0]), [r for r in published if r["condition"] == group[0]["condition"]]
+        model = data.model_of(group[0])
+        in_condition = [row for row in published if row["condition"] == group[0]["condition"]]
         if same := [row for row in in_condition if model and paper.is_same_model(model.name, row["model"])]:
             names = same[0] | {"source": "", "model": f"{same[0]['model']}, as published", "variant": "default"}
-            rows.append(data.group_cells(names) | {"Questions": len(papers_questions)} | _published_cells(same))
+            rows.append(data.group_cells(names) | {"Questions": len(its_questions)} | _published_cells(same))
     parts: list[Part] = [_METHODS, Table("errors", _ERRORS, rows, errors)]
     if unscored := {(row["question_id"], row["question"]) for row in data.estimates if not is_scored(row)}:
         parts.append(
@@ -247,7 +237,7 @@ def _draw_curves(
 
 def claims_section(data: ReportData, paper: Paper) -> Section:
     """Return a verdict on each of the paper's four claims, with the comparisons that it rests on."""
-    compared = comparisons(data.estimates, data.distributions, data.seed)
+    compared: list[Row] = [dict(row) for row in comparisons(data.estimates, data.distributions, data.seed)]
     parts: list[Part] = [f"The claims are those of {paper.CITATION}."]
     if compared:
         parts.append(_COMPARISONS)
@@ -283,7 +273,7 @@ def _claim_cells(data: ReportData, row: Row) -> dict[str, Cell]:
         "Comparison": row["comparison"],
         "Verdict": Badge(row["verdict"]),
         "Gain": Numeric(format_error(row["gain"])),
-        "95% interval": range_cell(row["low"], row["high"], format_error),
+        "95% interval": content.range_cell(row["low"], row["high"], format_error),
         "Won/lost/of": Numeric(f"{row['n_better']}/{row['n_worse']}/{row['n_questions']}"),
         "Why": row["reason"],
     }
@@ -316,7 +306,10 @@ def breakdowns_section(data: ReportData) -> Section | None:
         rows = [
             run_cells(row)
             | {"Question": row["question_id"], "Members": row["n_members"], "Truth": row["answer"]}
-            | {"Pooled": row["estimate"], "Members' medians": range_cell(row["lowest_member"], row["highest_member"])}
+            | {
+                "Pooled": row["estimate"],
+                "Members' medians": content.range_cell(row["lowest_member"], row["highest_member"]),
+            }
             for row in pooled
         ]
         on_page = len(rows) <= _MAX_POOLED_ROWS_ON_PAGE

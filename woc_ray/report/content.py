@@ -24,6 +24,14 @@ class Badge(str):
     """A verdict on a claim, which the page shows in colour."""
 
 
+class Note(str):
+    """A paragraph that is highlighted as a warning."""
+
+
+class Code(str):
+    """A command, shown as preformatted text."""
+
+
 Cell = str | int | float | None
 Panel = Callable[[Axes], None]
 Point = tuple[float, float]
@@ -104,21 +112,9 @@ class QuestionPlots:
 
 
 @dataclass(frozen=True)
-class Note:
-    """A paragraph that is highlighted as a warning."""
-
-    text: str
-
-
-@dataclass(frozen=True)
 class Heading:
     text: str
     verdicts: Sequence[tuple[str, str]] = ()  # each verdict, with a count such as "1 of 2" unless it holds for all
-
-
-@dataclass(frozen=True)
-class Code:
-    text: str
 
 
 @dataclass(frozen=True)
@@ -129,7 +125,7 @@ class File:
     content: str
 
 
-Part = str | Note | Heading | Code | Table | Figure | File | QuestionPlots  # a str is a paragraph
+Part = str | Heading | Table | Figure | File | QuestionPlots  # a plain str is a paragraph
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,9 @@ class ReportData:
         self.public_labels = dict(zip(public, _numbered(public.values()), strict=True))
         self._models = {(name, self.public_labels[label_of(model)]): model for name, model in models}
 
-        self.estimates = [row | {"is_people": row["source"] not in self.runs} for row in self.rows("estimates")]
+        self.estimates: list[Row] = [
+            row | {"is_people": row["source"] not in self.runs} for row in self.rows("estimates")
+        ]
         groups = {group_key(row) for row in self.estimates}
         self.n_groups = len(groups)
         self._varying = [key for key in GROUP[1:] if len({row[key] for row in self.estimates}) > 1]

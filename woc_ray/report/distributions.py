@@ -188,7 +188,8 @@ def plot_question(
     """Plot one question. `rows`, `crowds` and `labels` have an entry per crowd; `scale` is the question's own."""
     truth, axis = rows[0]["answer"], _choose_axis(rows, crowds, scale)
     ticks = [(round(x, 2), label) for x, label in axis.ticks()]
-    lines = [[(axis.start, 0), (axis.end, 0)], *([(x, 0), (x, _TICK_LENGTH)] for x, _ in ticks)]
+    lines: list[list[Point]] = [[(axis.start, 0), (axis.end, 0)]]
+    lines += [[(x, 0), (x, _TICK_LENGTH)] for x, _ in ticks]
     return QuestionPlot(
         id=rows[0]["question_id"],
         question=rows[0]["question"],
@@ -272,8 +273,11 @@ def _arrange(plots: Sequence[QuestionPlot], row_height: int, size: Point, axes: 
         axes.text(left, top - 8, title, fontsize=9)  # not bold, which would embed a second font
         for crowd in plot.crowds:
             top += _LABEL_HEIGHT
-            if words := [*filter(None, [clip_line(crowd.label, 48), "" if crowd.histogram.area else "no answers"])]:
-                axes.text(left, top - 6, ": ".join(words), fontsize=6.5)
+            label = clip_line(crowd.label, 48)
+            if not crowd.histogram.area:
+                label = f"{label}: no answers" if label else "no answers"
+            if label:
+                axes.text(left, top - 6, label, fontsize=6.5)
             placed.append((crowd.histogram, (left, top)))
             top += crowd.histogram.height
         placed.append((plot.axis, (left, top)))

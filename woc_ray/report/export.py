@@ -11,20 +11,8 @@ from typing import Any, NamedTuple
 import jinja2
 from markupsafe import Markup
 
-from woc_ray.report import figures
-from woc_ray.report.content import (
-    DRAWING_WIDTH,
-    MISSING,
-    Cell,
-    Numeric,
-    Point,
-    QuestionPlots,
-    Section,
-    Table,
-    clip,
-    escape_controls,
-    format_cell,
-)
+from woc_ray.report import content, figures
+from woc_ray.report.content import Cell, Numeric, Point, QuestionPlots, Section, Table, escape_controls, format_cell
 from woc_ray.wording import counted
 
 MAX_PAGE_BYTES = 4_800_000
@@ -98,16 +86,16 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
         finalize=lambda text: escape_controls(text) if isinstance(text, str) and not isinstance(text, Markup) else text,
     )
-    templates.globals |= {"figures": figures, "PLOTS": _PLOTS, "WIDTH": DRAWING_WIDTH}
+    templates.globals |= {"figures": figures, "PLOTS": _PLOTS, "WIDTH": content.DRAWING_WIDTH}
     templates.filters |= {
         "kind": lambda part: type(part).__name__,
         "columns": _columns,
         "cell": format_cell,
         "cell_class": _cell_class,
         "counted": counted,
-        "clip": clip,
+        "clip": content.clip,
         "path": _svg_path,
-        "percent": lambda x: f"{100 * x / DRAWING_WIDTH:.3g}%",
+        "percent": lambda x: f"{100 * x / content.DRAWING_WIDTH:.3g}%",
         "panels": lambda figure: map(Markup, figures.inline_panels(figure)),  # matplotlib escapes its text
     }
     return templates
@@ -123,7 +111,7 @@ def _cell_class(cell: Cell, in_number_column: bool) -> str:
     """Return a cell's CSS classes, which keep numbers and short names on one line."""
     text = format_cell(cell)
     kind = "n" if in_number_column else "long" if len(text) > 50 else "words" if len(text.split()) > 1 else "name"
-    return f"{kind} none" if text == MISSING else kind
+    return f"{kind} none" if text == content.MISSING else kind
 
 
 def _columns(rows: Sequence[Mapping[str, Cell]]) -> dict[str, bool]:
@@ -133,11 +121,11 @@ def _columns(rows: Sequence[Mapping[str, Cell]]) -> dict[str, bool]:
 
 
 def as_csv(rows: Sequence[Mapping[str, Cell]]) -> bytes:
-    content, headings = io.StringIO(), list(_columns(rows))
-    out = csv.writer(content)
+    buffer, headings = io.StringIO(), list(_columns(rows))
+    out = csv.writer(buffer)
     out.writerow(map(_csv_cell, headings))
     out.writerows([_csv_cell(row.get(name)) for name in headings] for row in rows)
-    text = content.getvalue()
+    text = buffer.getvalue()
     return text.encode("ascii" if text.isascii() else "utf-8-sig")  # Excel needs the byte order mark to see UTF-8
 
 

@@ -47,7 +47,7 @@ _COST_CAPTION = "Requests, tokens and US dollars, failed requests and extraction
 # These are in the settings table through the crowds' fingerprints, or do not belong in it.
 _NOT_FROM_THE_STUDY = {"questions", "models", "variants", "name", "n", "seed", "max_tokens", "extract"}
 # These hold the user's own words, in which a slash or the key "user" is nothing to hide.
-_QUOTED_AS_THEY_ARE = ("model", "prompt", "system prompt", "extraction prompt", "examples", "reply start", "stop")
+_QUOTED_AS_THEY_ARE = ("prompt", "system prompt", "extraction prompt", "examples", "reply_start", "stop")
 _MAX_VALUES, _MAX_VALUE_LENGTH = 6, 3_000
 _ADVICE = (
     "The study file is among this report's files. Keys, private addresses and local paths are left out of it: put "
@@ -143,19 +143,16 @@ def _settings(data: ReportData, run: Contents) -> Iterator[tuple[str, str, str |
                 if value not in (None, {}, []) and name != "model":
                     holders[name][_setting_text(name, value)][data.public_labels[entry.model], entry.variant] = None
     everyone = {(data.public_labels[entry.model], entry.variant) for entry in manifest.crowds.values()}
-    names = [
-        f"{label} ({public_model(model.name)})" if model.alias else data.public_labels[label]
-        for label, model in models.items()
-    ]
     yield "seed", str(manifest.seed), None
-    yield "model", "\n".join(names), None
+    yield "model", "\n".join(data.public_labels[label] for label in models), None
     for name, values in holders.items():
         if len(values) > len(everyone) + _MAX_VALUES:
             yield name, "varies by question: see the study file", None
         else:
             yield from ((name, value, _describe_members(members, everyone)) for value, members in values.items())
     if study.extract != "never":
-        prompts = list(dict.fromkeys(extraction_prompt(question.form) for question in study.questions))
+        # The prompt for a user's own type comes from their code, which a report never loads.
+        prompts = list(dict.fromkeys(extraction_prompt(q.form) for q in study.questions if q.answer_type.available))
         yield from (("extraction prompt", _setting_text("extraction prompt", p), None) for p in prompts[:_MAX_VALUES])
     for name, value in study.model_dump(exclude_defaults=True, exclude=_NOT_FROM_THE_STUDY).items():
         yield name.replace("_", " "), _setting_text(name, value), None
@@ -164,7 +161,9 @@ def _settings(data: ReportData, run: Contents) -> Iterator[tuple[str, str, str |
 
 
 def _setting_text(name: str, value: Any) -> str:
-    if name not in _QUOTED_AS_THEY_ARE:
+    if name == "model name":  # what an alias stands for
+        value = public_model(value)
+    elif name not in _QUOTED_AS_THEY_ARE:
         value = public_setting(value, name)
     return clip(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), _MAX_VALUE_LENGTH)
 
@@ -189,9 +188,7 @@ def _study_file(data: ReportData, paper: Paper, manifest: Manifest) -> str:
     settings["models"] = []
     for model in study.models:
         row = public_setting(model.model_dump(mode="json", exclude_defaults=True, exclude={"api_key_env"}))
-        row["name"] = data.public_labels.get(model.name) or public_model(model.name)
-        if model.alias:
-            row["alias"] = model.alias
+        row["name"] = public_model(model.name) if model.alias else data.public_labels[model.name]
         if model.chat_template:
             row["chat_template"] = base_name(str(model.chat_template))
         settings["models"].append(row)

@@ -1,10 +1,9 @@
 """Write a report: read the runs, put the sections in order, and store the page and its files."""
 
-import gc
 import json
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,18 +33,6 @@ class Experiment(NamedTuple):
     sections: Callable[[Sequence[Contents]], list[Section]]  # called with the runs that have any such question
 
 
-@contextmanager
-def _rare_garbage_collection() -> Iterator[None]:
-    """Collect garbage seldom. A large run's counts all stay alive, so frequent passes cost seconds and free nothing."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(200_000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
-
-
-@_rare_garbage_collection()
 def write_report(
     folders: Sequence[str],
     paper: Paper,

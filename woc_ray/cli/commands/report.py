@@ -1,5 +1,6 @@
 """`woc report`."""
 
+import gc
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -39,6 +40,7 @@ def main(arguments: Namespace) -> int:
 
         return sections(runs, arguments.data, tell)
 
+    gc.set_threshold(200_000)  # a large run's counts all stay alive, so frequent passes cost seconds and free nothing
     cognition = Experiment(trial_keys, cognition_sections)
     page, files = write_report(
         arguments.folders, marbles, cognition, out=arguments.out, surveys=arguments.crowd, **survey_options(arguments)
