@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import woc_ray
+from tests.fake_api import error
 from woc_ray import InputError, Model, Prices
 from woc_ray.api.compose import compose
 from woc_ray.cli.arguments import parser
@@ -67,6 +68,24 @@ def test_prices_are_those_of_every_api_model(api):
     run = woc_ray.ask("How many?", "openai:x", n=2, prices=Prices(input=1e6, output=0), max_cost=1e6)
     (usage,) = run.to_dict()["usage"]
     assert usage["cost"] == pytest.approx(usage["input_tokens"])
+
+
+def top(counts):
+    return max(counts)
+
+
+@pytest.mark.parametrize("aggregators", [top, [top], "mine.py:top", ("mine.py:top",)])
+def test_aggregators_are_functions_or_names_alone_or_in_a_list(api, aggregators):
+    Path("mine.py").write_text(inspect.getsource(top))
+    run = woc_ray.ask("How many?", "openai:x", n=9, aggregators=aggregators)
+    assert run.estimates.aggregates.item() == {"top": run.samples.query("decoding == 'sample'").value.max()}
+
+
+def test_a_run_that_stops_short_has_its_aggregates_too(api):
+    api.fault = lambda sent: error(402, "no credit") if sent.number > 2 else None
+    with pytest.raises(woc_ray.IncompleteRun) as stopped:
+        woc_ray.run(woc_ray.Study(questions="How many?"), "anthropic:x", n=9, aggregators=top)
+    assert stopped.value.run.estimates.aggregates.item().keys() == {"top"}
 
 
 def test_engine_arguments_are_added_to_each_engines_own():

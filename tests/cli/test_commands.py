@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from tests.fake_api import error
-from tests.helpers import draw, woc
+from tests.helpers import draw, sampled, woc
 from woc_ray.backends import machine
 from woc_ray.cli import main
 from woc_ray.cli.histogram import histogram
@@ -54,6 +54,19 @@ def test_the_json_has_the_promised_keys(api, call):
     assert {"model", "variant", "condition", "error", "se"} <= results["errors"][0].keys()
 
 
+@pytest.mark.usefixtures("no_ray")
+@pytest.mark.parametrize("command", [["ask", "How many?"], ["run", "q.csv"]])
+def test_aggregators_are_added_to_a_run_and_to_a_stored_one(api, call, command):
+    Path("q.csv").write_text("question,answer\nHow many?,62\n")
+    Path("mine.py").write_text("def top(counts): return max(counts)\ndef bottom(counts): return min(counts)")
+    flags = ["--aggregator", "mine.py:top", "--aggregator", "mine.py:bottom", "--json"]
+    status, out, _ = call(*command, "-m", "openai:x", "-n", 9, "--out", "run", *flags)
+    values = sampled("run").value
+    assert status == 0
+    assert json.loads(out)["estimates"][0]["aggregates"] == {"top": values.max(), "bottom": values.min()}
+    assert call("show", "run", *flags)[1] == out
+
+
 def test_without_out_the_same_command_resumes_and_another_does_not(api, call):
     for flags in (["-n", 3], ["-n", 5], ["-n", 5, "--max-tokens", 9]):
         assert call("ask", "a", "-m", "anthropic:x", *flags)[0] == 0
@@ -79,7 +92,7 @@ def test_a_dry_run_tells_of_an_unused_column_and_a_cap_that_is_too_low(call):
     Path("q.csv").write_text("Question,Truth\na,5")
     _, out, err = call("run", "q.csv", "-m", "anthropic:x", "--price", "10,100", "--max-cost", 1, "--dry-run")
     assert "stop unfinished" in out
-    assert "the column 'truth' is not used" in err
+    assert "the column 'Truth' is only kept as metadata. Did you mean 'answer'?" in err
 
 
 FILES = {
@@ -122,6 +135,8 @@ FILES = {
         ("ask a -m openai:x --image none.png", "Cannot read the image"),
         ("ask a -m openai:x --image file.txt", "not an image"),
         ("ask file.txt -m openai:x", "use `woc run`"),
+        ("run marbles -m openai:x --aggregator none.py:top", "none.py"),
+        ("ask a -m openai:x --aggregator meen --dry-run", "Did you mean 'mean'?"),
         ("show nowhere", "no run in nowhere"),
     ],
 )

@@ -127,11 +127,15 @@ import argparse, contextlib, woc_ray
 from tests.cli.conftest import InProcess, execute
 execute.ray_runtime = lambda **_: contextlib.nullcontext(InProcess())
 
+def seven(reply):
+    return 7
+
 parser = argparse.ArgumentParser()
 parser.add_argument("--thing")
 with woc_ray.Job(parser) as job:
     variants = [woc_ray.Variant(name="brief", prompt="{question} Be brief.")]
-    study = woc_ray.Study(questions=[f"How many {job.arguments.thing}?"], models=["anthropic:x"], variants=variants)
+    question = woc_ray.Question(question=f"How many {job.arguments.thing}?", type=seven)
+    study = woc_ray.Study(questions=[question], models=["anthropic:x"], variants=variants)
     job.print_results(woc_ray.run(study, **job.options(study)))
 """
 
@@ -145,7 +149,8 @@ def test_a_users_own_job_keeps_its_replies_in_flight_when_it_is_stopped(api, in_
     api.delay = lambda sent: 3 if sent.number else 0
     command = [sys.executable, "own.py", "--thing", "peas", "-n", "500", "--out", "run", "--json"]
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as own:
-        wait_for(lambda: api.count > 2)
+        wait_for(lambda: api.count > 2 or own.poll() is not None)
+        assert own.poll() is None, own.stderr.read()
         own.terminate()
         if in_a_ray_job:  # Ray follows its SIGTERM with a SIGKILL
             next(line for line in own.stderr if line.startswith("Stopping"))
@@ -153,6 +158,6 @@ def test_a_users_own_job_keeps_its_replies_in_flight_when_it_is_stopped(api, in_
         out, err = own.stdout.read(), own.stderr.read()
     assert own.returncode == (-signal.SIGKILL if in_a_ray_job else 130)
     assert "Run the same command again" in err
-    assert json.loads(out)["estimates"][0]["variant"] == "brief"
+    assert [(row["variant"], row["greedy"]) for row in json.loads(out)["estimates"]] == [("brief", 7)]
     assert {sent.prompt for sent in api.calls} == {"How many peas? Be brief."}
     assert stored("run") == api.count < 500

@@ -22,8 +22,8 @@ PLACEHOLDERS = {
 }
 
 # `woc cognition` finds its data already downloaded, and runs as it does without NumPyro, whose fits take minutes.
-# tests/experiments has the download, and tests/analysis/cognition the fits.
-HIDDEN_MODULE = "woc_ray.analysis.cognition.posterior"
+# tests/experiments has the download and the fits.
+HIDDEN_MODULE = "woc_ray.experiments.cognition.posterior"
 
 # Files that a page leaves to its runner, and the pages that show one.
 FILES_FROM_OTHER_PAGES = {"questions.csv": "docs/questions.md", "survey.csv": "docs/people.md"}

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from typing import TYPE_CHECKING, Any, Unpack
 
-from woc_ray.analysis.run import IncompleteRun, Run, calibrate
+from woc_ray.analysis.aggregators import load_aggregators
+from woc_ray.analysis.run import IncompleteRun, Run, add_aggregates, calibrate
 from woc_ray.api.compose import compose
 from woc_ray.api.execute import Ending, execute, needs_ray_to_ask
 from woc_ray.api.options import DEFAULTS, FilePath, Models, Options, check_names, takes_options
@@ -18,7 +19,7 @@ from woc_ray.api.terminal import printable
 from woc_ray.study import BaseStudy
 
 if TYPE_CHECKING:
-    from woc_ray.analysis.calibrated import Calibrator
+    from woc_ray.analysis.calibration import Calibrator
 
 
 @takes_options
@@ -91,12 +92,15 @@ class RunRequest:
         self.out = os.fspath(out) if (out := options.get("out")) else None
         self._options = DEFAULTS | options
         self._calibrator = _load_calibrator(self.study, options.get("calibration"))
+        self._aggregators = load_aggregators(options.get("aggregators"))
 
     def carry_out(self, *, use_ray: bool) -> Ending:
         """Draw the missing samples. Without `use_ray`, Ray starts only if a model cannot run in this process."""
         use_ray, verbose = use_ray or needs_ray_to_ask(self.study), self._options["verbose"]
         with verbose_logging() if verbose else nullcontext(), watching(quiet=not self._options["progress"]) as observer:
             ending = execute(self.study, self.out, observer, use_ray=use_ray, verbose=verbose)
+        if self._aggregators:
+            add_aggregates(ending.run, self._aggregators)
         if self._calibrator:
             calibrate(ending.run, self._calibrator)
         return ending
@@ -106,7 +110,7 @@ def _load_calibrator(study: BaseStudy, file: FilePath | None) -> "Calibrator | N
     """Load a calibration file, and refuse it unless it fits every crowd of the study."""
     if file is None:
         return None
-    from woc_ray.analysis.calibrated import Calibrator
+    from woc_ray.analysis.calibration import Calibrator
     from woc_ray.sampling.crowds import crowds_of, images_of
 
     calibrator = Calibrator(file)

@@ -6,15 +6,12 @@
 import sys
 from collections.abc import Sequence
 
+from woc_ray.cli.arguments import parser
 from woc_ray.cli.process import EXPECTED_ERRORS, escape_unencodable_text, report_error, set_up_process
-from woc_ray.cli.results import COMPLETE as COMPLETE  # TRANSITIONAL
-from woc_ray.cli.results import INTERRUPTED as INTERRUPTED  # TRANSITIONAL
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. Without `argv`, the process is the command's own."""
-    from woc_ray.cli.arguments import parser
-
     escape_unencodable_text()
     arguments = parser().parse_args(argv)
     set_up_process(is_own=argv is None)

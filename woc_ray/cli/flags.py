@@ -36,6 +36,7 @@ def add_run_flags(command: argparse.ArgumentParser) -> None:
         "--photos", metavar="DIR", help="with marbles: also ask with these photographs, named as in marbles-cup-1.jpg"
     )
     add_sampling_flags(command, default_n=100)
+    add_aggregator_flag(command)
 
 
 def add_sampling_flags(command: argparse.ArgumentParser, default_n: int) -> None:

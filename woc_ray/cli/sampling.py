@@ -5,6 +5,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from functools import partial
 from typing import TYPE_CHECKING, cast
 
 from woc_ray.cli.process import silence_logs
@@ -19,8 +20,6 @@ if TYPE_CHECKING:
     from woc_ray.api.study import StudySource
 
 _MAX_REASONS_SHOWN = 8
-
-composed = lambda study, _: study  # TRANSITIONAL  # noqa: E731
 
 
 def sample(
@@ -70,8 +69,9 @@ def print_dry_run(request: "RunRequest", *, as_json: bool) -> None:
     from woc_ray.cli.tables.costs import print_forecast
     from woc_ray.sampling.forecast import forecast
 
-    expected = forecast(request.study, request.out)
-    print_results(expected, lambda: print_forecast(expected, stops_early=bool(request.study.until)), as_json=as_json)
+    study, expected = request.study, forecast(request.study, request.out)
+    print_tables = partial(print_forecast, expected, stops_early=bool(study.until), models=study.models)
+    print_results(expected, print_tables, as_json=as_json)
 
 
 def report_ending(ending: "Ending") -> int:

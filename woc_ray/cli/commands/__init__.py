@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from woc_ray.api.terminal import printable
 from woc_ray.cli.commands import cognition, report
 from woc_ray.cli.flags import (
+    add_aggregator_flag,
     add_calibration_flag,
     add_json_flag,
     add_run_flags,
@@ -37,6 +38,7 @@ def _ask_flags(command: ArgumentParser) -> None:
     command.add_argument("question", metavar="QUESTION", help="in quotes; its answer should be a number")
     command.add_argument("--image", action="append", default=[], metavar="FILE", help="show this too; repeatable")
     add_sampling_flags(command, default_n=32)
+    add_aggregator_flag(command)
 
 
 def _ask(arguments: Namespace) -> int:
@@ -64,12 +66,13 @@ def _show_flags(command: ArgumentParser) -> None:
     command.add_argument("folder", metavar="DIR", help="a run folder, finished or not")
     add_json_flag(command)
     add_calibration_flag(command)
+    add_aggregator_flag(command)
 
 
 def _show(arguments: Namespace) -> int:
     from woc_ray.analysis.run import load
 
-    stored = load(arguments.folder, calibration=arguments.calibration)
+    stored = load(arguments.folder, calibration=arguments.calibration, aggregators=arguments.aggregators)
     print_run(stored, as_json=arguments.json)
     if not stored.complete:
         tell("This run is unfinished. The command that started it goes on from here.")
@@ -98,8 +101,8 @@ def _level(text: str) -> float:
 
 
 def _calibrate(arguments: Namespace) -> int:
+    from woc_ray.analysis.calibration_fit import write_calibration
     from woc_ray.analysis.contents import read_contents
-    from woc_ray.analysis.learning import write_calibration
     from woc_ray.cli.tables.calibration import print_learnt
 
     learnt = write_calibration(read_contents(arguments.folder), arguments.out, arguments.level)
