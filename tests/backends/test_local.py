@@ -191,26 +191,26 @@ def test_a_real_model_follows_examples_continues_a_start_and_stops(small_model):
 
 
 def test_a_real_model_gets_its_prompt_from_a_custom_template(small_model):
-    spec = spec_of(Model(name=f"local:{small_model}"), chat_template="The capital of {{ messages[-1].content }} is")
-    completion, failure = complete(spec, greedy("Italy", system=""), greedy("Italy", thinking=True))
-    assert (completion.usage.input_tokens, completion.replies[0].text[:5]) == (5, " Rome")
+    spec = spec_of(Model(name=f"local:{small_model}"), chat_template="{{ messages[-1].content }}, 2, 3, 4,")
+    completion, failure = complete(spec, greedy("1", system=""), greedy("1", thinking=True))
+    assert (completion.usage.input_tokens, completion.replies[0].text[:5]) == (11, " 5, 6")
     assert (failure.kind, "cannot use thinking" in str(failure)) == ("fatal", True)
 
 
 @pytest.fixture
 def scripted_model(tmp_path):
     """A model that replies "<think> hmm</think> word word ...", with special tags and SentencePiece spaces."""
-    vocabulary = ["<unk>", "<s>", "</s>", "<think>", "▁hmm", "</think>", "▁word", "▁", "?"]
+    vocabulary = ["<unk>", "<s>", "</s>", "<think>", "▁hmm", "</think>", "▁word", "▁", *"?0123456789xyzw"]
     tokenizer = transformers.LlamaTokenizer(vocab={token: k for k, token in enumerate(vocabulary)}, merges=[])
     tokenizer.add_special_tokens({"extra_special_tokens": ["<think>", "</think>"]})
     tokenizer.save_pretrained(tmp_path)
-    shape = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    shape = {"hidden_size": 32, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=len(vocabulary), **shape))
     successors = {"?": "<think>", "<think>": "▁hmm", "▁hmm": "</think>"}
     with torch.no_grad():
         for weights in [*model.model.layers.parameters(), model.lm_head.weight]:
             weights.zero_()
-        model.model.embed_tokens.weight.copy_(torch.eye(len(vocabulary), 16))
+        model.model.embed_tokens.weight.copy_(torch.eye(len(vocabulary), 32))
         for k, token in enumerate(vocabulary):
             model.lm_head.weight[vocabulary.index(successors.get(token, "▁word")), k] = 1
     model.save_pretrained(tmp_path)
