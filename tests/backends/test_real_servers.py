@@ -72,22 +72,22 @@ def test_vllm_sees_every_image_and_reuses_its_work():
         try:
             completions = [await ask(*images) for images in [(red,), (blue,), (red, blue), (red, blue), ()]]
             started = await ask(red, examples=[("Hello.", "Hi.")], reply_start="The colour is", stop=(".",))
-            assert (started.replies[0].text.lower(), started.replies[0].ending) == (" red", "stop")
             with pytest.raises(RequestFailed, match="cannot use thinking"):
                 await ask(red, thinking=True)
             with pytest.raises(RequestFailed) as too_long:
                 await ask(green := plain_image("green"), text="a " * 980)
-            return *completions, too_long.value, *await asyncio.gather(ask(green), ask(green))
+            return started, *completions, too_long.value, *await asyncio.gather(ask(green), ask(green))
         finally:
             await engine.close()
 
-    of_red, of_blue, of_both, again, of_none, too_long, *of_green = asyncio.run(converse())
+    started, of_red, of_blue, of_both, again, of_none, too_long, *of_green = asyncio.run(converse())
     for colour, completion in zip(["red", "blue", "green", "green"], [of_red, of_blue, *of_green], strict=True):
         assert colour in completion.replies[0].text.lower()
     assert of_none.usage.input_tokens + 64 < of_red.usage.input_tokens < of_both.usage.input_tokens - 64
     assert again.replies == of_both.replies
     assert again.usage.cache_read_tokens >= 128
     assert too_long.kind == "rejected"
+    assert (started.replies[0].text.lower(), started.replies[0].ending) == (" red", "stop")
 
 
 def assert_settings_are_honoured(spec, *others):
