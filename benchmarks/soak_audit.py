@@ -36,8 +36,8 @@ def report(soak, api, targets, survivors):
     readings = _comparable(soak.readings)
     memory = [_memory(role, readings) for role in ("driver", "reducer", "API actors", "Ray")]
     first, last = (reading["seconds"] / 60 for reading in (readings[0], readings[-1]))
-    sealed = readings[-1]["files"] - readings[0]["files"]
-    print(f"\nIn minutes {first:.1f} to {last:.1f} of the stretch without a kill, {sealed} files apart:\n")
+    compacted = readings[-1]["files"] - readings[0]["files"]
+    print(f"\nIn minutes {first:.1f} to {last:.1f} of the stretch without a kill, {compacted} files apart:\n")
     _table(["Processes", "PSS, MB", "Heap, MB", "Descriptors", "Threads"], memory)
     print(*soak.surprises, sep="\n")
     return int(not all(row[-1] for row in checks + memory))

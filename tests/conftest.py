@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 
 import pytest
 from hypothesis import settings
@@ -46,16 +47,12 @@ def api(monkeypatch):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    """The same waits, twenty times shorter."""
-    from woc_ray.sampling import health, quota, requester
+    """The usual retries, with waits that are twenty times shorter."""
+    from woc_ray.sampling import retry
 
-    for module, names in [
-        (requester, ("FIRST_BACKOFF", "LONGEST_BACKOFF")),
-        (health, ("PATIENCE_AT_FIRST", "PATIENCE", "PATIENCE_WHEN_THROTTLED")),
-        (quota, ("_FIRST_PAUSE", "_LONGEST_PAUSE")),
-    ]:
-        for name in names:
-            monkeypatch.setattr(module, name, getattr(module, name) / 20)
+    waits = ("first_backoff", "max_backoff", "max_outage", "max_first_outage", "max_throttled")
+    shorter = {name: getattr(retry.LIVE_POLICY, name) / 20 for name in waits}
+    monkeypatch.setattr(retry, "LIVE_POLICY", replace(retry.LIVE_POLICY, **shorter))
 
 
 @pytest.fixture(scope="session")

@@ -4,13 +4,15 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 import woc_ray
 from woc_ray.api.compose import compose
 from woc_ray.api.execute import execute
-from woc_ray.study import Study
+from woc_ray.sampling.retry import BATCH_POLICY
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+QUICK_BATCHES = replace(BATCH_POLICY, first_backoff=0.002, max_backoff=0.02, max_first_outage=1, min_overdue=0.05)
 
 
 class Notes:
@@ -25,7 +27,7 @@ class Notes:
 
 
 def study_of(questions=("How many beans?",), models=("openai:x",), n=10, **settings):
-    return Study(questions=questions, models=models, n=n, **settings)
+    return woc_ray.Study(questions=questions, models=models, n=n, **settings)
 
 
 def draw(out="run", **settings):

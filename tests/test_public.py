@@ -20,8 +20,8 @@ from tests.cli.test_commands import call  # noqa: F401
 from tests.fake_api import error
 from tests.report.runs import counting_questions, store_run
 from tests.shared_data import shared
-from woc_ray.analysis.cognition import runs
 from woc_ray.cli.arguments import parser
+from woc_ray.experiments.cognition import scores
 from woc_ray.report import writing
 
 PINNED = yaml.safe_load(Path(__file__).with_name("public.yaml").read_text(encoding="utf-8"))
@@ -127,7 +127,7 @@ def test_the_keys_of_json_and_of_a_calibration(call, stored):  # noqa: F811
 def test_the_keys_of_the_cognition_scores(call, monkeypatch, tmp_path):  # noqa: F811
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     store_run("run", [{"id": "jenga/count/1", "question": "How many?"}], n=1)
-    monkeypatch.setattr(runs, "benchmarks", lambda *_: [])  # their rows have the same keys, and need a regression
+    monkeypatch.setattr(scores, "benchmarks", lambda *_: [])  # their rows have the same keys, and need a regression
     out = call("cognition", "score", "run", "--data", shared("visual-cognition"), "--json")[1]
     assert_pinned("cognition", keys_of(json.loads(out), "score"))
 

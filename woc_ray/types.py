@@ -1,4 +1,4 @@
-"""The Arrow schemas and the types that cross the layers."""
+"""The types that cross the layers: requests and replies, and the rows that a run stores with their schemas."""
 
 import hashlib
 import json
@@ -7,13 +7,15 @@ from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired, TypedDict
 
 import pyarrow as pa
 
 GREEDY_INDEX = -1
 
-Row = dict[str, Any]
+Row = dict[str, Any]  # a row of a table that is only displayed
+Purpose = Literal["sample", "greedy", "extraction"]
+Status = Literal["ok", "unreadable", "cut_off", "refused", "pending"]
 Ending = Literal["stop", "cut_off", "refused", "other"]
 Extract = Literal["missing", "always", "never"]
 AnswerType = Literal["number", "yes_no", "choice", "colour", "colours", "rating"]
@@ -35,14 +37,14 @@ _TEXT, _INT, _FLOAT, _TIME = pa.string(), pa.int64(), pa.float64(), pa.timestamp
 SAMPLES = pa.schema(
     [
         _column("crowd_id", _TEXT, "Hash of the next four columns", required=True),
-        _column("model", _TEXT, "The model, with its prefix", required=True),
+        _column("model", _TEXT, "The model's alias, or else its name with its prefix", required=True),
         _column("question_id", _TEXT, "The question", required=True),
         _column("variant", _TEXT, "The named prompt", required=True),
         _column("condition", _TEXT, "`verbal` or `multimodal`", required=True),
         _column("sample_index", _INT, "0 to n-1; -1 for the greedy reply", required=True),
         _column("decoding", _TEXT, "`sample` or `greedy`", required=True),
         _column("seed", _INT, "The seed that was sent, if any"),
-        _column("text", _TEXT, "The reply as it came", required=True),
+        _column("text", _TEXT, "The reply as it came, after the variant's `reply_start`", required=True),
         _column("reasoning", _TEXT, "Thinking that the server returned apart from the reply"),
         _column("finish_reason", _TEXT, "Why the reply ended, in the server's words"),
         _column("ending", _TEXT, "The same in ours: `stop`, `cut_off`, `refused` or `other`", required=True),
@@ -61,9 +63,12 @@ SAMPLES = pa.schema(
 REQUESTS = pa.schema(
     [
         _column("request_id", _TEXT, "Unique in the run", required=True),
-        _column("model", _TEXT, "The model, with its prefix", required=True),
+        _column("model", _TEXT, "The model's alias, or else its name with its prefix", required=True),
         _column(
-            "event", _TEXT, "`ok`, `failed`, `given_up`, `unavailable`, `reservation` or `batch_...`", required=True
+            "event",
+            _TEXT,
+            "`ok`, `failed`, `given_up`, `unavailable`, `parser_error`, `reservation` or `batch_...`",
+            required=True,
         ),
         _column("crowd_id", _TEXT, "The crowd that it was for"),
         _column("purpose", _TEXT, "`sample`, `greedy` or `extraction`"),
@@ -88,18 +93,76 @@ REQUESTS = pa.schema(
 )
 
 
+class SampleRow(TypedDict):
+    """A row of SAMPLES."""
+
+    crowd_id: str
+    model: str
+    question_id: str
+    variant: str
+    condition: str
+    sample_index: int
+    decoding: Literal["sample", "greedy"]
+    seed: int | None
+    text: str
+    reasoning: str | None
+    finish_reason: str | None
+    ending: Ending
+    status: Status
+    value: float | None
+    label: str | None
+    source: Literal["reply", "extraction"] | None
+    extraction_text: str | None
+    extraction_ending: Ending | None
+    attempt: int
+    request_id: str
+    created_at: int
+    parser_error: NotRequired[str]  # goes to the ledger, not to SAMPLES
+
+
+class LedgerRow(TypedDict, total=False):
+    """Some or all of a row of REQUESTS."""
+
+    request_id: str
+    model: str
+    event: Literal[
+        "ok", "failed", "given_up", "unavailable", "parser_error", "reservation", "batch_accepted", "batch_closed"
+    ]
+    crowd_id: str
+    purpose: Purpose
+    first_index: int
+    n: int
+    attempt: int
+    input_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    output_tokens: int
+    reasoning_tokens: int
+    cost: float
+    cost_at_risk: float | None
+    reserved: float | None
+    served_model: str | None
+    batch_id: str | None
+    error_kind: str
+    error: str
+    seconds: float
+    created_at: int
+
+
 def now() -> int:
-    """A value for `created_at`."""
+    """Return the time in milliseconds, for `created_at`."""
     return time.time_ns() // 1_000_000
 
 
 def digest(*parts: object) -> str:
-    """A hash of JSON values that is the same in every process and release."""
+    """Return a hash of JSON values that is the same in every process and release."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
 class Image:
+    """An encoded image, as it is sent to a model."""
+
     media_type: str
     data: bytes = field(repr=False)
     width: int
@@ -123,50 +186,6 @@ class Form:
     choices: tuple[str, ...] = ()
     scale: tuple[float, float] | None = None
     question: str = field(default="", compare=False)  # "it will not fall" means no only in the light of this
-
-
-@dataclass(frozen=True)
-class Crowd:
-    """All that a worker needs to sample one model on one question."""
-
-    id: str
-    model: str
-    question_id: str
-    variant: str
-    condition: str
-    system: str
-    prompt: str
-    images: tuple[str, ...]  # digests; the images themselves reach a worker once
-    temperature: float
-    max_tokens: int
-    extract: Extract
-    first_seed: int
-    n: int
-    form: Form = Form()
-
-    def seed(self, index: int) -> int:
-        return self.first_seed + index
-
-    def request(self, images: Mapping[str, Image], *, greedy: bool = False) -> "Request":
-        """Its seed and number of choices are set when it is sent."""
-        shown, temperature = tuple(images[digest] for digest in self.images), 0 if greedy else self.temperature
-        system = [Message("system", self.system)] if self.system else []
-        messages = (*system, Message("user", self.prompt, shown))
-        return Request(messages, SamplingParams(temperature, self.max_tokens), repeated=self.n > 1)
-
-
-@dataclass(frozen=True)
-class Block:
-    """The unit of work: consecutive indexes to draw, or stored replies that still need the extraction step."""
-
-    crowd: Crowd
-    indexes: range = range(0)
-    pending: tuple[Row, ...] = ()
-    losses: int = 0  # how often its worker has died with it
-
-    @property
-    def size(self) -> int:
-        return len(self.indexes) + len(self.pending)
 
 
 @dataclass(frozen=True)
@@ -215,22 +234,11 @@ class Request:
         """The text that the reply continues, if any."""
         return self.messages[-1].text if self.messages[-1].role == "assistant" else ""
 
-    # TRANSITIONAL: the next three go once their callers use `messages` and `params`.
-    @property
-    def system(self) -> str:
-        return self.messages[0].text if self.messages[0].role == "system" else ""
-
-    @property
-    def temperature(self) -> float:
-        return self.params.temperature
-
-    @property
-    def max_tokens(self) -> int:
-        return self.params.max_tokens
-
 
 @dataclass(frozen=True)
 class Reply:
+    """One choice of a completion."""
+
     text: str
     ending: Ending
     finish_reason: str | None = None
@@ -239,6 +247,8 @@ class Reply:
 
 @dataclass(frozen=True)
 class Usage:
+    """The tokens of one request. The last three are parts of the first two."""
+
     input_tokens: int = 0
     output_tokens: int = 0
     cache_read_tokens: int = 0
@@ -248,6 +258,8 @@ class Usage:
 
 @dataclass(frozen=True)
 class Completion:
+    """A backend's answer to one request."""
+
     replies: Sequence[Reply | None]  # None for a choice that the server broke off
     usage: Usage | None
     seeded: bool = True
@@ -257,7 +269,7 @@ class Completion:
 
 @dataclass(frozen=True)
 class Failure:
-    """Why some samples are missing, and how much work it ends."""
+    """Why some samples are missing. `scope` says how much of the run the failure stops."""
 
     scope: Literal["block", "crowd", "model", "run"]
     message: str

@@ -10,7 +10,7 @@ import woc_ray
 from tests.fake_api import error
 from tests.helpers import draw, sampled, summary
 from woc_ray.cli.results import print_run
-from woc_ray.sampling.rows import read_again
+from woc_ray.sampling.crowd import read_answer
 from woc_ray.study import Question, validated
 
 QUESTIONS = [
@@ -103,7 +103,8 @@ def test_a_question_with_its_own_prompts_is_asked_in_those_variants_only(api):
 
 def test_a_stored_row_is_read_again():
     row = {"text": "Yes.", "ending": "stop", "status": "ok", "value": 3.0, "extraction_ending": None}
-    again = read_again(row, Question(**QUESTIONS[0]).form)
+    row["extraction_text"] = None
+    again = read_answer(row, Question(**QUESTIONS[0]).answer_type)
     assert (again["value"], again["label"], again["source"]) == (None, "yes", "reply")
 
 

@@ -1,6 +1,7 @@
 import base64
 import json
 import pickle
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -14,7 +15,7 @@ from woc_ray.backends.base import ModelSpec
 from woc_ray.backends.vllm import image_limits
 from woc_ray.errors import InputError
 from woc_ray.inputs.images import load_image
-from woc_ray.sampling.sampler import Sampler
+from woc_ray.sampling.worker import Worker
 from woc_ray.study import Model
 
 
@@ -70,9 +71,9 @@ def test_vllms_limit_on_images_comes_from_the_study():
         limits(4, limit_mm_per_prompt={"image": {"count": 1}})
 
 
-def test_every_image_reaches_both_providers_in_order_and_no_block_carries_one(question, api, monkeypatch):
-    blocks, own_draw = [], Sampler.draw
-    monkeypatch.setattr(Sampler, "draw", lambda self, block: (blocks.append(block), own_draw(self, block))[1])
+def test_every_image_reaches_both_providers_in_order_and_no_crowd_carries_one(question, api, monkeypatch):
+    blocks, own_draw = [], Worker.draw
+    monkeypatch.setattr(Worker, "draw", lambda self, block: (blocks.append(block), own_draw(self, block))[1])
     assert draw(questions=[question], models=["openai:x", "anthropic:x"], n=20).reasons == []
     images = [load_image(path) for path in question["images"]]
     assert {call.anthropic for call in api.calls} == {True, False}
@@ -81,7 +82,7 @@ def test_every_image_reaches_both_providers_in_order_and_no_block_carries_one(qu
         sent = [part["source"]["data"] if call.anthropic else part["image_url"]["url"].split(",")[1] for part in parts]
         assert [base64.b64decode(data) for data in sent] == [image.data for image in images]
     assert len(blocks) > 2
-    for block in map(pickle.dumps, blocks):
+    for block in (pickle.dumps(replace(block, run=None)) for block in blocks):
         assert all(image.digest.encode() in block for image in images)
         assert not any(image.data in block or image.base64.encode() in block for image in images)
 

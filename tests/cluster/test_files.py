@@ -8,7 +8,7 @@ import yaml
 from tests.shared_data import ROOT
 from woc_ray.api.compose import compose
 from woc_ray.backends.vllm import gpus_needed
-from woc_ray.store.locations import default_location, lasting
+from woc_ray.store.folder import default_location, durable_location
 
 
 @pytest.fixture
@@ -67,11 +67,11 @@ def test_the_head_takes_the_keys_that_there_are_and_prints_none():
 
 
 def test_no_run_lands_in_a_working_directory_that_ray_will_delete(tmp_path, monkeypatch):
-    assert lasting("runs/a") == "runs/a"
+    assert durable_location("runs/a") == "runs/a"
     (uploaded := tmp_path / "session" / "runtime_resources" / "working_dir_files" / "_ray_pkg_1").mkdir(parents=True)
     monkeypatch.chdir(uploaded)
     monkeypatch.setenv("HOME", "/home/me")
-    assert (lasting(default_location("a")), lasting("/data/a")) == ("/home/me/runs/a", "/data/a")
-    assert lasting("../a") == "/home/me/a"
+    assert (durable_location(default_location("a")), durable_location("/data/a")) == ("/home/me/runs/a", "/data/a")
+    assert durable_location("../a") == "/home/me/a"
     monkeypatch.setenv("WOC_RUNS", "s3://bucket/runs/")
-    assert lasting(default_location("a")) == "s3://bucket/runs/a"
+    assert durable_location(default_location("a")) == "s3://bucket/runs/a"

@@ -118,7 +118,6 @@ def test_calibrating_again_writes_the_released_file():
     assert_same_values(read_json("run/calibration.json"), read_json(RELEASED / "calibration.json"), new_keys=False)
 
 
-@pytest.mark.xfail(strict=False, reason="run.json is checked as one study, in which anthropic: has temperature 0.5")
 def test_a_folder_that_the_release_called_damaged_opens_and_resumes(api):
     released = restore("mixed-temperatures", api)
     estimates = woc_ray.load("run").estimates

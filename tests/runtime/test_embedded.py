@@ -153,7 +153,7 @@ def test_a_second_ctrl_c_does_not_wait_and_leaves_nothing_behind(api, monkeypatc
     with started("run", "marbles", "-m", "anthropic:x", "--out", "run") as process:
         wait_for(lambda: api.count == 17 and stored())
         rays = family(process)
-        scratch = Path(titled(process, "janitor.py").cmdline()[-1])
+        scratch = Path(titled(process, "reaper.py").cmdline()[-1])
         assert list(scratch.glob("session_*/logs"))
         ctrl_c(process)
         next(line for line in process.stderr if line.startswith("Stopping"))

@@ -8,22 +8,21 @@ import pytest
 
 from tests.fake_api import error, seeded_reply
 from tests.helpers import Notes, assert_every_index_once, draw, sampled, study_of, summary
-from woc_ray.sampling.driver import Driver
-from woc_ray.sampling.quota import Quota
+from woc_ray.sampling.driver import Driver, InProcess
+from woc_ray.sampling.limits import RateLimiter
+from woc_ray.sampling.prepare import open_run
 from woc_ray.sampling.reducer import Reducer
-from woc_ray.sampling.runtime import InProcess
-from woc_ray.sampling.sampler import Sampler, WorkerLost
-from woc_ray.sampling.session import open_session
+from woc_ray.sampling.worker import Worker, WorkerLost
 
 
 def drive(study, runtime):
-    with open_session(study, "run", here=True) as session:
-        return asyncio.run(Driver(session, Notes()).run(runtime))
+    with open_run(study, "run", here=True) as run:
+        return asyncio.run(Driver(run, Notes()).run(runtime))
 
 
 def test_the_driver_bounds_what_is_in_flight(api, monkeypatch):
-    monkeypatch.setattr(Quota, "window", 100)
-    sizes, peaks, real = [], [], Sampler.draw
+    monkeypatch.setattr(RateLimiter, "window", 100)
+    sizes, peaks, real = [], [], Worker.draw
 
     async def counting(self, block):
         sizes.append(block.size)
@@ -33,7 +32,7 @@ def test_the_driver_bounds_what_is_in_flight(api, monkeypatch):
         finally:
             sizes.remove(block.size)
 
-    monkeypatch.setattr(Sampler, "draw", counting)
+    monkeypatch.setattr(Worker, "draw", counting)
     assert draw(n=500).run.complete
     assert 50 < max(peaks) <= 100
 
@@ -90,22 +89,22 @@ class Dying(InProcess):
         self.dies, self.after_drawing, self.deaths = dies, after_drawing, 0
 
     @asynccontextmanager
-    async def worker(self, spec, reducer, backlog):
-        async with super().worker(spec, reducer, backlog) as self.sampler:
+    async def open_model(self, spec, backlog):
+        async with super().open_model(spec, backlog) as self.worker:
             yield self
 
     async def ready(self):
-        return replace(await self.sampler.ready(), fragile=True)
+        return replace(await self.worker.ready(), is_engine=True)
 
     async def draw(self, block):
         deaths = self.deaths
         if self.after_drawing:
-            await self.sampler.draw(block)
+            await self.worker.draw(block)
         await asyncio.sleep(0.01)
         self.deaths += self.dies(block)
         if self.deaths > deaths:
             raise WorkerLost("out of memory")
-        return None if self.after_drawing else await self.sampler.draw(block)
+        return None if self.after_drawing else await self.worker.draw(block)
 
 
 def test_what_a_dead_worker_had_stored_is_not_drawn_again(api):

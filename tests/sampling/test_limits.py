@@ -9,9 +9,7 @@ import pytest
 import woc_ray
 from tests.fake_api import error
 from tests.helpers import draw
-from woc_ray.sampling import quota
-from woc_ray.sampling.gates import Places
-from woc_ray.sampling.pace import FoundLimit, Meter
+from woc_ray.sampling.limits import InferredLimit, Meter, PrioritySemaphore, RateLimiter
 
 
 def span(calls):
@@ -54,7 +52,7 @@ def test_a_refusal_pauses_everything_for_as_long_as_it_asks(api):
 
 
 def test_requests_do_not_all_go_at_once_after_a_pause(api, monkeypatch):
-    monkeypatch.setattr(quota, "_GAP_AFTER_PAUSE", 0.05)
+    monkeypatch.setattr(RateLimiter, "gap_after_pause", 0.05)
     api.honours_n, api.delay = False, lambda call: 0.5
     api.fault = lambda call: error(429, headers={"retry-after": "1"}) if call.number == 16 else None
     draw(n=40, models=["openai:x"])
@@ -79,7 +77,7 @@ def test_a_meter_makes_up_no_idle_time_with_a_burst():
 
 def simulate(is_refused, seconds=120):
     """A client that can send 1,000 a second, and pauses for one when refused."""
-    found, now, outcomes = FoundLimit(), 0.0, Counter()
+    found, now, outcomes = InferredLimit(), 0.0, Counter()
     while now < seconds:
         found.charge(now)
         refused = is_refused(now)
@@ -111,11 +109,13 @@ def test_stray_refusals_do_not_talk_the_rate_down():
 
 def test_a_fault_at_one_requests_turn_is_that_requests_alone():
     async def take_turns():
-        places = Places(1)
-        await places.take(0, lambda: "first")
-        waiting = asyncio.gather(places.take(1, lambda: 1 / 0), places.take(2, lambda: "third"), return_exceptions=True)
+        places = PrioritySemaphore(1)
+        await places.acquire(0, lambda: "first")
+        waiting = asyncio.gather(
+            places.acquire(1, lambda: 1 / 0), places.acquire(2, lambda: "third"), return_exceptions=True
+        )
         await asyncio.sleep(0)
-        places.give_back()
+        places.release()
         return await waiting
 
     fault, third = asyncio.run(take_turns())

@@ -9,8 +9,10 @@ import pytest
 
 import woc_ray
 from tests.cli.test_commands import call  # noqa: F401
-from tests.helpers import assert_every_index_once, draw, sampled
-from woc_ray.sampling import crowds, reread, rows
+from tests.helpers import Notes, assert_every_index_once, draw, sampled, study_of
+from woc_ray.answers import answer_type
+from woc_ray.api.execute import execute
+from woc_ray.sampling import reread
 from woc_ray.store.folder import Folder
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-1"
@@ -21,11 +23,18 @@ def files(folder="run"):
 
 
 def upgrade(monkeypatch, change):
-    """To a reader that gives `change(text, answer)` for a reply."""
-    read = rows.read_answer
-    monkeypatch.setattr(rows, "read_answer", lambda text, form: change(text, read(text, form)))
-    for module in (crowds, reread):
-        monkeypatch.setattr(module, "reader_version", lambda form: 99)
+    """Act as a later release, whose readers give `change(text, answer)` for a reply and read extractions as before."""
+    for kind in (type(answer_type(name)) for name in ("number", "yes_no")):
+
+        def parse(self, reply, released=kind.parse):
+            return change(reply, released(self, reply))
+
+        def parse_extraction(self, text, *, finished, released=kind.parse):
+            return released(self, f"Final answer: {text}")
+
+        monkeypatch.setattr(kind, "parse", parse)
+        monkeypatch.setattr(kind, "parse_extraction", parse_extraction)
+        monkeypatch.setattr(kind, "version", 99)
 
 
 def doubled(text, answer):
@@ -40,19 +49,27 @@ def test_the_same_reader_changes_no_sample(call):  # noqa: F811
     assert files() == before
 
 
-def test_only_crowds_of_labels_wait_for_the_second_label_reader(api, monkeypatch):
-    number, label = {"id": "a", "question": "How many?"}, {"id": "b", "question": "Is it?", "type": "yes_no"}
+@pytest.mark.parametrize("model", ["openai:x", "openai:another"])
+def test_a_newer_reader_reads_the_stored_replies_again_and_goes_on(api, monkeypatch, model):
+    api.reply = lambda sent, seed: "Final answer: 5"
+    draw(n=2)
+    upgrade(monkeypatch, doubled)
+    observer = Notes()
+    assert execute(study_of(models=[model], n=3), "run", observer, use_ray=False).reasons == []
+    assert set(woc_ray.load("run").samples.value) == {10}
+    assert sum(len(sent.texts) for sent in api.calls) == (4 if model == "openai:x" else 7)
+    assert "read 3 stored replies again, at no cost. 3 answers changed" in observer.notes[0]
+
+
+def test_only_the_questions_whose_reader_is_newer_are_read_again(api, monkeypatch):
+    api.reply = lambda sent, seed: "Final answer: yes" if sent.prompt.startswith("Is") else "Final answer: 5"
+    questions = ["How many?", {"question": "Is it?", "type": "yes_no"}]
     with monkeypatch.context() as earlier:
-        earlier.setattr(crowds, "reader_version", lambda form: 1)
-        draw(n=1, questions=[number, label])
-    draw(n=2, questions=[number])
-    with pytest.raises(woc_ray.InputError, match=r"woc reread run$"):
-        draw(n=2, questions=[number, label])
-    with pytest.raises(woc_ray.InputError, match=r"woc reread run$"):
-        draw(n=2, questions=[label], models=["openai:another"])
-    assert reread.reread(Folder("run"))["reader_version"] == 2
-    draw(n=2, questions=[number, label])
-    assert sampled().question_id.value_counts().to_dict() == {"a": 2, "b": 2}
+        earlier.setattr(type(answer_type("yes_no")), "version", 1)
+        draw(n=1, questions=questions)
+    observer = Notes()
+    execute(study_of(questions, n=1), "run", observer, use_ray=False)
+    assert "read 2 stored replies again" in observer.notes[0]
 
 
 def test_another_reader_changes_the_answers_and_nothing_else(call, monkeypatch):  # noqa: F811
@@ -82,8 +99,6 @@ def test_stored_extractions_count_as_they_would_in_a_new_run(extract, expected, 
     settings = {"questions": [{"id": name, "question": name} for name in replies], "extract": extract}
     draw(n=1, **settings)
     upgrade(monkeypatch, lambda text, answer: 7.0 if "fair few" in text else None)
-    with pytest.raises(woc_ray.InputError, match="woc reread"):
-        draw(n=2, **settings)
 
     asked, done = len(api.calls), reread.reread(Folder("run"))
     assert len(api.calls) == asked
@@ -149,7 +164,7 @@ def test_a_kill_at_any_write_is_never_silent_and_a_second_go_finishes(monkeypatc
                 woc_ray.load(out)
         reread.reread(Folder(out))
         pd.testing.assert_frame_equal(woc_ray.load(out).samples, woc_ray.load("whole").samples)
-    assert fatal >= 4  # run.json twice, the sealed file and the journal
+    assert fatal >= 4  # run.json twice, the Parquet file and the journal
 
 
 def test_a_busy_absent_or_damaged_folder_is_refused_and_left_alone(call):  # noqa: F811

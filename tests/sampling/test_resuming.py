@@ -9,8 +9,7 @@ from PIL import Image
 
 import woc_ray
 from tests.helpers import assert_every_index_once, draw, sampled, study_of, summary
-from woc_ray.sampling import crowds
-from woc_ray.sampling.session import preview_session
+from woc_ray.sampling.prepare import preview_run
 from woc_ray.store.folder import Folder
 
 
@@ -86,13 +85,6 @@ def test_a_change_of_distribution_is_refused_by_name(api, name, change):
     assert (Path("run/run.json").read_text(), api.count) == (manifest, sent)
 
 
-def test_another_number_reader_is_refused(api, monkeypatch):
-    draw()
-    monkeypatch.setattr(crowds, "reader_version", lambda form: 99)
-    with pytest.raises(woc_ray.InputError, match="number reader version was"):
-        draw(n=20)
-
-
 def test_an_alias_that_has_moved_to_another_snapshot_is_refused(api):
     api.served_model = "x-2026-01"
     draw()
@@ -141,5 +133,4 @@ def test_a_second_writer_is_refused(api):
 def test_the_default_folder_keeps_its_name_from_release_to_release():
     """Or the same command would pay for everything again."""
     questions = ["How many?", {"question": "Is it?", "type": "yes_no"}]
-    session, _ = preview_session(study_of(questions), None)
-    assert Path(session.folder.location).name == "study-518dec0c"
+    assert Path(preview_run(study_of(questions), None).folder.location).name == "study-518dec0c"

@@ -1,9 +1,9 @@
-from types import SimpleNamespace
+from dataclasses import replace
 
 import pytest
 
 from tests.helpers import assert_every_index_once, draw
-from woc_ray.sampling import stragglers
+from woc_ray.sampling import retry
 from woc_ray.types import Completion, Reply, Usage
 
 N = 30
@@ -11,7 +11,7 @@ N = 30
 
 @pytest.fixture(autouse=True)
 def _short_wait(api, monkeypatch):
-    monkeypatch.setattr(stragglers, "SHORTEST_WAIT", 0.2)
+    monkeypatch.setattr(retry, "LIVE_POLICY", replace(retry.LIVE_POLICY, min_overdue=0.2))
     api.usage = {"output_tokens": 10_000}  # so that a reply at the token cap would take no time
 
 
@@ -51,7 +51,7 @@ def test_a_timeout_that_the_user_set_holds(api):
     ],
 )
 def test_the_wait_goes_by_the_usual_speed_of_long_replies(tokens_and_seconds, tokens_a_second):
-    watch = stragglers.Stragglers(lambda: 0)
+    watch = retry.Stragglers(min_wait=0)
     for tokens, seconds in tokens_and_seconds * 50:
         watch.answered(Completion([Reply("1", "stop", "stop")], Usage(10, tokens)), seconds)
-    assert watch.patience(SimpleNamespace(max_tokens=1000)) == pytest.approx(4 * 1000 / tokens_a_second)
+    assert watch.max_wait(max_tokens=1000) == pytest.approx(4 * 1000 / tokens_a_second)

@@ -1,4 +1,4 @@
-"""Carrying out a study. The event loop gets a thread of its own, so a notebook's is no obstacle."""
+"""Carrying out a study. The event loop gets a thread of its own, so this also works inside a notebook's loop."""
 
 import asyncio
 import threading
@@ -10,11 +10,9 @@ from dataclasses import dataclass
 from woc_ray.analysis.run import Run, contents_of
 from woc_ray.errors import InputError, WocError
 from woc_ray.runtime import in_a_job, on_a_cluster, ray_runtime
-from woc_ray.sampling.driver import Driver
-from woc_ray.sampling.progress import Observer
-from woc_ray.sampling.runtime import InProcess, Runtime
-from woc_ray.sampling.session import Session, open_session
-from woc_ray.study import APIS, Study
+from woc_ray.sampling.driver import Driver, InProcess, Observer, Runtime
+from woc_ray.sampling.prepare import PreparedRun, open_run
+from woc_ray.study import APIS, BaseStudy
 from woc_ray.types import Failure
 from woc_ray.wording import counted
 
@@ -23,60 +21,68 @@ _STOPPED_JOB_WAIT = 20.0  # Ray calls a job stopped while its driver is still st
 
 
 @dataclass(frozen=True)
-class Ending:
+class Execution:
+    """How a run ended."""
+
     run: Run
     reasons: list[str]  # why samples that this study asks for are missing; empty if none are
     interrupted: bool
     abandoned: bool  # the driver's thread is still running
 
 
-def execute(study: Study, out: str | None, observer: Observer, *, use_ray: bool, verbose: bool = False) -> Ending:
-    """A first KeyboardInterrupt stops in order, and a second at once."""
-    wait = _STOPPED_JOB_WAIT if in_a_job() else 0
-    with open_session(study, out, here=not (use_ray and on_a_cluster()), wait=wait) as session:
-        missing = session.n_missing(session.crowds)
-        observer.note(_opening_note(session, missing))
-        only_waits = study.batch and all(model.provider in APIS for model in study.models)
-        needs_ray, runtime = use_ray and missing and not only_waits, ray_runtime(verbose=verbose, note=observer.note)
-        drive = _Drive(session, observer, runtime if needs_ray else nullcontext(InProcess()))
-        interrupts = drive.supervise()
-        run = Run(session.folder.location)
-        session.record_stops(contents_of(run).state.tallies)
-    if drive.error:
-        raise drive.error
-    wanted = {(crowd.model, crowd.question_id, crowd.variant, crowd.condition) for crowd in session.crowds}
-    left = sum(
-        row["n_missing"]
-        for row in run.to_dict()["estimates"]
-        if (row["model"], row["question_id"], row["variant"], row["condition"]) in wanted
-    )
-    reasons = [failure.message for failure in drive.failures]
+def execute(
+    study: BaseStudy, out: str | None, observer: Observer, *, use_ray: bool, verbose: bool = False
+) -> Execution:
+    """Draw what the folder lacks of the study. A first KeyboardInterrupt stops in order, and a second at once."""
+    here, wait = not (use_ray and on_a_cluster()), _STOPPED_JOB_WAIT if in_a_job() else 0
+    with open_run(study, out, here=here, wait=wait, note=observer.note) as prepared:
+        missing = prepared.n_missing(prepared.crowds)
+        observer.note(_opening_note(prepared, missing))
+        only_batches = study.batch and all(model.provider in APIS for model in study.models)
+        runtime: AbstractContextManager[Runtime] = nullcontext(InProcess())
+        if use_ray and missing and not only_batches:
+            runtime = ray_runtime(verbose=verbose, note=observer.note)
+        thread = _DriverThread(prepared, observer, runtime)
+        interrupts = thread.supervise()
+        run = Run(prepared.folder.location)
+        state = contents_of(run).state
+        if prepared.record_results(state):
+            run = Run(prepared.folder.location)
+    if thread.error:
+        raise thread.error
+    left = sum(state.tallies[crowd.id].n_missing(study.n) for crowd in prepared.crowds)
+    reasons = [failure.message for failure in thread.failures]
     if left and not reasons:
         reasons = [f"{counted(left, 'sample is', 'samples are')} missing."]
-    if left == missing and drive.failures and all(failure.bad_input for failure in drive.failures):
+    if left == missing and thread.failures and all(failure.bad_input for failure in thread.failures):
         raise InputError("\n".join(reasons))
-    return Ending(run, reasons, interrupts > 0, drive.is_alive())
+    return Execution(run, reasons, interrupts > 0, thread.is_alive())
 
 
-def _opening_note(session: Session, missing: int) -> str:
-    where, total = session.folder.location, (session.study.n + 1) * len(session.crowds)
-    if session.awaits_batches(session.crowds):
+Ending = Execution  # TRANSITIONAL
+
+
+def _opening_note(prepared: PreparedRun, missing: int) -> str:
+    where, total = prepared.folder.location, (prepared.study.n + 1) * len(prepared.crowds)
+    if prepared.awaits_batches(prepared.crowds):
         return f"Going on with the batches of {where}."
-    if not missing and session.study.until:
+    if not missing and prepared.study.until:
         return f"Each crowd in {where} has settled or reached -n. A tighter --until or a larger -n adds to it."
     if not missing:
         return f"{where} already holds every sample. A larger -n adds to it; another --out starts afresh."
-    if session.study.until:
-        return f"Drawing into {where} until each median is known to within {session.study.until}, or -n is reached."
+    if prepared.study.until:
+        return f"Drawing into {where} until each median is known to within {prepared.study.until}, or -n is reached."
     if missing < total:
         return f"Adding the missing {missing:,} of {total:,} replies to {where}."
     return f"Drawing {total:,} replies into {where}."
 
 
-class _Drive(threading.Thread):
-    def __init__(self, session: Session, observer: Observer, runtime: AbstractContextManager[Runtime]) -> None:
+class _DriverThread(threading.Thread):
+    """Runs the driver, while the calling thread waits and handles Ctrl-C."""
+
+    def __init__(self, prepared: PreparedRun, observer: Observer, runtime: AbstractContextManager[Runtime]) -> None:
         super().__init__(name="woc-driver", daemon=True)
-        self._driver, self._observer, self._runtime = Driver(session, observer), observer, runtime
+        self._driver, self._observer, self._runtime = Driver(prepared, observer), observer, runtime
         self._loop = asyncio.new_event_loop()
         self._began, self._ended = threading.Event(), threading.Event()
         self._task: asyncio.Task[list[Failure]] | None = None
@@ -99,7 +105,7 @@ class _Drive(threading.Thread):
             self._ended.set()
 
     def supervise(self) -> int:
-        """Run to the end, and give the number of interrupts."""
+        """Run to the end, and return the number of interrupts."""
         self.start()
         deadline, interrupts = time.monotonic() + RAY_START_TIMEOUT, 0
         while interrupts < 2:
@@ -131,6 +137,6 @@ class _Drive(threading.Thread):
             self._loop.call_soon_threadsafe(callback)
 
 
-def needs_ray_to_ask(study: Study) -> bool:
-    """Ray's start would be most of the wait for one question, except beside vLLM's, which needs its own process."""
+def needs_ray_to_ask(study: BaseStudy) -> bool:
+    """Return whether `ask` needs Ray. Starting it would be most of the wait, but vLLM needs a process of its own."""
     return any(model.provider == "vllm" for model in study.models)

@@ -13,17 +13,18 @@ from rich.table import Table
 from rich.text import Text
 
 from woc_ray.api.terminal import console, number, printable
-from woc_ray.sampling.progress import Observer, Progress
+from woc_ray.sampling.driver import Observer, Progress
 
 _LINE_INTERVAL, _IDLE_LINE_INTERVAL = 15.0, 120.0
 _RATE_SPAN = 60.0
-_ENOUGH_TO_PREDICT = 20  # replies; the first of a batch trickle in long before the rest
+_MIN_REPLIES_TO_PREDICT = 20  # an engine's first replies come long before the rest
 _MEDIANS_SHOWN = 15
 _EARLY_WARNING_AFTER = 20  # replies
 
 
 @contextmanager
 def watching(*, quiet: bool = False) -> Iterator[Observer]:
+    """Yield an observer that shows a run's notes and progress."""
     display = _Display(quiet)
     try:
         yield display
@@ -80,12 +81,12 @@ class _Display:
             return counts
         rate = (progress.done - done_then) / (now - since)
         status = f"{counts}, {rate:,.{0 if rate >= 10 else 2}f}/s"
-        if not progress.steady or progress.done - self._done_at_first < _ENOUGH_TO_PREDICT:
+        if not progress.steady or progress.done - self._done_at_first < _MIN_REPLIES_TO_PREDICT:
             return status
         return f"{status}, {timedelta(seconds=round((progress.total - progress.done) / rate))} left"
 
     def _warn_of_cut_offs(self, progress: Progress) -> None:
-        """While there is still money to save. The results have the exact count."""
+        """Warn while there is still money to save. The results give the exact count later."""
         for model in {crowd.model for crowd, _ in progress.crowds} - self._warned:
             mine = [each for crowd, each in progress.crowds if crowd.model == model]
             stored, cut_off = sum(each.stored for each in mine), sum(each.cut_off for each in mine)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from woc_ray.errors import InputError
 from woc_ray.study import Model, label_of
-from woc_ray.types import Completion, Image, Request
+from woc_ray.types import Completion, Request
 
 FailureKind = Literal[
     "transient",  # may succeed if sent again
@@ -54,10 +54,6 @@ class ModelSpec:
     secret: str | None = field(default=None, repr=False)
     withheld_headers: tuple[str, ...] = ()  # that the SDK would add from the environment
     machine_share: float = 1.0  # of the cores and the memory, when several engines run side by side
-    # TRANSITIONAL: these three move to the block. No backend may read them.
-    images: dict[str, Image] = field(default_factory=dict)
-    max_cost: float | None = None
-    served_model: str | None = None
 
 
 @dataclass

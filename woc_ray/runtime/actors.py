@@ -1,46 +1,119 @@
-"""Ray's runtime: which actors a run has, and the API actor."""
+"""The runtime on Ray: a reducer actor for each run, an actor for each API model, and a replica pool for each engine."""
 
 import asyncio
 import itertools
 import secrets
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
+import pyarrow as pa
 import ray
-from ray.exceptions import RayError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from ray import cloudpickle
+from ray.exceptions import RayActorError, RayError, RayTaskError
 
 from woc_ray.backends.base import ModelSpec
-from woc_ray.errors import WocError
+from woc_ray.errors import InputError, WocError, one_line
 from woc_ray.runtime import metrics
-from woc_ray.runtime.collector import collect_less_often
-from woc_ray.runtime.dispatcher import DispatcherActor
-from woc_ray.runtime.failures import despite_a_restart, plain_errors
-from woc_ray.runtime.reducing import ReducerActor, RemoteReducer, reducer_name
+from woc_ray.runtime.dispatcher import Dispatcher
+from woc_ray.runtime.process import tune_gc
+from woc_ray.runtime.remote import Actor, last_line, log_scheduling, through_restarts
 from woc_ray.runtime.startup import ARROW_SETTINGS
+from woc_ray.sampling.crowd import Crowd
+from woc_ray.sampling.driver import Backlog, WorkerHandle
+from woc_ray.sampling.planner import Block, RunContext
+from woc_ray.sampling.prepare import PreparedRun
 from woc_ray.sampling.reducer import Reducer
-from woc_ray.sampling.runtime import Backlog, Worker
-from woc_ray.sampling.sampler import Readiness, Sampler, WorkerLost
+from woc_ray.sampling.worker import Worker, WorkerInfo, WorkerLost
 from woc_ray.store.folder import Folder
-from woc_ray.study import APIS
-from woc_ray.types import Block, Failure, Image
+from woc_ray.study import APIS, label_of
+from woc_ray.types import REQUESTS, SAMPLES, Failure, Image
 
-_RESTARTS = 20
+
+class RayRuntime:
+    """Runs reducers and workers on a Ray that is already started. Its models can serve any of its runs."""
+
+    def __init__(self, *, joined: bool, verbose: bool, note: Callable[[str], None]) -> None:
+        self._joined, self._verbose, self._note = joined, verbose, note
+        self._numbers = itertools.count(1)
+        self._dispatcher: Dispatcher | None = None
+
+    @asynccontextmanager
+    async def open_run(self, run: PreparedRun) -> AsyncIterator[RunContext]:
+        _check_parsers_travel(run.crowds)
+        run_id = secrets.token_hex(4)
+        name = f"woc-reducer-{run_id}"
+        environment = {"runtime_env": {"env_vars": ARROW_SETTINGS}} if self._joined else {}
+        actor = Actor.start(ReducerActor, name=name, max_task_retries=-1, **environment)
+        holding = actor.handle.hold.remote(run.folder)
+        reducer = cast(Reducer, RemoteReducer(name, ray.get_runtime_context().namespace, actor.handle))
+        try:
+            yield RunContext(run_id, reducer, partial(_fetch_images, ray.put(run.images) if run.images else None))
+        finally:
+            with suppress(RayError, WorkerLost, TimeoutError):  # end the call first, or Ray would print that it failed
+                await asyncio.wait_for(asyncio.gather(actor.call.release(), holding), 5)
+            actor.kill()
+
+    @asynccontextmanager
+    async def open_model(self, spec: ModelSpec, backlog: Backlog) -> AsyncIterator[WorkerHandle]:
+        opening = self._open_api(spec) if spec.model.provider in APIS else self._open_pool(spec, backlog)
+        async with opening as worker:
+            yield metrics.MeteredWorker(worker, label_of(spec.model))
+
+    def close(self) -> None:
+        if self._dispatcher:
+            self._dispatcher.close()
+
+    @asynccontextmanager
+    async def _open_api(self, spec: ModelSpec) -> AsyncIterator[WorkerHandle]:
+        actor = Actor.start(ApiActor)
+        try:
+            yield _ApiWorker(actor, spec, self._verbose)
+        finally:
+            actor.kill()
+
+    def _open_pool(self, spec: ModelSpec, backlog: Backlog) -> AbstractAsyncContextManager[WorkerHandle]:
+        self._dispatcher = self._dispatcher or Dispatcher()  # before Serve is imported, so that the two overlap
+        from woc_ray.runtime.pool import open_pool
+
+        number = next(self._numbers)
+        return open_pool(
+            spec, backlog, self._dispatcher, number, self._note, joined=self._joined, verbose=self._verbose
+        )
+
+
+def _check_parsers_travel(crowds: Sequence[Crowd]) -> None:
+    """Make the user's own parsers pickle by value, since a worker may not have their files."""
+    for crowd in {id(crowd.answer_type): crowd for crowd in crowds}.values():
+        for module in crowd.answer_type.user_modules():
+            cloudpickle.register_pickle_by_value(module)
+    for crowd in {crowd.answer_type.version: crowd for crowd in crowds}.values():
+        try:
+            cloudpickle.dumps(crowd.answer_type)
+        except Exception as error:
+            raise InputError(
+                f"The parser of '{crowd.question_id}' cannot be sent to the workers ({one_line(error)}). "
+                "Create open files, locks and connections inside it, not beside it."
+            ) from None
+
+
+async def _fetch_images(reference: Awaitable[Mapping[str, Image]] | None) -> Mapping[str, Image]:
+    return await reference if reference else {}
 
 
 class ApiActor:
-    """The one holder of an API model's rate limits: every request to that model goes through it."""
+    """Holds an API model's worker. Every request to the model goes through it, so that one limiter paces them all."""
 
-    # Its settings come with `ready`: Ray would keep constructor arguments, the key among them, in its control store.
-    _starting: asyncio.Task[Sampler] | None = None
+    _starting: asyncio.Task[Worker] | None = None
 
-    async def ready(self, spec: ModelSpec, images: dict[str, Image], reducer: Reducer) -> Readiness:
+    async def start(self, spec: ModelSpec, verbose: bool) -> WorkerInfo:
         if self._starting is None:
-            collect_less_often()
-            self._starting = asyncio.create_task(Sampler.start(replace(spec, images=images), reducer))
-        return await (await asyncio.shield(self._starting)).ready()
+            tune_gc()
+            if verbose:
+                log_scheduling()
+            self._starting = asyncio.create_task(Worker.start(spec))
+        return (await asyncio.shield(self._starting)).info
 
     async def draw(self, block: Block) -> Failure | None:
         if self._starting is None:
@@ -48,75 +121,84 @@ class ApiActor:
         return await (await asyncio.shield(self._starting)).draw(block)
 
 
-class ApiWorker:
+class _ApiWorker:
     replicas = 1
 
-    def __init__(self, actor: Any, spec: ModelSpec, reducer: Reducer) -> None:
-        self._actor, self._model = actor, spec.model.name
-        # The key stays out of the object store, which can spill to disk.
-        self._settings = replace(spec, images={}), ray.put(spec.images), reducer
+    def __init__(self, actor: Actor[ApiActor], spec: ModelSpec, verbose: bool) -> None:
+        self._actor, self._spec, self._verbose = actor, spec, verbose
 
-    async def ready(self) -> Readiness:
+    async def ready(self) -> WorkerInfo:
         try:
-            readiness: Readiness = await despite_a_restart(lambda: self._actor.ready.remote(*self._settings))
+            return await through_restarts(lambda: self._actor.call.start(self._spec, self._verbose))
         except WorkerLost as loss:
-            raise WocError(f"{self._model}: {loss}") from None
-        return readiness
+            raise WocError(f"{label_of(self._spec.model)}: {loss}") from None
 
     async def draw(self, block: Block) -> Failure | None:
         try:
-            with plain_errors():
-                failure: Failure | None = await self._actor.draw.remote(block)
-            return failure
+            return await self._actor.call.draw(block)
         except WorkerLost:
             await self.ready()  # so that the block is not sent again before the actor is back
             raise
 
 
-@asynccontextmanager
-async def _api_worker(spec: ModelSpec, reducer: Reducer) -> AsyncIterator[Worker]:
-    actor = _beside_the_driver(ApiActor)
-    try:
-        yield ApiWorker(actor, spec, reducer)
-    finally:
-        ray.kill(actor)
+class ReducerActor:
+    """Holds a run's reducer."""
 
+    def __init__(self) -> None:
+        self._reducer = asyncio.Future[Reducer]()
+        self._released = asyncio.Event()
 
-def _beside_the_driver(held: type, *arguments: object, **options: Any) -> Any:
-    """There the folder is, a key stays on its machine, and no autoscaler takes the node away."""
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    options |= {"num_cpus": 0, "max_concurrency": 100_000, "max_restarts": _RESTARTS}
-    return ray.remote(held).options(scheduling_strategy=here, **options).remote(*arguments)
-
-
-class RayRuntime:
-    def __init__(self, *, joined: bool, verbose: bool, note: Callable[[str], None]) -> None:
-        self._joined, self._verbose, self._note = joined, verbose, note
-        self._run, self._numbers = secrets.token_hex(4), itertools.count(1)
-        self._dispatcher: Any = None
-
-    @asynccontextmanager
-    async def reducer(self, folder: Folder) -> AsyncIterator[Reducer]:
-        settings = {"runtime_env": {"env_vars": ARROW_SETTINGS}} if self._joined else {}
-        actor = _beside_the_driver(ReducerActor, name=reducer_name(self._run), max_task_retries=-1, **settings)
-        holding = actor.hold.remote(folder)
+    async def hold(self, folder: Folder) -> None:
+        """Open the reducer. This call lasts until `release`, so Ray sends it again if the actor restarts."""
         try:
-            yield cast(Reducer, RemoteReducer(actor))
-        finally:
-            with suppress(RayError, TimeoutError):  # or Ray would print that the call failed
-                await asyncio.wait_for(asyncio.gather(actor.release.remote(), holding), 5)
-            ray.kill(actor)  # at which the dispatcher deletes what is left of the run, and then itself
+            restarted = ray.get_runtime_context().was_current_actor_reconstructed
+            self._reducer.set_result(metrics.MeteredReducer(folder, restarted=restarted))
+        except Exception as error:
+            self._reducer.set_exception(error)
+        await self._released.wait()
 
-    @asynccontextmanager
-    async def worker(self, spec: ModelSpec, reducer: Reducer, backlog: Backlog) -> AsyncIterator[Worker]:
-        is_api = spec.model.provider in APIS
-        async with _api_worker(spec, reducer) if is_api else self._fleet(spec, backlog) as worker:
-            yield metrics.Metered(worker, spec.model.name)
+    async def release(self) -> None:
+        self._released.set()
 
-    def _fleet(self, spec: ModelSpec, backlog: Backlog) -> AbstractAsyncContextManager[Worker]:
-        if self._dispatcher is None:  # before Serve is imported, so that the two overlap
-            self._dispatcher = _beside_the_driver(DispatcherActor, self._run, lifetime="detached")
-        from woc_ray.runtime.fleet import Site, fleet
+    async def add(self, samples: bytes, requests: bytes) -> Failure | None:
+        reducer = await self._reducer
+        return await reducer.add(
+            pa.ipc.read_record_batch(samples, SAMPLES), pa.ipc.read_record_batch(requests, REQUESTS)
+        )
 
-        site = Site(self._run, self._joined, self._verbose, self._note)
-        return fleet(spec, backlog, self._dispatcher, site, next(self._numbers))
+    async def forward(self, method: str, *arguments: object) -> Any:
+        return await getattr(await self._reducer, method)(*arguments)
+
+
+class RemoteReducer:
+    """Has a Reducer's async methods, and calls them in its actor. Ray repeats a call if the actor restarts."""
+
+    def __init__(self, name: str, namespace: str, handle: Any = None) -> None:
+        self._name, self._namespace, self._handle = name, namespace, handle
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Every block carries this. A name is cheaper to send than a handle, which Ray has to keep count of.
+        return RemoteReducer, (self._name, self._namespace)
+
+    async def add(self, samples: pa.RecordBatch, requests: pa.RecordBatch) -> Any:
+        # Send bare buffers: Ray would pickle each column and the schema, which costs more than storing a few rows.
+        return await self._call("add", samples.serialize().to_pybytes(), requests.serialize().to_pybytes())
+
+    def __getattr__(self, method: str) -> Callable[..., Awaitable[Any]]:
+        if method.startswith("_"):
+            raise AttributeError(method)
+        return partial(self._call, "forward", method)
+
+    async def _call(self, method: str, *arguments: object) -> Any:
+        try:
+            self._handle = self._handle or await asyncio.to_thread(ray.get_actor, self._name, self._namespace)
+        except ValueError:
+            raise WocError("The process that stores the samples has gone.") from None
+        try:
+            return await getattr(self._handle, method).remote(*arguments)
+        except RayTaskError as error:
+            if not isinstance(error.cause, WocError):
+                raise
+            raise WocError(*error.cause.args) from None
+        except RayActorError as error:
+            raise WocError(f"The process that stores the samples died: {last_line(error)}") from None

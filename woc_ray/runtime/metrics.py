@@ -6,9 +6,11 @@ from functools import cache
 import pyarrow as pa
 from ray.util import metrics
 
-from woc_ray.sampling.runtime import Worker
-from woc_ray.sampling.sampler import Readiness
-from woc_ray.types import Block, Failure
+from woc_ray.sampling.driver import WorkerHandle
+from woc_ray.sampling.planner import Block
+from woc_ray.sampling.reducer import Reducer
+from woc_ray.sampling.worker import WorkerInfo
+from woc_ray.types import Failure
 
 _COUNTERS = {
     "samples": ("Replies stored", "status"),
@@ -18,35 +20,39 @@ _COUNTERS = {
 _GAUGES = {"queue_depth": "Samples in blocks that are queued or being drawn", "replicas": "Replicas that are drawing"}
 
 
-def count_rows(samples: pa.RecordBatch, requests: pa.RecordBatch) -> None:
-    stored = Counter(zip(samples["model"].to_pylist(), samples["status"].to_pylist(), strict=True))
-    for (model, status), count in stored.items():
-        if status != "pending":
-            _add("samples", model, status, count)
-    sums = [("input_tokens", "sum"), ("output_tokens", "sum"), ([], "count_all")]
-    grouped = pa.Table.from_batches([requests]).group_by(["model", "event", "error_kind"], use_threads=False)
-    for row in grouped.aggregate(sums).to_pylist():
-        for direction in ("input", "output"):
-            _add("tokens", row["model"], direction, row[f"{direction}_tokens_sum"])
-        if row["event"] == "failed":
-            _add("retries", row["model"], row["error_kind"] or "other", row["count_all"])
+class MeteredReducer(Reducer):
+    """A reducer that also counts its rows in the metrics."""
+
+    def count(self, samples: pa.RecordBatch, requests: pa.RecordBatch) -> None:
+        super().count(samples, requests)
+        stored = Counter(zip(samples["model"].to_pylist(), samples["status"].to_pylist(), strict=True))
+        for (model, status), count in stored.items():
+            if status != "pending":
+                _add("samples", model, status, count)
+        sums = [("input_tokens", "sum"), ("output_tokens", "sum"), ([], "count_all")]
+        grouped = pa.Table.from_batches([requests]).group_by(["model", "event", "error_kind"], use_threads=False)
+        for row in grouped.aggregate(sums).to_pylist():
+            for direction in ("input", "output"):
+                _add("tokens", row["model"], direction, row[f"{direction}_tokens_sum"])
+            if row["event"] == "failed":
+                _add("retries", row["model"], row["error_kind"] or "other", row["count_all"])
 
 
-def replicas(model: str, count: int) -> None:
+def set_replicas(model: str, count: int) -> None:
     _gauge("replicas").set(count, {"model": model})
 
 
-class Metered:
+class MeteredWorker:
     """A worker whose queue is measured."""
 
-    def __init__(self, worker: Worker, model: str) -> None:
+    def __init__(self, worker: WorkerHandle, model: str) -> None:
         self._worker, self._model, self._depth = worker, model, 0
 
     @property
     def replicas(self) -> int:
         return self._worker.replicas
 
-    async def ready(self) -> Readiness:
+    async def ready(self) -> WorkerInfo:
         return await self._worker.ready()
 
     async def draw(self, block: Block) -> Failure | None:

@@ -1,85 +1,137 @@
-"""The Ray Serve replica that holds a self-hosted model's sampler. It takes its work from the dispatcher."""
+"""The Ray Serve replica that holds a self-hosted model's worker. It takes its blocks from the dispatcher."""
 
 import asyncio
 import logging
 import os
+import re
 import secrets
 import tempfile
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import psutil
 import ray
 from filelock import AsyncFileLock
-from ray.exceptions import RayError
 
 from woc_ray.backends.base import ModelSpec
 from woc_ray.errors import WocError, one_line
-from woc_ray.runtime.failures import first_logged_error
-from woc_ray.runtime.silence import Silence
-from woc_ray.sampling.dispatch import Handout
-from woc_ray.sampling.reducer import Reducer
-from woc_ray.sampling.sampler import Sampler
-from woc_ray.sampling.shift import Shift
-from woc_ray.types import Failure, digest
+from woc_ray.runtime import private
+from woc_ray.runtime.dispatcher import DispatcherActor
+from woc_ray.runtime.remote import Actor, log_scheduling
+from woc_ray.runtime.work_queue import BlockLease, work_loop
+from woc_ray.sampling.planner import Block
+from woc_ray.sampling.worker import Worker, WorkerLost
+from woc_ray.types import digest
 
-_LISTENING_INTERVAL = 5  # seconds
+_WATCHDOG_INTERVAL = 5  # seconds
+_SLOWEST_TOKEN = 5.0  # seconds
 
 
 class Replica:
-    async def __init__(self, dispatcher: Any, application: str) -> None:  # type: ignore[misc]
-        self._dispatcher, self._who = dispatcher, (application, secrets.token_hex(8))
-        self._sampler: Sampler | None = None
-        self._silence = Silence()
-        # Not awaited: Serve cannot stop a replica in its constructor, and loading can take many minutes.
-        self._life = asyncio.create_task(self._live())
-
-    async def take(self, load: int) -> Handout:
-        handout: Handout = await self._dispatcher.take.remote(*self._who, load)
-        self._silence.expect(handout.blocks.values(), time.monotonic())
-        return handout
-
-    async def finish(self, outcomes: Mapping[int, Failure | None]) -> None:
-        await self._dispatcher.finish.remote(*self._who, outcomes)
+    async def __init__(self, dispatcher: Actor[DispatcherActor], application: str, verbose: bool) -> None:  # type: ignore[misc]
+        if verbose:
+            log_scheduling()
+        self._dispatcher, self._application, self._name = dispatcher.call, application, secrets.token_hex(8)
+        self._worker: Worker | None = None
+        self._watchdog = Watchdog()
+        # This is not awaited, because Serve cannot stop a replica in its constructor and loading can take minutes.
+        self._task = asyncio.create_task(self._run())
 
     async def check_health(self) -> None:
-        if self._sampler:
-            self._sampler.check_health()
+        if self._worker:
+            self._worker.backend.check_health()
 
     async def __del__(self) -> None:
-        self._life.cancel()
-        sampler, self._sampler = self._sampler, None
-        if sampler:
+        self._task.cancel()
+        worker, self._worker = self._worker, None
+        if worker:
             with suppress(WocError):  # the reducer has gone
-                await sampler.close()
+                await worker.close()
 
-    async def _live(self) -> None:
+    async def _run(self) -> None:
+        dispatcher, application, name = self._dispatcher, self._application, self._name
         try:
-            me = ray.get_runtime_context().current_actor
-            spec, images, reducer = await self._dispatcher.arrive.remote(*self._who, me)
-            self._sampler = await _started(replace(spec, images=await images), reducer)
-            await self._dispatcher.begin.remote(*self._who, await self._sampler.ready())
+            spec = await dispatcher.arrive(application, name, ray.get_runtime_context().current_actor)
+            self._worker = await _start_worker(spec)
+            await dispatcher.loaded(application, name, self._worker.info)
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._listen(self._sampler, spec.model.start_timeout))
-                await Shift(self._sampler, self).work()
+                tasks.create_task(self._watch(self._worker, spec.model.start_timeout))
+                await work_loop(self._worker, self._lease, partial(dispatcher.finish, application, name))
         except Exception as error:
             logging.getLogger(__name__).exception("The replica cannot go on")
             cause = error
             while isinstance(cause, ExceptionGroup):
                 cause = cause.exceptions[0]
-            refused = isinstance(cause, WocError) and not self._sampler
-            with suppress(RayError):
-                await self._dispatcher.leave.remote(*self._who, str(cause) if refused else one_line(cause), refused)
+            refused = isinstance(cause, WocError) and not self._worker
+            with suppress(WorkerLost):
+                await dispatcher.leave(application, name, str(cause) if refused else one_line(cause), refused)
             _exit_with_the_engine()  # Serve starts another
 
-    async def _listen(self, sampler: Sampler, start_timeout: float) -> None:
+    async def _lease(self, load: int) -> BlockLease:
+        lease = await self._dispatcher.lease(self._application, self._name, load)
+        self._watchdog.expect(lease.blocks.values(), time.monotonic())
+        return lease
+
+    async def _watch(self, worker: Worker, start_timeout: float) -> None:
         while True:
-            self._silence.check(sampler.load.size, time.monotonic(), start_timeout)
-            await asyncio.sleep(_LISTENING_INTERVAL)
+            self._watchdog.check(worker.load, time.monotonic(), start_timeout)
+            await asyncio.sleep(_WATCHDOG_INTERVAL)
+
+
+class Watchdog:
+    """Tells an engine that hangs from a slow one, by how long it has had work and finished no reply at all."""
+
+    def __init__(self) -> None:
+        self._since = self._longest_reply = 0.0
+        self._load: int | None = None
+
+    def expect(self, blocks: Iterable[Block], now: float) -> None:
+        self._since = now
+        for block in blocks:
+            # A block that was lost gets twice as long, so that an even slower machine does not lose its long replies.
+            self._longest_reply = max(self._longest_reply, _SLOWEST_TOKEN * block.crowd.max_tokens * 2**block.losses)
+
+    def check(self, load: int, now: float, start_timeout: float) -> None:
+        """Raise WorkerLost if the engine hangs. It may warm up for as long as it may take to start."""
+        if load != self._load or not load:
+            self._load, self._since = load, now
+        elif now - self._since > start_timeout + self._longest_reply:
+            raise WorkerLost(f"its engine finished no reply in {(now - self._since) / 60:,.0f} minutes")
+
+
+async def _start_worker(spec: ModelSpec) -> Worker:
+    try:
+        async with _loading_alone(spec):
+            return await Worker.start(spec)
+    except WocError as error:
+        if cause := "root cause" in str(error) and _first_logged_error():
+            raise WocError(f"{spec.model.name} could not start: {cause} Options go in --engine-arg.") from error
+        raise
+
+
+@asynccontextmanager
+async def _loading_alone(spec: ModelSpec) -> AsyncIterator[None]:
+    """Load one engine at a time on a shared GPU, because each sizes its cache by watching the GPU's free memory."""
+    if (spec.model.gpus or 1) == 1:
+        yield
+        return
+    gpu = digest(ray.get_runtime_context().get_node_id(), ray.get_gpu_ids())[:16]
+    async with AsyncFileLock(Path(tempfile.gettempdir()) / f"woc-gpu-{gpu}.lock"):
+        yield
+
+
+def _first_logged_error() -> str | None:
+    """Return the first error that this replica's child processes logged. Only there does vLLM say why it failed."""
+    for path in private.own_log_files():
+        with suppress(OSError):
+            log = Path(path).read_text(errors="replace")
+            if found := re.search(r"\bERROR\b[^\n]*?\] ([\w.]*(?:Error|Exception): .+)", log):
+                return one_line(found[1])
+    return None
 
 
 def _exit_with_the_engine() -> NoReturn:
@@ -87,24 +139,3 @@ def _exit_with_the_engine() -> NoReturn:
         with suppress(psutil.Error):
             child.kill()
     os._exit(1)
-
-
-async def _started(spec: ModelSpec, reducer: Reducer) -> Sampler:
-    try:
-        async with _turn_on_a_shared_gpu(spec):
-            return await Sampler.start(spec, reducer)
-    except WocError as error:
-        if cause := "root cause" in str(error) and first_logged_error():
-            raise WocError(f"{spec.model.name} could not start: {cause} Options go in --engine-arg.") from error
-        raise
-
-
-@asynccontextmanager
-async def _turn_on_a_shared_gpu(spec: ModelSpec) -> AsyncIterator[None]:
-    """An engine sizes its cache by watching the GPU's free memory, which a neighbour that is loading would move."""
-    if (spec.model.gpus or 1) == 1:
-        yield
-        return
-    gpu = digest(ray.get_runtime_context().get_node_id(), ray.get_gpu_ids())[:16]
-    async with AsyncFileLock(Path(tempfile.gettempdir()) / f"woc-gpu-{gpu}.lock"):
-        yield

@@ -1,4 +1,4 @@
-"""Starting a private Ray, or joining a cluster. Ray reads its settings when imported, so that waits until here."""
+"""Starting a private Ray, or joining a cluster. Ray reads its settings on import, so it is imported only here."""
 
 import logging
 import os
@@ -14,11 +14,11 @@ import psutil
 
 from woc_ray.errors import WocError, one_line
 
-ARROW_SETTINGS = {"ARROW_DEFAULT_MEMORY_POOL": "system"}  # under mimalloc, the reducer grows with each sealed file
+ARROW_SETTINGS = {"ARROW_DEFAULT_MEMORY_POOL": "system"}  # under mimalloc, the reducer grows with each compaction
 _ALWAYS = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` would upload the working directory, .env included
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # which takes SIGTERM for a crash, and aborts three seconds later
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # that handler takes SIGTERM for a crash, and aborts 3 s later
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }
 _EMBEDDED = {
@@ -39,20 +39,20 @@ _EMBEDDED = {
 }
 _TOKEN = secrets.token_hex(32)  # one for the whole process, since Ray reads it only once
 _OBJECT_STORE_BYTES = 512 << 20
-_LONGEST_TEMPORARY_ROOT = 25  # bytes; Ray's sockets lie 78 deeper, and a socket's path ends at 103
+_MAX_TEMPORARY_ROOT = 25  # bytes; Ray's sockets lie 78 deeper, and a socket's path ends at 103
 
 
 @contextmanager
 def ray_started(*, join: bool, verbose: bool) -> Iterator[None]:
+    """Join the cluster, or start a private Ray that ends with the block. A Ray that is already running stays."""
     with ExitStack() as stack:
         stack.enter_context(_environment(_ALWAYS if join else _ALWAYS | _EMBEDDED))
         import ray
-        from ray._private import ray_constants
+
+        from woc_ray.runtime import private
 
         if not ray.is_initialized():
-            # For a program that imported Ray before the environment was set.
-            stack.enter_context(_replaced(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
-            stack.enter_context(_replaced(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True))
+            stack.enter_context(private.applied_settings(embedded=not join, verbose=verbose))
             level = logging.INFO if verbose else logging.CRITICAL
             try:
                 if join:
@@ -68,17 +68,13 @@ def ray_started(*, join: bool, verbose: bool) -> Iterator[None]:
 
 def _start_embedded(stack: ExitStack, level: int, verbose: bool) -> None:
     import ray
-    from ray._private import node, ray_constants
 
-    stack.enter_context(_replaced(ray_constants, "ENABLE_RAY_CLUSTER", False))
-    # Even without the dashboard, that server asks the cloud metadata addresses where it runs. It has no switch.
-    stack.enter_context(_replaced(node.Node, "start_api_server", lambda *_, **__: None))
-    for unused in ["start_monitor"] + ["start_log_monitor"] * (not verbose):  # the autoscaler, and the log relay
-        stack.enter_context(_replaced(node.Node, unused, lambda *_, **__: None))
+    from woc_ray.runtime import private
+
     if "RAY_AUTH_TOKEN_PATH" not in os.environ and not (Path.home() / ".ray" / "auth_token").exists():
         stack.enter_context(_environment({"RAY_AUTH_TOKEN": _TOKEN}))  # or Ray would write one there, and say so
     scratch = None if verbose or "RAY_TMPDIR" in os.environ else _scratch_folder()  # or Ray keeps its logs
-    janitor = stack.enter_context(_janitor(scratch))
+    reaper = stack.enter_context(_start_reaper(scratch))
     before = set(psutil.Process().children())
     stack.callback(ray.shutdown)
     ray.init(
@@ -87,15 +83,15 @@ def _start_embedded(stack: ExitStack, level: int, verbose: bool) -> None:
         object_store_memory=_OBJECT_STORE_BYTES,
         log_to_driver=verbose,
         logging_level=level,
-        _temp_dir=scratch,
+        **private.temporary_folder_option(scratch),
     )
-    assert janitor.stdin
+    assert reaper.stdin
     rays = (child.pid for child in psutil.Process().children() if child not in before and _is_rays(child))
-    print(*rays, file=janitor.stdin, flush=True)
+    print(*rays, file=reaper.stdin, flush=True)
 
 
 def _is_rays(process: psutil.Process) -> bool:
-    """Another thread of the program may have started a process of its own meanwhile."""
+    """Return whether Ray started this process, and not another thread of the user's program."""
     try:
         return any(f"{os.sep}ray{os.sep}" in word for word in process.cmdline())
     except psutil.Error:
@@ -103,18 +99,18 @@ def _is_rays(process: psutil.Process) -> bool:
 
 
 def _scratch_folder() -> str:
-    fits = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMPORARY_ROOT or sys.platform == "win32"
+    fits = len(os.fsencode(tempfile.gettempdir())) <= _MAX_TEMPORARY_ROOT or sys.platform == "win32"
     return tempfile.mkdtemp(prefix="woc-", dir=None if fits else "/tmp")
 
 
-def _janitor(scratch: str | None) -> "subprocess.Popen[str]":
-    command = [sys.executable, "-P", str(Path(__file__).with_name("janitor.py")), *([scratch] if scratch else [])]
+def _start_reaper(scratch: str | None) -> "subprocess.Popen[str]":
+    command = [sys.executable, "-P", str(Path(__file__).with_name("reaper.py")), *([scratch] if scratch else [])]
     return subprocess.Popen(command, stdin=subprocess.PIPE, text=True, start_new_session=True)
 
 
 @contextmanager
 def _environment(settings: Mapping[str, str]) -> Iterator[None]:
-    """Defaults: a variable that the user has set stays as it is."""
+    """Set environment variables for the block, apart from those that the user has set."""
     added = {name: value for name, value in settings.items() if name not in os.environ}
     os.environ.update(added)
     try:
@@ -122,13 +118,3 @@ def _environment(settings: Mapping[str, str]) -> Iterator[None]:
     finally:
         for name in added:
             os.environ.pop(name, None)
-
-
-@contextmanager
-def _replaced(owner: object, name: str, value: object) -> Iterator[None]:
-    original = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)

@@ -1,1 +1,1 @@
-"""The plain async classes that draw a run. The runtime only holds them in actors. Internal."""
+"""Drawing a study's samples and storing them. docs/architecture.md follows one sample through these modules."""

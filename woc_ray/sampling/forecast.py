@@ -2,78 +2,95 @@
 
 import math
 from collections import defaultdict
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping
+from typing import TypedDict
 
 from woc_ray.backends import provider
-from woc_ray.backends.hosted import tokens
-from woc_ray.backends.hosted.prices import BATCH_PRICE_FACTOR, cost, prices_of
-from woc_ray.sampling.pace import SHARE_USED
-from woc_ray.sampling.quota import charges
-from woc_ray.sampling.rows import EXTRACTION_TOKENS
-from woc_ray.sampling.session import Session, preview_session
-from woc_ray.store.tickets import read_tickets
-from woc_ray.study import APIS, Model, Study
-from woc_ray.types import GREEDY_INDEX, Image, Row, Usage
+from woc_ray.backends.hosted import costs
+from woc_ray.sampling.crowd import EXTRACTION_TOKENS
+from woc_ray.sampling.limits import SHARE_USED, charges
+from woc_ray.sampling.prepare import PreparedRun, preview_run
+from woc_ray.store.batches import read_batch_records
+from woc_ray.study import BaseStudy, Model, label_of
+from woc_ray.types import GREEDY_INDEX, Usage
 
-_EXTRACTED_TOKENS = 10
+_USUAL_EXTRACTION_TOKENS = 10
 
 
-def forecast(study: Study, out: str | None) -> dict[str, Any]:
-    session, images = preview_session(study, out)
-    by_digest = {image.digest: image for image in images.values()}
-    awaited = _awaited(session)
+class ModelForecast(TypedDict):
+    """Tokens, cost and time are for one reply a request. A server that honours `n` needs less of each."""
+
+    model: str
+    replies: int
+    requests: int
+    requests_fewest: int
+    input_tokens: int
+    output_tokens: int
+    tokens_per_reply: int
+    measured: bool
+    cost: float | None
+    cost_at_cap: float | None
+    seconds: float | None
+    batch: bool
+
+
+class Forecast(TypedDict):
+    folder: str
+    max_cost: float | None
+    models: list[ModelForecast]
+
+
+def forecast(study: BaseStudy, out: str | None) -> Forecast:
+    run = preview_run(study, out)
+    in_batches = _indexes_in_batches(run)
     return {
-        "folder": session.folder.location,
-        "max_cost": session.manifest.study.max_cost,
-        "models": [_forecast(model, session, by_digest, awaited) for model in study.models],
+        "folder": run.folder.location,
+        "max_cost": run.manifest.study.max_cost,
+        "models": [_forecast_model(model, run, in_batches) for model in study.models],
     }
 
 
-def _awaited(session: Session) -> dict[str, set[int]]:
-    """For each crowd, the missing indexes that a batch at the provider is already for."""
-    awaited: dict[str, set[int]] = defaultdict(set)
-    tallies = session.state.tallies
-    for ticket in read_tickets(session.folder):
-        for item in ticket.awaited():
-            wanted = (index for index in item.indexes if index < session.study.n and item.purpose != "extraction")
-            awaited[item.crowd_id].update(index for index in wanted if not tallies[item.crowd_id].has(index))
-    return awaited
+def _indexes_in_batches(run: PreparedRun) -> dict[str, set[int]]:
+    """Return each crowd's missing indexes that a batch at the provider is already for."""
+    found: dict[str, set[int]] = defaultdict(set)
+    for record in read_batch_records(run.folder):
+        for item in record.awaited():
+            tally = run.state.tallies[item.crowd_id]
+            if item.purpose != "extraction":
+                found[item.crowd_id].update(i for i in item.indexes if i < run.study.n and not tally.has(i))
+    return found
 
 
-def _forecast(model: Model, session: Session, images: dict[str, Image], awaited: dict[str, set[int]]) -> Row:
-    """Tokens, cost and time are for one reply a request: a server that honours `n` needs less of each."""
-    crowds, tallies, sizes = session.crowds_of(model.name), session.state.tallies, tokens.PromptSizes(model.name)
-    stored = sum(tallies[key].n_stored for key, entry in session.manifest.crowds.items() if entry.model == model.name)
-    measured = session.state.totals[model.name]["output_tokens"] / stored if stored else 0
-    usual = round(measured) or min(tokens.USUAL_REPLY_TOKENS, max(crowd.max_tokens for crowd in crowds))
-    service = provider(model).INFO if model.provider in APIS else None
+def _forecast_model(model: Model, run: PreparedRun, in_batches: Mapping[str, set[int]]) -> ModelForecast:
+    label, info, sizes = label_of(model), provider(model).INFO, costs.PromptSizes(model.name)
+    crowds, tallies = run.crowds_of(label), run.state.tallies
+    stored = sum(tallies[key].n_stored for key, entry in run.manifest.crowds.items() if entry.model == label)
+    measured = run.state.totals[label]["output_tokens"] / stored if stored else 0
+    usual = round(measured) or min(costs.USUAL_REPLY_TOKENS, max(crowd.max_tokens for crowd in crowds))
     replies = fewest = prompts = output = output_at_cap = 0
-    against_the_limit = 0.0
+    limited_tokens = 0.0
     for crowd in crowds:
-        request, greedy = crowd.request(images), GREEDY_INDEX in tallies[crowd.id].missing(0)
-        samples = tallies[crowd.id].n_missing(crowd.n) - greedy - len(awaited[crowd.id] - {GREEDY_INDEX})
-        greedy &= not (service and service.no_greedy) and GREEDY_INDEX not in awaited[crowd.id]
+        request, greedy = crowd.next_request(0, None, run.images), GREEDY_INDEX in tallies[crowd.id].missing(0)
+        samples = tallies[crowd.id].n_missing(crowd.n) - greedy - len(in_batches[crowd.id] - {GREEDY_INDEX})
+        greedy &= not info.no_greedy and GREEDY_INDEX not in in_batches[crowd.id]
         count = samples + greedy
         replies += count
-        fewest += greedy + math.ceil(samples / (service.max_choices if service else 1))
-        prompts += count * tokens.guess(request)
+        fewest += greedy + math.ceil(samples / info.max_choices)
+        prompts += count * costs.estimate_tokens(request)
         output += count * min(usual, crowd.max_tokens)
         output_at_cap += count * crowd.max_tokens
-        against_the_limit += (
-            count * charges(request, sizes, bool(service and service.counts_max_tokens), usual)["tokens"]
-        )
+        limited_tokens += count * charges(request, sizes, info, usual)["tokens"]
     requests = replies
-    if session.study.extract == "always":  # each reply goes back with its prompt
+    if run.study.extract == "always":  # each reply goes back with its prompt
         requests, fewest, prompts = 2 * replies, fewest + replies, 2 * prompts + output
-        output, output_at_cap = output + _EXTRACTED_TOKENS * replies, output_at_cap + EXTRACTION_TOKENS * replies
-        against_the_limit += prompts / 2 + output / 2
-    prices, usage = prices_of(model) if model.provider in APIS else None, Usage(prompts, output)
-    in_batches = session.study.batch and model.provider in APIS
-    share = BATCH_PRICE_FACTOR if in_batches else 1
-    minutes = [amount / limit for amount, limit in [(requests, model.rpm), (against_the_limit, model.tpm)] if limit]
+        output += _USUAL_EXTRACTION_TOKENS * replies
+        output_at_cap += EXTRACTION_TOKENS * replies
+        limited_tokens += prompts / 2 + output / 2
+    prices, batch = costs.prices_of(model) if info.hosted else None, run.study.batch and info.hosted
+    factor = costs.BATCH_PRICE_FACTOR if batch else 1
+    minutes = [amount / limit for amount, limit in [(requests, model.rpm), (limited_tokens, model.tpm)] if limit]
     return {
-        "model": model.name,
+        "model": label,
         "replies": replies,
         "requests": requests,
         "requests_fewest": fewest,
@@ -81,8 +98,8 @@ def _forecast(model: Model, session: Session, images: dict[str, Image], awaited:
         "output_tokens": output,
         "tokens_per_reply": usual,
         "measured": bool(measured),
-        "cost": share * cost(prices, usage) if prices else None,
-        "cost_at_cap": share * cost(prices, replace(usage, output_tokens=output_at_cap)) if prices else None,
-        "seconds": 60 * max(minutes) / SHARE_USED if minutes and not in_batches else None,
-        "batch": in_batches,
+        "cost": factor * costs.cost(prices, Usage(prompts, output)) if prices else None,
+        "cost_at_cap": factor * costs.cost(prices, Usage(prompts, output_at_cap)) if prices else None,
+        "seconds": 60 * max(minutes) / SHARE_USED if minutes and not batch else None,
+        "batch": batch,
     }

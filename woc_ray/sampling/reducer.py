@@ -1,21 +1,27 @@
-"""The one writer of a run's rows: it stores each index once and keeps the running counts."""
+"""Getting rows to disk: each worker's write buffer, the run's one reducer, and the reducer's journal."""
 
 import asyncio
+import itertools
 import secrets
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from woc_ray import stats
 from woc_ray.errors import StorageError, WocError
 from woc_ray.lazy import pc
-from woc_ray.sampling.journal import Journal
-from woc_ray.sampling.plan import LARGEST_BLOCK, runs
 from woc_ray.store.folder import Folder
-from woc_ray.store.log import REQUEST_LOG
-from woc_ray.store.state import MONEY, read_consistently, read_pending, read_state
-from woc_ray.types import REQUESTS, Block, Failure, Row, now
+from woc_ray.store.log import REQUEST_LOG, SAMPLE_LOG, LogWriter
+from woc_ray.store.state import MONEY, Key, read_consistently, read_pending, read_state
+from woc_ray.types import REQUESTS, SAMPLES, Failure, LedgerRow, SampleRow, now
 from woc_ray.wording import counted
+
+JOURNAL_LOCK_WAIT = 60  # seconds; a killed run's reducer outlives its driver by a moment
+_SPARE_BYTES = 4 << 20
+_MAX_WRITE_BYTES = 64 << 20  # an Arrow text column ends at 2 GB
 
 
 @dataclass(frozen=True)
@@ -23,19 +29,31 @@ class CrowdProgress:
     stored: int
     cut_off: int
     median: float | None
-    horizon: int | None
+    sample_limit: int | None
     settled: bool
 
 
+class Grant(NamedTuple):
+    """The answer to a request for money under the cost cap."""
+
+    amount: float  # 0 if too little was left
+    others_hold_some: bool  # whether another model has a reservation, part of which may yet be released
+
+
 class Reducer:
+    """The one writer of a run's rows. It stores each index once, and keeps the running counts.
+
+    Ray sends a call again if the reducer died during it, so every method must be safe to repeat.
+    """
+
     def __init__(self, folder: Folder, *, restarted: bool = False) -> None:
-        """`restarted` says that it replaces a reducer that died, whose last batches may be sent again."""
         self._folder, self._restarted = folder, restarted
         self._stopping = asyncio.Event()
         self._failure: Failure | None = None
         self._senders: set[str] = set()
+        self._last_grants: dict[str, tuple[str, float]] = {}  # for each model, a reservation's id and amount
         self._arrived: list[tuple[pa.RecordBatch, pa.RecordBatch]] = []
-        self._journal = Journal(folder, self._take_in, lambda: self._pending.values(), self._fail)
+        self._journal = Journal(folder, self._accept_arrived, lambda: self._pending.values(), self._fail)
         self._state = read_state(folder)
         self._pending = read_pending(folder, self._state)
         self._written_off = {model: totals["reserved"] for model, totals in self._state.totals.items()}
@@ -48,97 +66,89 @@ class Reducer:
         return self._failure
 
     async def add(self, samples: pa.RecordBatch, requests: pa.RecordBatch) -> Failure | None:
-        """Store and count a worker's rows. Rows of an index that is already there are dropped."""
+        """Store and count a worker's rows, and return once they are on disk. A repeated index is dropped."""
         self._arrived.append((samples, self._not_yet_in_ledger(requests)))
         await self._journal.written()
         return self._failure
 
-    async def remainder(self, block: Block) -> list[Block]:
-        """What is left of a block whose worker died."""
-        self._take_in()
-        crowd, losses = block.crowd, block.losses + 1
-        indexes = [*block.indexes, *(row["sample_index"] for row in block.pending)]
-        left = [index for index in indexes if not self._state.tallies[crowd.id].has(index)]
-        pending: list[Row] = [self._pending[crowd.id, index] for index in left if (crowd.id, index) in self._pending]
-        undrawn = (index for index in left if (crowd.id, index) not in self._pending)
-        blocks = [Block(crowd, indexes, losses=losses) for indexes in runs(undrawn, LARGEST_BLOCK)]
-        await self._journal.written()  # what is counted must outlast this process, since nobody will send it again
-        return blocks + ([Block(crowd, pending=tuple(pending), losses=losses)] if pending else [])
+    async def unfinished(self, crowd_id: str, indexes: Sequence[int]) -> dict[int, SampleRow | None]:
+        """Return those of the indexes that have no final row, each with its pending row if it has one."""
+        self._accept_arrived()
+        tally = self._state.tallies[crowd_id]
+        left = {index: self._pending.get((crowd_id, index)) for index in indexes if not tally.has(index)}
+        await self._journal.written()  # nobody will send the others again, so they must be on disk
+        return left
 
-    async def reserve(
-        self, model: str, least: float, most: float, cap: float, request_id: str | None = None
-    ) -> tuple[float, bool]:
-        """Set money aside under the cap: how much, 0 if `least` does not fit, and whether other workers hold any."""
+    async def reserve(self, request_id: str, model: str, least: float, most: float, cap: float) -> Grant:
+        """Reserve up to `most` in the ledger under the id given, or nothing if less than `least` is left."""
         totals = self._state.totals
-        left = cap - sum(of_a_model[name] for of_a_model in totals.values() for name in MONEY)
-        granted = min(most, left) if left >= least else 0.0
-        if granted:
-            request_id = request_id or secrets.token_hex(8)
-            row = {"request_id": request_id, "model": model, "event": "reservation", "reserved": granted}
-            rows = pa.RecordBatch.from_pylist([row | {"created_at": now()}], REQUESTS)
-            self._journal.add(requests=rows)
-            self._state.add_requests(rows)
+        amount = self._earlier_grant(request_id, model)
+        if amount is None:
+            left = cap - sum(of_a_model[name] for of_a_model in totals.values() for name in MONEY)
+            amount = min(most, left) if left >= least else 0.0
+            self._last_grants[model] = request_id, amount
+            if amount:
+                row: LedgerRow = {"request_id": request_id, "model": model, "event": "reservation", "reserved": amount}
+                rows = pa.RecordBatch.from_pylist([row | {"created_at": now()}], REQUESTS)
+                self._journal.add(requests=rows)
+                self._state.add_requests(rows)
+        if amount:
             await self._journal.written()
         held = (totals[other]["reserved"] - self._written_off.get(other, 0) for other in totals if other != model)
-        return 0.0 if self._journal.has_failed else granted, any(amount > 1e-9 for amount in held)
+        return Grant(0.0 if self._journal.has_failed else amount, any(each > 1e-9 for each in held))
 
-    async def write_off(self, model: str) -> None:
-        """What a model's past workers still have reserved stays counted, and nobody should wait for its return."""
-        self._written_off[model] = self._state.totals[model]["reserved"]
+    async def write_off(self, model: str, still_held: float = 0.0) -> None:
+        """Note that a model's reservations will never be released, apart from `still_held`. They still count."""
+        self._written_off[model] = self._state.totals[model]["reserved"] - still_held
 
     async def progress(self) -> dict[str, CrowdProgress]:
         return {
             crowd_id: CrowdProgress(
-                tally.n_stored + bool(tally.greedy_unavailable and not tally.greedy),
-                tally.count(ending="cut_off"),
-                stats.lower_median(tally.values),
-                tally.horizon,
-                tally.stopping_index is not None,
+                stored=tally.n_stored + bool(tally.greedy_unavailable and not tally.greedy),
+                cut_off=tally.count(ending="cut_off"),
+                median=stats.lower_median(tally.values),
+                sample_limit=tally.sample_limit,
+                settled=tally.stopping_index is not None,
             )
             for crowd_id, tally in self._state.tallies.items()
         }
 
-    async def horizon(self, crowd_id: str) -> int | None:
-        return self._state.tallies[crowd_id].horizon
+    async def sample_limit(self, crowd_id: str) -> int | None:
+        return self._state.tallies[crowd_id].sample_limit
 
     async def stop(self) -> None:
         self._stopping.set()
 
-    async def is_stopping(self) -> bool:
-        return self._stopping.is_set()
-
     async def until_stopped(self) -> None:
-        """Every worker waits here, which lets one call reach all replicas."""
+        """Wait for the run to stop. Every worker waits here, so one call to `stop` reaches all replicas."""
         await self._stopping.wait()
 
     async def close(self) -> Failure | None:
         self._stopping.set()
         if lost := await self._journal.close():
-            return Failure(
-                "run",
-                f"{self._failure and self._failure.message} {counted(lost, 'reply', 'replies')} could not be stored.",
-            )
+            cause = self._failure and self._failure.message
+            return Failure("run", f"{cause} {counted(lost, 'reply', 'replies')} could not be stored.")
         return self._failure
 
-    def _take_in(self) -> None:
-        """All that has arrived since the last write, as one batch: the busier the reducer, the less each costs."""
+    def count(self, samples: pa.RecordBatch, requests: pa.RecordBatch) -> None:
+        self._state.add_requests(requests)
+        self._state.add_samples(samples)
+
+    def _accept_arrived(self) -> None:
+        """Count all that has arrived since the last write as one batch, so that a busy reducer does less per row."""
         if not self._arrived:
             return
         samples, requests = map(pa.concat_batches, zip(*self._arrived, strict=True))
         self._arrived, samples = [], self._without_repeats(samples)
         self._journal.add(requests=requests, samples=samples)
-        self._count(samples, requests)
+        self.count(samples, requests)
         for row in samples.filter(pc.equal(samples["status"], "pending")).to_pylist():
             self._pending[row["crowd_id"], row["sample_index"]] = row
         self._pending = {key: self._pending[key] for key in self._state.pending}
 
-    def _count(self, samples: pa.RecordBatch, requests: pa.RecordBatch) -> None:
-        self._state.add_requests(requests)
-        self._state.add_samples(samples)
-
     def _without_repeats(self, samples: pa.RecordBatch) -> pa.RecordBatch:
         keys = list(zip(samples["crowd_id"].to_pylist(), samples["sample_index"].to_pylist(), strict=True))
-        kept: dict[tuple[str, int], int] = {}
+        kept: dict[Key, int] = {}
         statuses = samples["status"].to_pylist()
         for position, key in enumerate(keys):
             if not self._state.tallies[key[0]].has(key[1]) and (key not in kept or statuses[kept[key]] == "pending"):
@@ -146,15 +156,200 @@ class Reducer:
         return samples if len(kept) == len(keys) else samples.take(pa.array(kept.values(), pa.int64()))
 
     def _not_yet_in_ledger(self, requests: pa.RecordBatch) -> pa.RecordBatch:
-        # A worker sends one batch at a time, so only its first to this reducer can be a repeat.
-        sender = requests["request_id"][0].as_py().partition("-")[0] if requests.num_rows else None
-        if not self._restarted or sender is None or sender in self._senders:
+        if not (self._restarted and requests.num_rows):
+            return requests
+        # A worker sends one batch at a time, so only its first after a restart can be a repeat.
+        first_id = requests["request_id"][0].as_py()
+        if (sender := first_id.partition("-")[0]) in self._senders:
             return requests
         self._senders.add(sender)
-        first = requests["request_id"][0]
-        ids = read_consistently(self._folder, lambda: list(REQUEST_LOG.scan(self._folder, ["request_id"])))
-        return requests[:0] if any(pc.index(rows["request_id"], first).as_py() >= 0 for rows in ids) else requests
+        return requests if self._reserved_by(first_id) is None else requests[:0]
+
+    def _earlier_grant(self, request_id: str, model: str) -> float | None:
+        """Return what was granted, if this is a repeat of the model's last call to `reserve`."""
+        if model not in self._last_grants:
+            return self._reserved_by(request_id) if self._restarted else None
+        last_id, amount = self._last_grants[model]
+        return amount if last_id == request_id and amount else None
+
+    def _reserved_by(self, request_id: str) -> float | None:
+        """Look a row up in the stored ledger, and return what it reserved, or None if it is not there."""
+
+        def search() -> float | None:
+            for rows in REQUEST_LOG.scan(self._folder, ["request_id", "reserved"]):
+                if (position := pc.index(rows["request_id"], request_id).as_py()) >= 0:
+                    return rows["reserved"][position].as_py() or 0.0
+            return None
+
+        return read_consistently(self._folder, search)
 
     def _fail(self, error: WocError) -> None:
         self._failure = self._failure or Failure("run", str(error))
         self._stopping.set()
+
+
+class WriteBuffer:
+    """Collects one model's rows and sends them to the reducer in batches, as a Ray call costs more than a request."""
+
+    interval = 0.5  # seconds; the promise is a reply on disk within two
+    max_rows = 2000
+
+    def __init__(self, reducer: Reducer, model: str, on_failure: Callable[[], None] = lambda: None) -> None:
+        self.failure: Failure | None = None  # why the folder takes no more rows
+        self._reducer, self._model, self._on_failure = reducer, model, on_failure
+        self._samples: list[SampleRow] = []
+        self._requests: list[LedgerRow] = []
+        self._sender, self._numbers = secrets.token_hex(4), itertools.count()
+        self._send_now = asyncio.Event()
+        self._next_send: asyncio.Task[None] | None = None
+        self._last_send: asyncio.Task[None] | None = None
+
+    @property
+    def is_full(self) -> bool:
+        return max(len(self._samples), len(self._requests)) >= self.max_rows
+
+    def add_sample(self, row: SampleRow) -> None:
+        self._samples.append(row)
+        self._schedule()
+
+    def add_request(self, row: LedgerRow) -> str:
+        """Add a row to the ledger, and return its id."""
+        row["model"], row["created_at"] = self._model, now()
+        if "request_id" not in row:
+            row["request_id"] = f"{self._sender}-{next(self._numbers)}"
+        self._requests.append(row)
+        self._schedule()
+        return row["request_id"]
+
+    async def flush(self, *, now: bool = True) -> None:
+        """Wait until all that was added so far is on disk. With `now=False`, it goes at the usual time."""
+        if now and self._next_send:
+            self._send_now.set()
+        if self._last_send:
+            await asyncio.shield(self._last_send)
+
+    def stored(self, rows: Sequence[SampleRow], samples: pa.RecordBatch, requests: pa.RecordBatch) -> None:
+        """Do nothing. A subclass can follow what has reached the disk."""
+
+    def _schedule(self) -> None:
+        if self._next_send is None:
+            self._next_send = self._last_send = asyncio.create_task(self._send(after=self._last_send))
+        elif len(self._samples) >= self.max_rows:
+            self._send_now.set()
+
+    async def _send(self, after: asyncio.Task[None] | None) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._send_now.wait(), self.interval)
+        if after:
+            await after
+        rows, requests = self._samples, pa.RecordBatch.from_pylist(self._requests, REQUESTS)
+        self._samples, self._requests, self._next_send = [], [], None
+        self._send_now.clear()
+        samples = pa.RecordBatch.from_pylist(rows, SAMPLES)
+        if failure := await self._reducer.add(samples, requests):
+            self.failure = self.failure or failure
+            self._on_failure()
+        else:
+            self.stored(rows, samples, requests)
+
+
+class Journal:
+    """The reducer's writing. Rows that arrive during one write share the next, so slow storage builds no queue."""
+
+    def __init__(
+        self,
+        folder: Folder,
+        before_write: Callable[[], None],
+        pending: Callable[[], Iterable[SampleRow]],
+        fail: Callable[[WocError], None],
+    ) -> None:
+        """`pending` returns the replies that await the extraction step."""
+        self._folder, self._before_write, self._pending, self._on_failure = folder, before_write, pending, fail
+        self._held, self._spare = ExitStack(), ExitStack()
+        self._held.enter_context(folder.locked("journal", JOURNAL_LOCK_WAIT))
+        self._held.enter_context(self._spare)
+        self._samples, self._requests = LogWriter(SAMPLE_LOG, folder), LogWriter(REQUEST_LOG, folder)
+        # The ledger comes first, so that no stored reply lacks its cost.
+        self._unwritten: dict[LogWriter, list[pa.RecordBatch]] = {self._requests: [], self._samples: []}
+        self._lock = asyncio.Lock()
+        self._next_write: asyncio.Task[None] | None = None
+        self._compacting: asyncio.Task[None] | None = None
+        self.has_failed = False
+
+    def hold_spare_space(self) -> None:
+        """Hold some disk space, to be freed when the disk fills so that the replies in flight still fit."""
+        self._spare.enter_context(self._folder.spare_space(_SPARE_BYTES))
+
+    def add(self, *, requests: pa.RecordBatch, samples: pa.RecordBatch | None = None) -> None:
+        for writer, rows in ((self._requests, requests), (self._samples, samples)):
+            if rows is not None and rows.num_rows:
+                self._unwritten[writer].append(rows)
+
+    async def written(self) -> None:
+        """Wait until all that was added so far is stored, or has failed to be."""
+        self._next_write = self._next_write or asyncio.create_task(self._write_next())
+        await asyncio.shield(self._next_write)
+
+    async def close(self) -> int:
+        """Compact everything, and return the number of replies that could not be stored."""
+        with self._held:
+            await self.written()
+            if self._compacting:
+                await self._compacting
+            await self._compact([self._samples, self._requests])
+        return sum(rows.num_rows for rows in self._unwritten[self._samples])
+
+    async def _write_next(self) -> None:
+        async with self._lock:
+            self._next_write = None
+            self._before_write()
+            await self._write()
+        if not self.has_failed and (self._compacting is None or self._compacting.done()):
+            due = [writer for writer in (self._samples, self._requests) if writer.is_due]
+            self._compacting = asyncio.create_task(self._compact(due)) if due else None
+
+    async def _write(self) -> bool:
+        counts = {writer: len(batches) for writer, batches in self._unwritten.items()}
+        for _ in range(2):  # the second time with the spare space
+            try:
+                for writer, batches in self._unwritten.items():
+                    while counts[writer]:
+                        together = _first_write(batches[: counts[writer]])
+                        await asyncio.to_thread(writer.append, pa.concat_batches(together))
+                        del batches[: len(together)]
+                        counts[writer] -= len(together)
+                return True
+            except StorageError as error:
+                self._fail(error)
+        return False
+
+    async def _compact(self, writers: list[LogWriter]) -> None:
+        for writer in writers:
+            async with self._lock:
+                numbers = writer.start_compacting()
+                if writer is self._samples and numbers and (pending := list(self._pending())):
+                    # Parquet files hold only final rows, so copy the pending ones to a later journal file.
+                    self._unwritten[writer].append(pa.RecordBatch.from_pylist(pending, SAMPLES))
+                if not await self._write():  # this may hold the rows that replace pending ones
+                    return
+            try:
+                if numbers:
+                    await asyncio.to_thread(writer.log.compact, self._folder, numbers)
+                    writer.mark_compacted(numbers)
+            except WocError as error:
+                self._fail(error)
+
+    def _fail(self, error: WocError) -> None:
+        self.has_failed = True
+        self._spare.close()
+        self._on_failure(error)
+
+
+def _first_write(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    """Return as many of the first batches as go into one file."""
+    size = 0
+    for count, rows in enumerate(batches):
+        if size > _MAX_WRITE_BYTES:
+            return batches[:count]
+        size += rows.nbytes
+    return batches

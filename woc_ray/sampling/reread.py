@@ -1,41 +1,70 @@
-"""Reading a folder's stored replies again, with today's reader and no model.
+"""Reading a folder's stored replies again, with today's parsers and no model.
 
 Files are replaced one by one, each by a rename. From before the first until after the last, run.json says so, and
-nothing but another reread opens the folder.
+the folder opens only for a command that finishes the job.
 """
 
+import secrets
 from collections import Counter
 from collections.abc import Mapping
+from typing import TypedDict
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from woc_ray.answers import reader_version
+from woc_ray.answers import AnswerType
 from woc_ray.errors import InputError
-from woc_ray.sampling.journal import LOCK_WAIT
-from woc_ray.sampling.rows import read_again
+from woc_ray.sampling.crowd import read_answer
+from woc_ray.sampling.recorder import parser_error_row
+from woc_ray.sampling.reducer import JOURNAL_LOCK_WAIT
 from woc_ray.store.folder import Folder
-from woc_ray.store.log import SAMPLE_LOG, read_sealed
+from woc_ray.store.log import REQUEST_LOG, SAMPLE_LOG, LogWriter, read_parquet
 from woc_ray.store.manifest import HALF_REREAD, READER, Manifest, read_manifest
 from woc_ray.store.state import read_state
-from woc_ray.types import Form, Row
+from woc_ray.types import REQUESTS, LedgerRow, SampleRow, now
 
-_ANSWER = ("status", "value", "label", "source")
-_READ = ["crowd_id", "text", "ending", "extraction_text", "extraction_ending", *_ANSWER]
-_COUNTS = ("replies", "changed", "different", "now_read", "now_unread")
+_ANSWER_COLUMNS = ("status", "value", "label", "source")
+_TEXT_COLUMNS = ("text", "ending", "extraction_text", "extraction_ending")
 
 Changes = dict[int, tuple[object, ...]]  # the new answer columns, by the row's number in its batch
 
 
-def reread(folder: Folder) -> Row:
-    """Gives the counts that `woc reread --json` prints."""
-    _manifest_of(folder)  # first, since a lock would create the folder
-    with folder.locked("run"), folder.locked("journal", LOCK_WAIT):
+class RereadSummary(TypedDict):
+    """What `woc reread --json` prints."""
+
+    folder: str
+    reader_version: int
+    replies: int
+    changed: int
+    different: int
+    now_read: int
+    now_unread: int
+
+
+def reread(folder: Folder) -> RereadSummary:
+    """Read all replies again. Those of a user's own parser are left alone, since a folder never runs code."""
+    _manifest_of(folder)  # first, since taking a lock would create the folder
+    with folder.locked("run"), folder.locked("journal", JOURNAL_LOCK_WAIT):
         folder.delete_drafts()
         manifest = _manifest_of(folder)
-        counts = _Rereading(folder, manifest).carry_out()
-    newest = max(reader_version(question.form) for question in manifest.study.questions)
-    return {"folder": folder.location, "reader_version": newest} | {name: counts[name] for name in _COUNTS}
+        by_question = {question.id: question.answer_type for question in manifest.study.questions}
+        types = {crowd_id: by_question[entry.question_id] for crowd_id, entry in manifest.crowds.items()}
+        types = {crowd_id: answer_type for crowd_id, answer_type in types.items() if answer_type.available}
+        if not types:
+            raise InputError(
+                f"The replies in {folder.location} were read by your own parser, which this command does not load. "
+                "Repeat the command that drew them: if the parser has changed, it reads them again at no cost."
+            )
+        counts = Rereader(folder, manifest, types).run()
+    return {
+        "folder": folder.location,
+        "reader_version": max(int(answer_type.version) for answer_type in types.values()),
+        "replies": counts["replies"],
+        "changed": counts["changed"],
+        "different": counts["different"],
+        "now_read": counts["now_read"],
+        "now_unread": counts["now_unread"],
+    }
 
 
 def _manifest_of(folder: Folder) -> Manifest:
@@ -44,59 +73,76 @@ def _manifest_of(folder: Folder) -> Manifest:
     raise InputError(f"There is no run in {folder.location}. Name a folder that `woc run` or `woc ask` wrote.")
 
 
-class _Rereading:
-    def __init__(self, folder: Folder, manifest: Manifest) -> None:
-        self._folder, self._manifest = folder, manifest
-        forms = {question.id: question.form for question in manifest.study.questions}
-        self._ways = {
-            crowd_id: (forms[entry.question_id], entry.fingerprint["extraction mode"] == "always")
-            for crowd_id, entry in manifest.crowds.items()
-        }
-        self._counts: Counter[str] = Counter()
+class Rereader:
+    """Reads the replies of the crowds in `types` again. The caller holds both of the folder's locks."""
 
-    def carry_out(self) -> Counter[str]:
-        for name in SAMPLE_LOG.sealed_files(self._folder):
-            self._reread_sealed(name)
-        absorbed = SAMPLE_LOG.last_absorbed(self._folder)
-        numbers = [number for number in SAMPLE_LOG.journal_numbers(self._folder) if number > absorbed]
-        for number, rows in zip(numbers, SAMPLE_LOG.read_journal(self._folder, numbers), strict=True):
+    def __init__(self, folder: Folder, manifest: Manifest, types: Mapping[str, AnswerType]) -> None:
+        self._folder, self._manifest, self._types = folder, manifest, types
+        self._counts: Counter[str] = Counter()
+        self._parser_errors: dict[str, LedgerRow] = {}
+
+    def run(self) -> Counter[str]:
+        """Replace the files whose answers change, and return how many did, under the keys of RereadSummary."""
+        folder, crowds = self._folder, self._manifest.crowds
+        for name in SAMPLE_LOG.compacted_files(folder):
+            self._reread_parquet(name)
+        last_compacted = SAMPLE_LOG.last_compacted(folder)
+        numbers = [number for number in SAMPLE_LOG.journal_numbers(folder) if number > last_compacted]
+        for number, rows in zip(numbers, SAMPLE_LOG.read_journal(folder, numbers), strict=True):
             if changes := self._changes(rows):
-                self._set_versions(dict.fromkeys(self._ways, HALF_REREAD))
-                SAMPLE_LOG.append(self._folder, number, _with(changes, rows))
-        if any(entry.until for entry in self._manifest.crowds.values()):  # other answers can settle elsewhere
-            tallies = read_state(self._folder, self._manifest).tallies
-            for crowd_id, entry in self._manifest.crowds.items():
+                self._set_versions(dict.fromkeys(self._types, HALF_REREAD))
+                SAMPLE_LOG.append(folder, number, _with_changes(rows, changes))
+        if errors := list(self._parser_errors.values()):
+            LogWriter(REQUEST_LOG, folder).append(pa.RecordBatch.from_pylist(errors, REQUESTS))
+        if any(entry.until for entry in crowds.values()):  # with other answers, a crowd can settle elsewhere
+            tallies = read_state(folder, self._manifest).tallies
+            for crowd_id, entry in crowds.items():
                 entry.stopping_index = tallies[crowd_id].stopping_index
-        self._set_versions({crowd_id: reader_version(form) for crowd_id, (form, _) in self._ways.items()})
+        self._set_versions({crowd_id: answer_type.version for crowd_id, answer_type in self._types.items()})
         return self._counts
 
-    def _reread_sealed(self, name: str) -> None:
-        """Only the new answers are held, so the texts are scanned again if the file has to be replaced."""
-        changes = [self._changes(rows) for rows in read_sealed(self._folder, name)]
+    def _reread_parquet(self, name: str) -> None:
+        # Only the new answers are held in memory, so the file is scanned a second time to replace it.
+        changes = [self._changes(rows) for rows in read_parquet(self._folder, name)]
         if any(changes):
-            self._set_versions(dict.fromkeys(self._ways, HALF_REREAD))
+            self._set_versions(dict.fromkeys(self._types, HALF_REREAD))
             with self._folder.open(name) as old:
                 schema = pq.read_schema(old)
             with self._folder.writing(name) as file, pq.ParquetWriter(file, schema, compression="zstd") as out:
-                for rows, changed in zip(read_sealed(self._folder, name), changes, strict=True):
-                    out.write_batch(_with(changed, rows))
+                for rows, changed in zip(read_parquet(self._folder, name), changes, strict=True):
+                    out.write_batch(_with_changes(rows, changed))
 
     def _changes(self, rows: pa.RecordBatch) -> Changes:
-        changes = {}
-        for number, old in enumerate(rows.select(_READ).to_pylist()):
-            if old["status"] == "pending" or old["crowd_id"] not in self._ways:
+        changes: Changes = {}
+        columns = ["crowd_id", "model", "sample_index", *_TEXT_COLUMNS, *_ANSWER_COLUMNS]
+        for number, old in enumerate(rows.select(columns).to_pylist()):
+            if old["status"] == "pending" or old["crowd_id"] not in self._types:
                 continue  # a pending reply is read when its extraction step has run
-            new = _as_read_today(old, *self._ways[old["crowd_id"]])
+            new = self._read(old)
             self._count(old, new)
-            if new != old:
-                changes[number] = tuple(new[column] for column in _ANSWER)
+            answer = (new["status"], new["value"], new["label"], new["source"])
+            if answer != tuple(old[column] for column in _ANSWER_COLUMNS):
+                changes[number] = answer
         return changes
 
-    def _count(self, old: Row, new: Row) -> None:
+    def _read(self, sample: SampleRow) -> SampleRow:
+        """Read a reply as a new run would: by itself first, since a readable reply gets no extraction step."""
+        answer_type = self._types[sample["crowd_id"]]
+        always_extracts = self._manifest.crowds[sample["crowd_id"]].fingerprint["extraction mode"] == "always"
+        if sample["extraction_ending"] and not always_extracts:
+            alone = read_answer(sample | {"extraction_ending": None}, answer_type)
+            if alone["status"] == "ok" or "parser_error" in alone:
+                return alone
+        return read_answer(sample.copy(), answer_type)
+
+    def _count(self, old: SampleRow, new: SampleRow) -> None:
         self._counts["replies"] += 1
         if (old["value"], old["label"]) != (new["value"], new["label"]):
             kind = "now_read" if old["status"] != "ok" else "now_unread" if new["status"] != "ok" else "different"
             self._counts.update(["changed", kind])
+        if "parser_error" in new and new["crowd_id"] not in self._parser_errors:
+            row = parser_error_row(new, self._types[new["crowd_id"]].version)
+            self._parser_errors[new["crowd_id"]] = row | {"request_id": secrets.token_hex(8), "created_at": now()}
 
     def _set_versions(self, versions: Mapping[str, int | str]) -> None:
         crowds = self._manifest.crowds
@@ -107,17 +153,10 @@ class _Rereading:
             self._manifest.save(self._folder)
 
 
-def _as_read_today(row: Row, form: Form, always_extracts: bool) -> Row:
-    """A run would not have asked for the extraction step of a reply that it could read, so the reply comes first."""
-    if row["extraction_ending"] and not always_extracts:
-        alone = read_again(row | {"extraction_ending": None}, form)
-        if alone["status"] == "ok":
-            return alone | {"extraction_ending": row["extraction_ending"]}
-    return read_again(row, form)
-
-
-def _with(changes: Mapping[int, tuple[object, ...]], rows: pa.RecordBatch) -> pa.RecordBatch:
-    for place, column in enumerate(_ANSWER if changes else ()):
+def _with_changes(rows: pa.RecordBatch, changes: Changes) -> pa.RecordBatch:
+    if not changes:
+        return rows
+    for place, column in enumerate(_ANSWER_COLUMNS):
         values, field = rows[column].to_pylist(), rows.schema.field(column)
         for number, answer in changes.items():
             values[number] = answer[place]

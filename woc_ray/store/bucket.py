@@ -20,11 +20,11 @@ from woc_ray.store.lease import Lease
 
 T = TypeVar("T")
 
-PATIENCE = 120.0  # seconds of an outage that a run sits out, holding its replies in memory
+MAX_OUTAGE = 120.0  # seconds for which a run retries, holding its replies in memory
 _LEASES = ".leases"
 _PARALLEL_DELETES = 32
 _SETTINGS = ("AWS_", "GOOGLE_", "STORAGE_EMULATOR_")
-_HOPELESS = re.compile(r"ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE_DOES|NO_SUCH_BUCKET|PERMISSION_DENIED|UNAUTHENTIC")
+_PERMANENT = re.compile(r"ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE_DOES|NO_SUCH_BUCKET|PERMISSION_DENIED|UNAUTHENTIC")
 
 
 class Bucket:
@@ -49,11 +49,11 @@ class Bucket:
 
     def names(self, directory: str) -> list[str]:
         with self._reading():
-            return list(self._patiently(self.times, directory))
+            return list(self._with_retry(self.modified_times, directory))
 
     def read(self, name: str) -> bytes:
         with self._reading():
-            return self._patiently(self._get, name)
+            return self._with_retry(self._get, name)
 
     def open(self, name: str) -> pa.NativeFile:
         with self._reading():
@@ -61,14 +61,14 @@ class Bucket:
 
     @contextmanager
     def writing(self, name: str) -> Iterator[IO[bytes]]:
-        # Gathered first: closing an upload publishes it, even when an error has cut it short.
+        # Buffer the file first, because closing an upload publishes it, even when an error has cut it short.
         yield (draft := io.BytesIO())
         with self._changing():
-            self._patiently(self._under_lease, self.put, name, draft.getbuffer())
+            self._with_retry(self._under_lease, self.put, name, draft.getbuffer())
 
     def delete(self, names: Sequence[str]) -> None:
         with self._changing(), ThreadPoolExecutor(_PARALLEL_DELETES) as pool:
-            list(pool.map(partial(self._patiently, self._under_lease, self.remove), names))
+            list(pool.map(partial(self._with_retry, self._under_lease, self.remove), names))
 
     def delete_drafts(self) -> None:
         pass
@@ -82,7 +82,7 @@ class Bucket:
         try:
             taken = lease.take(wait)
         except OSError as error:
-            raise InputError(self._explained("write to", error)) from None
+            raise InputError(self._error_message("write to", error)) from None
         if not taken:
             raise busy(self._location)
         self._leases.append(lease)
@@ -94,10 +94,10 @@ class Bucket:
 
     def raise_if_unreachable(self, error: Exception) -> None:
         if "AWS Error" in str(error) or "google::cloud" in str(error):
-            raise InputError(self._explained("read", error)) from None
+            raise InputError(self._error_message("read", error)) from None
 
-    def times(self, directory: str) -> dict[str, float]:
-        """When each file was last written, by the server's clock."""
+    def modified_times(self, directory: str) -> dict[str, float]:
+        """Return when each file was last written, by the server's clock."""
         found = self._store.get_file_info(fs.FileSelector(self._path(directory), allow_not_found=True))
         return {info.base_name: (info.mtime_ns or 0) / 1e9 for info in found}
 
@@ -116,11 +116,11 @@ class Bucket:
         with self._store.open_input_stream(self._path(name), compression=None) as file:
             return bytes(file.read())
 
-    def _patiently(self, call: Callable[..., T], *arguments: object) -> T:
-        """A writer has replies to lose, so it sits out an outage. Anyone else hears of it at once."""
+    def _with_retry(self, call: Callable[..., T], *arguments: object) -> T:
+        """Make a call. A writer has replies to lose, so it retries through an outage; a reader fails at once."""
         return Retrying(
-            retry=retry_if_exception(_may_pass),
-            stop=stop_after_delay(PATIENCE if self._leases else 0),
+            retry=retry_if_exception(_is_temporary),
+            stop=stop_after_delay(MAX_OUTAGE if self._leases else 0),
             wait=wait_exponential(0.2, max=5),
             reraise=True,
         )(call, *arguments)
@@ -139,16 +139,16 @@ class Bucket:
         except FileNotFoundError:
             raise
         except (OSError, pa.ArrowInvalid) as error:
-            raise InputError(self._explained("read", error)) from None
+            raise InputError(self._error_message("read", error)) from None
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise StorageError(self._explained("write to", error)) from None
+            raise StorageError(self._error_message("write to", error)) from None
 
-    def _explained(self, action: str, error: Exception) -> str:
+    def _error_message(self, action: str, error: Exception) -> str:
         is_s3 = self._location.startswith("s3:")
         settings = "AWS_ACCESS_KEY_ID, AWS_REGION, AWS_ENDPOINT_URL" if is_s3 else "GOOGLE_APPLICATION_CREDENTIALS"
         return (
@@ -157,8 +157,8 @@ class Bucket:
         )
 
 
-def _may_pass(error: BaseException) -> bool:
-    return isinstance(error, OSError) and not (isinstance(error, FileNotFoundError) or _HOPELESS.search(str(error)))
+def _is_temporary(error: BaseException) -> bool:
+    return isinstance(error, OSError) and not (isinstance(error, FileNotFoundError) or _PERMANENT.search(str(error)))
 
 
 def _s3(bucket: str) -> fs.FileSystem:
@@ -181,6 +181,6 @@ def _gcs() -> fs.FileSystem:
 
 
 def _reopened(location: str, settings: dict[str, str]) -> Bucket:
-    """In a process that Ray started, which lacks the driver's environment."""
+    """Open the bucket again in a process that Ray started, which lacks the driver's environment."""
     os.environ.update(settings)
     return Bucket(location)

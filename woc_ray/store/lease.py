@@ -19,11 +19,11 @@ import psutil
 from woc_ray.types import digest
 
 RENEWAL = 2.0  # seconds
-LIFETIME = 45.0  # without renewal, after which another may take over; the holder trusts it for a third of that
+LIFETIME = 45.0  # seconds without renewal until another may take over; the holder trusts it for a third of that
 
 
 class Store(Protocol):
-    def times(self, directory: str) -> dict[str, float]: ...
+    def modified_times(self, directory: str) -> dict[str, float]: ...
     def put(self, name: str, content: bytes) -> None: ...
     def remove(self, name: str) -> None: ...
 
@@ -34,11 +34,11 @@ class Lease:
         self._name = f"{_machine()}-{os.getpid()}-{secrets.token_hex(4)}"
         self._renewed_at = 0.0  # by the wall clock, which goes on while a laptop sleeps
         self._lost = False
-        self._turn, self._released = threading.Lock(), threading.Event()
+        self._renewing, self._released = threading.Lock(), threading.Event()
         self._renewer = threading.Thread(target=self._keep_renewing, name="woc-lease", daemon=True)
 
     def take(self, wait: float) -> bool:
-        """False once a rival is seen to be alive and `wait` seconds have passed. A silent one is waited out."""
+        """Take the lock. Return False if its holder still renews it after `wait` seconds; outwait one that does not."""
         deadline, first_seen = time.monotonic() + wait, dict[str, float]()
         while rivals := self._claim():
             self._store.remove(self._path(self._name))
@@ -62,10 +62,10 @@ class Lease:
             self._store.remove(self._path(self._name))
 
     def _claim(self) -> dict[str, float]:
-        """The rivals that may be alive."""
+        """Write our claim, and return those of other processes that may be alive."""
         began = time.time()
         self._store.put(self._path(self._name), b"held")
-        rivals = self._store.times(self._directory)
+        rivals = self._store.modified_times(self._directory)
         now = rivals.pop(self._name, 0.0)
         for name in [name for name, written in rivals.items() if now - written > LIFETIME or _has_died_here(name)]:
             self._store.remove(self._path(name))
@@ -77,13 +77,13 @@ class Lease:
         return 0 <= time.time() - self._renewed_at < LIFETIME / 3
 
     def _renew(self) -> None:
-        with self._turn:
+        with self._renewing:
             began, lapsed = time.time(), not self._is_fresh()
             # Whoever takes over removes this file, and may have come and gone since.
-            self._lost |= lapsed and self._name not in self._store.times(self._directory)
+            self._lost |= lapsed and self._name not in self._store.modified_times(self._directory)
             if not self._lost:
                 self._store.put(self._path(self._name), b"held")
-                self._lost = lapsed and len(self._store.times(self._directory)) > 1
+                self._lost = lapsed and len(self._store.modified_times(self._directory)) > 1
                 self._renewed_at = began
 
     def _keep_renewing(self) -> None:
@@ -96,7 +96,7 @@ class Lease:
 
 
 def _machine() -> str:
-    """The same for processes that can see each other's ids."""
+    """Return an id that is the same for processes that can see each other's process ids."""
     identity: list[object] = [socket.gethostname()]
     try:
         identity += [Path("/proc/sys/kernel/random/boot_id").read_text(), os.readlink("/proc/self/ns/pid")]
@@ -106,7 +106,7 @@ def _machine() -> str:
 
 
 def _has_died_here(name: str) -> bool:
-    """So that a run killed on this machine frees the folder at once."""
+    """Return whether a claim is that of a dead process on this machine, whose lock can be taken at once."""
     machine, _, rest = name.partition("-")
     try:
         return machine == _machine() and psutil.Process(int(rest.partition("-")[0])).status() == psutil.STATUS_ZOMBIE

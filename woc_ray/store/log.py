@@ -1,7 +1,7 @@
-"""An append-only table: small numbered journal batches, sealed into large Parquet files.
+"""An append-only table: small numbered journal files, which are compacted into large Parquet files.
 
-A sealed file's name gives the batches that it absorbs, and readers ignore those batches. So the one rename that
-publishes the file also retires them, and a kill at any point loses and doubles nothing.
+A Parquet file's name says which journal files it replaces, and readers ignore those. So the one rename that publishes
+the Parquet file also retires them, and a kill at any point loses and doubles nothing.
 """
 
 import re
@@ -24,6 +24,8 @@ _BATCH_ROWS = 8192
 
 @dataclass(frozen=True)
 class Log:
+    """The files of one table in a run folder: the samples or the ledger."""
+
     name: str
     schema: pa.Schema
 
@@ -34,13 +36,15 @@ class Log:
         matches = (re.fullmatch(rf"{self.name}-(\d+)\.arrow", name) for name in folder.names("journal"))
         return [int(match[1]) for match in matches if match]
 
-    def sealed_files(self, folder: Folder) -> dict[str, int]:
-        """Each sealed file, with the last batch that it absorbs."""
+    def compacted_files(self, folder: Folder) -> dict[str, int]:
+        """Return the name of each Parquet file, with the number of the last journal file that it replaces."""
         matches = (re.fullmatch(r"batches-\d+-(\d+)\.parquet", name) for name in folder.names(self.name))
         return {f"{self.name}/{match[0]}": int(match[1]) for match in matches if match}
 
-    def last_absorbed(self, folder: Folder) -> int:
-        return max(self.sealed_files(folder).values(), default=0)
+    sealed_files = compacted_files  # TRANSITIONAL
+
+    def last_compacted(self, folder: Folder) -> int:
+        return max(self.compacted_files(folder).values(), default=0)
 
     def append(self, folder: Folder, number: int, rows: pa.RecordBatch) -> None:
         options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
@@ -51,13 +55,17 @@ class Log:
             out.write_batch(rows)
 
     def scan(self, folder: Folder, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
-        """Every row once, in bounded memory. Raises FileNotFoundError if a writer seals meanwhile: scan again."""
-        journal = self.journal_numbers(folder)  # before the sealed files, lest a batch move between the two listings
-        sealed = self.sealed_files(folder)
-        for name in sealed:
-            yield from read_sealed(folder, name, columns)
-        absorbed = max(sealed.values(), default=0)
-        yield from self.read_journal(folder, [number for number in journal if number > absorbed], columns)
+        """Yield every row once, in the order written and in bounded memory.
+
+        This raises FileNotFoundError if a writer compacts meanwhile, so call it under `read_consistently`.
+        """
+        # List the journal first, so that rows that are compacted between the two listings are in at least one.
+        journal = self.journal_numbers(folder)
+        compacted = self.compacted_files(folder)
+        for name in compacted:
+            yield from read_parquet(folder, name, columns)
+        last_compacted = max(compacted.values(), default=0)
+        yield from self.read_journal(folder, [number for number in journal if number > last_compacted], columns)
 
     def read_journal(
         self, folder: Folder, numbers: Sequence[int], columns: Sequence[str] | None = None
@@ -69,16 +77,18 @@ class Log:
                 for name, content in zip(names, pool.map(folder.read, names), strict=True):
                     yield self._decoded(folder, name, content, columns)
 
-    def seal(self, folder: Folder, numbers: Sequence[int]) -> None:
-        """Absorb these batches. Pending rows are left out: the caller has carried them into a later batch."""
-        absorbed = self.last_absorbed(folder)  # by an earlier try that only seemed to fail
-        if fresh := [number for number in numbers if number > absorbed]:
-            self._write_sealed(folder, fresh)
-            pa.default_memory_pool().release_unused()  # or each thread that seals would keep its own
+    def compact(self, folder: Folder, numbers: Sequence[int]) -> None:
+        """Replace these journal files with one Parquet file. The caller has copied their pending rows."""
+        last_compacted = self.last_compacted(folder)  # an earlier try may only have seemed to fail
+        if fresh := [number for number in numbers if number > last_compacted]:
+            self._write_parquet(folder, fresh)
+            pa.default_memory_pool().release_unused()  # or each thread that compacts would keep its own
         with suppress(StorageError, OSError):  # readers ignore them, and the next writer deletes them
             folder.delete(*map(self.journal_name, numbers))
 
-    def _write_sealed(self, folder: Folder, numbers: Sequence[int]) -> None:
+    seal = compact  # TRANSITIONAL
+
+    def _write_parquet(self, folder: Folder, numbers: Sequence[int]) -> None:
         name = f"{self.name}/batches-{numbers[0]:09d}-{numbers[-1]:09d}.parquet"
         with folder.writing(name) as file, pq.ParquetWriter(file, self.schema, compression="zstd") as out:
             group, size = [], 0
@@ -100,7 +110,7 @@ class Log:
             raise _damaged(folder, name) from None
 
 
-def read_sealed(folder: Folder, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
+def read_parquet(folder: Folder, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
     with folder.open(name) as file:
         try:
             yield from pq.ParquetFile(file).iter_batches(_BATCH_ROWS, columns=columns, use_threads=False)
@@ -121,38 +131,42 @@ REQUEST_LOG = Log("requests", REQUESTS)
 
 
 class LogWriter:
-    """Numbers a log's batches and knows when they have added up to a file. Needs the folder's journal lock."""
+    """Appends to a log's journal, and says when it is due to be compacted. Needs the folder's journal lock."""
 
-    SEAL_ROWS = 100_000
-    SEAL_BYTES = 256 << 20
-    SEAL_BATCHES = 2_000
+    MAX_ROWS = 100_000
+    MAX_BYTES = 256 << 20
+    MAX_FILES = 2_000
 
     def __init__(self, log: Log, folder: Folder) -> None:
         self.log, self._folder = log, folder
-        absorbed = log.last_absorbed(folder)
+        last_compacted = log.last_compacted(folder)
         numbers = log.journal_numbers(folder)
-        folder.delete(*(log.journal_name(number) for number in numbers if number <= absorbed))  # a kill in mid-seal
-        self._unsealed = [number for number in numbers if number > absorbed]
-        self._last = max(self._unsealed, default=absorbed)
+        # A kill during compaction leaves these behind.
+        folder.delete(*(log.journal_name(number) for number in numbers if number <= last_compacted))
+        self._in_journal = [number for number in numbers if number > last_compacted]
+        self._last = max(self._in_journal, default=last_compacted)
         self._rows = self._bytes = 0
 
     @property
     def is_due(self) -> bool:
-        return (
-            self._rows >= self.SEAL_ROWS or self._bytes >= self.SEAL_BYTES or len(self._unsealed) >= self.SEAL_BATCHES
-        )
+        return self._rows >= self.MAX_ROWS or self._bytes >= self.MAX_BYTES or len(self._in_journal) >= self.MAX_FILES
 
     def append(self, rows: pa.RecordBatch) -> None:
         if rows.num_rows:
             self.log.append(self._folder, self._last + 1, rows)
             self._last += 1
-            self._unsealed.append(self._last)
+            self._in_journal.append(self._last)
             self._rows += rows.num_rows
             self._bytes += rows.nbytes
 
-    def start_sealing(self) -> list[int]:
+    def start_compacting(self) -> list[int]:
         self._rows = self._bytes = 0
-        return list(self._unsealed)
+        return list(self._in_journal)
 
-    def mark_sealed(self, numbers: Sequence[int]) -> None:
-        del self._unsealed[: len(numbers)]
+    def mark_compacted(self, numbers: Sequence[int]) -> None:
+        del self._in_journal[: len(numbers)]
+
+    start_sealing, mark_sealed = start_compacting, mark_compacted  # TRANSITIONAL
+
+
+read_sealed = read_parquet  # TRANSITIONAL

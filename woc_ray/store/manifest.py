@@ -16,6 +16,7 @@ from woc_ray.study import BaseStudy, Example, Model, Prices, Question, Variant, 
 from woc_ray.types import Extract
 
 T = TypeVar("T")
+Part = TypeVar("Part", bound=BaseModel)
 Fingerprint = dict[str, Any]  # the settings that shape a crowd's replies, under the names that error messages use
 
 FORMAT = 1
@@ -81,20 +82,19 @@ def _restore_study(given: object) -> BaseStudy:
         return given
     stored = _StoredStudy.model_validate(given)
 
-    def restore_model(model: _StoredModel) -> Model:
-        prices: Any = model.prices
-        return Model.model_construct(**dict(model) | {"prices": prices and Prices.model_construct(**prices)})
+    questions = tuple(_unchecked(Question, question) for question in stored.questions)
+    models = tuple(
+        _unchecked(Model, model, prices=model.prices and _unchecked(Prices, model.prices)) for model in stored.models
+    )
+    variants = tuple(
+        _unchecked(Variant, variant, examples=tuple(_unchecked(Example, example) for example in variant.examples))
+        for variant in stored.variants
+    )
+    return _unchecked(BaseStudy, stored, questions=questions, models=models, variants=variants)
 
-    def restore_variant(variant: _StoredVariant) -> Variant:
-        examples = tuple(Example.model_construct(None, **example) for example in variant.examples)
-        return Variant.model_construct(**dict(variant) | {"examples": examples})
 
-    parts = {
-        "questions": tuple(Question.model_construct(**dict(question)) for question in stored.questions),
-        "models": tuple(map(restore_model, stored.models)),
-        "variants": tuple(map(restore_variant, stored.variants)),
-    }
-    return BaseStudy.model_construct(**dict(stored) | parts)
+def _unchecked(kind: type[Part], stored: BaseModel | Mapping[str, Any], **parts: Any) -> Part:
+    return kind.model_construct(**dict(stored) | parts)
 
 
 class CrowdEntry(BaseModel):
@@ -151,16 +151,8 @@ class Manifest(BaseModel):
         self.crowds = kept
         self.study = _merged(self.study, study, kept.values()).model_copy(update={"seed": self.seed})
 
-    def take_in(
-        self, study: BaseStudy, crowds: Mapping[str, CrowdEntry], sampled: Container[str], location: str
-    ) -> None:
-        # TRANSITIONAL
-        for key, entry in crowds.items():
-            for other_key, other in self.crowds.items() if sampled else ():
-                if other_key in sampled and other.question_id == entry.question_id and key:
-                    _refuse_changes(other, other.fingerprint, entry.fingerprint, _IDENTITY_KEYS)
-                    _require_same_reader(other, entry, location)
-        self.add_study(study, crowds, sampled)
+    def take_in(self, study: BaseStudy, crowds: Mapping[str, CrowdEntry], sampled: Container[str], _: str) -> None:
+        self.add_study(study, crowds, sampled)  # TRANSITIONAL
 
     def confirm_served(self, model: str, served: Fingerprint, sampled: Container[str]) -> None:
         """Record what a model turned out to be, or raise InputError if its stored samples came from another."""
@@ -225,15 +217,6 @@ def _refuse_changes(crowd: CrowdEntry, stored: Fingerprint, given: Fingerprint, 
             f"This folder holds samples of {crowd.model} on '{crowd.question_id}' that were drawn differently: "
             f"{'; '.join(changes)}. Mixing them would bias the results. Restore the setting, or choose "
             "another --out."
-        )
-
-
-def _require_same_reader(stored: CrowdEntry, given: CrowdEntry, location: str) -> None:
-    before, now = stored.fingerprint.get(READER), given.fingerprint.get(READER)
-    if before != now:
-        raise InputError(
-            f"This folder's replies were read by another release: the {READER} was {_shown(before)} and is now "
-            f"{_shown(now)}. To go on, first run this, which needs no model: woc reread {shlex.quote(location)}"
         )
 
 

@@ -1,4 +1,4 @@
-"""What a run folder amounts to: a tally per crowd and the ledger's totals per model."""
+"""The state of a run, summed up from its rows: a tally per crowd and the ledger's totals per model."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -9,26 +9,27 @@ import pyarrow as pa
 from woc_ray.errors import InputError
 from woc_ray.lazy import pc
 from woc_ray.stopping import Margin
+from woc_ray.store.batches import read_batch_records
 from woc_ray.store.folder import Folder
 from woc_ray.store.log import REQUEST_LOG, SAMPLE_LOG
-from woc_ray.store.manifest import Manifest, read_manifest
-from woc_ray.store.stretches import joined, stretches
-from woc_ray.store.tally import Outcome, Tally
-from woc_ray.store.tickets import read_tickets
-from woc_ray.types import Row
+from woc_ray.store.manifest import READER, Manifest, read_manifest
+from woc_ray.store.tally import Outcome, Tally, outcome_ranges, rebatched
+from woc_ray.types import SampleRow
 
 T = TypeVar("T")
-Key = tuple[str, int]
+Key = tuple[str, int]  # a crowd's id and a sample's index
 
 TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens")
 MONEY = ("cost", "cost_at_risk", "reserved")
 _SAMPLE_COLUMNS = ("crowd_id", "sample_index", *Outcome._fields)
 _REQUEST_COLUMNS = ("model", "event", "crowd_id", "first_index", "n", "error_kind", "error", "served_model")
-_WORTH_SORTING, _WORTH_SORTING_A_CROWD = 1_000, 5  # rows; fewer are quicker one by one
+_MIN_ROWS_TO_SORT, _MIN_ROWS_PER_CROWD_TO_SORT = 1_000, 5  # rows; fewer are quicker one by one
 _READ_AT_ONCE = 1 << 17
 
 
 class RunState:
+    """The counts over a run's rows. The reducer keeps one up to date, and `read_state` builds one from a folder."""
+
     def __init__(self) -> None:
         self.tallies: defaultdict[str, Tally] = defaultdict(Tally)
         self.pending: set[Key] = set()  # replies on disk that await the extraction step
@@ -39,6 +40,7 @@ class RunState:
         self.served_models: dict[str, str] = {}
         self.ledger_rows = 0
         self.parser_errors: dict[str, str] = {}  # for each crowd whose present parser has raised, the first error
+        self.reader_versions: dict[str, str] = {}  # of each crowd; errors of earlier versions no longer matter
         self.in_batches: Counter[str] = Counter()  # of each crowd, the replies that a provider has yet to hand over
 
     @property
@@ -48,18 +50,18 @@ class RunState:
         return stored | {crowd for crowd, _ in self.pending} | self.in_batches.keys()
 
     def add_samples(self, rows: pa.RecordBatch) -> None:
-        crowd_ids = rows["crowd_id"].unique().to_pylist() if rows.num_rows >= _WORTH_SORTING else []
-        if not 0 < _WORTH_SORTING_A_CROWD * len(crowd_ids) <= rows.num_rows:
+        crowd_ids = rows["crowd_id"].unique().to_pylist() if rows.num_rows >= _MIN_ROWS_TO_SORT else []
+        if not 0 < _MIN_ROWS_PER_CROWD_TO_SORT * len(crowd_ids) <= rows.num_rows:
             self._add_one_by_one(rows)
             return
-        # Only a given-up index makes order matter: its row counts in another place once the prefix has passed it.
+        # Sorting changes nothing, unless an index was given up: its row then counts whenever it arrives.
         unsorted = {crowd_id for crowd_id in crowd_ids if self.tallies[crowd_id].given_up}
         rows = rows.select(_SAMPLE_COLUMNS)
         is_pending = pc.equal(rows["status"], "pending")
-        for crowd_id, stretch in stretches(rows.filter(pc.invert(is_pending)), unsorted):
-            self.tallies[crowd_id].add_stretch(stretch)
+        for crowd_id, outcomes in outcome_ranges(rows.filter(pc.invert(is_pending)), unsorted):
+            self.tallies[crowd_id].add_range(outcomes)
             if self.pending:
-                self.pending.difference_update((crowd_id, index) for index in stretch.indexes)
+                self.pending.difference_update((crowd_id, index) for index in outcomes.indexes)
         self._add_one_by_one(rows.filter(is_pending))
 
     def _add_one_by_one(self, rows: pa.RecordBatch) -> None:
@@ -90,35 +92,39 @@ class RunState:
                     self.dropped_fields[row["model"]].add(row["error"].partition(" (")[0])
             elif row["event"] == "unavailable":
                 self.tallies[row["crowd_id"]].greedy_unavailable = row["error"]
+            elif row["event"] == "parser_error" and row["error_kind"] == self.reader_versions.get(row["crowd_id"]):
+                self.parser_errors.setdefault(row["crowd_id"], row["error"])
             elif row["event"] == "given_up":
                 for index in range(row["first_index"], row["first_index"] + row["n"]):
                     self.tallies[row["crowd_id"]].give_up(index)
 
 
 def read_state(folder: Folder, manifest: Manifest | None = None) -> RunState:
-    """Never reads the replies' text. The margins are those of `manifest`, or else of the folder's own."""
+    """Count a folder's rows, without reading the replies' text. `manifest` defaults to the stored one."""
     manifest = manifest or read_manifest(folder)
     crowds = manifest.crowds if manifest else {}
 
     def read() -> RunState:
         state = RunState()
         for crowd_id, entry in crowds.items():
+            state.reader_versions[crowd_id] = str(entry.fingerprint.get(READER))
             if entry.until:
                 state.tallies[crowd_id] = Tally(Margin.parse(entry.until), entry.until_from)
         # The ledger comes first, so that no tally holds rows back behind an index that was given up.
         for rows in REQUEST_LOG.scan(folder, _REQUEST_COLUMNS + TOKENS + MONEY):
             state.add_requests(rows)
-        for rows in joined(SAMPLE_LOG.scan(folder, _SAMPLE_COLUMNS), _READ_AT_ONCE):
+        for rows in rebatched(SAMPLE_LOG.scan(folder, _SAMPLE_COLUMNS), _READ_AT_ONCE):
             state.add_samples(rows)
-        for ticket in read_tickets(folder):
-            for item in ticket.awaited():
+        for record in read_batch_records(folder):
+            for item in record.awaited():
                 state.in_batches[item.crowd_id] += item.n
         return state
 
     return read_consistently(folder, read)
 
 
-def read_pending(folder: Folder, state: RunState) -> dict[Key, Row]:
+def read_pending(folder: Folder, state: RunState) -> dict[Key, SampleRow]:
+    """Read the stored replies that still await the extraction step."""
     pending = {}
     for rows in SAMPLE_LOG.read_journal(folder, SAMPLE_LOG.journal_numbers(folder) if state.pending else []):
         for row in rows.filter(pc.field("status") == "pending").to_pylist():
@@ -128,7 +134,7 @@ def read_pending(folder: Folder, state: RunState) -> dict[Key, Row]:
 
 
 def read_consistently(folder: Folder, read: Callable[[], T]) -> T:
-    """Read again when a live run seals a journal batch from under the reader."""
+    """Call `read`, and call it again if a live run compacts the journal while it reads."""
     for _ in range(10):
         try:
             return read()

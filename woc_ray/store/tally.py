@@ -1,14 +1,22 @@
 """One crowd's running counts, which depend on the samples and never on the order in which they arrive."""
 
 from collections import Counter
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Iterator
+from itertools import pairwise, product
+from typing import Any, NamedTuple
 
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from woc_ray.lazy import pc
 from woc_ray.stopping import Margin, Stopper
 from woc_ray.types import GREEDY_INDEX
 
 
 class Outcome(NamedTuple):
+    """The columns of a sample that a tally counts."""
+
     value: float | None
     label: str | None
     status: str
@@ -16,7 +24,7 @@ class Outcome(NamedTuple):
     source: str | None
 
 
-class Stretch(NamedTuple):
+class OutcomeRange(NamedTuple):
     """The outcomes at consecutive indexes, by column."""
 
     first_index: int
@@ -30,10 +38,14 @@ class Stretch(NamedTuple):
 
 
 class Tally:
-    """Counts the contiguous prefix of indexes. Short replies arrive first, so later indexes wait in `ahead`."""
+    """The counts of a crowd's contiguous prefix: its samples from index 0 up to the first that is missing.
+
+    Short replies arrive first, so counting every sample that is in would bias an unfinished crowd. Samples after
+    the first gap wait in `ahead`.
+    """
 
     def __init__(self, until: Margin | None = None, until_from: int = 0) -> None:
-        """With a margin, the prefix ends where it is first that well settled, but not before `until_from`."""
+        """With `until`, the prefix ends once its median is within that margin, but not before `until_from`."""
         self._stopper, self._until_from = Stopper(until) if until else None, until_from
         self.stopping_index: int | None = None
         self.frontier = 0  # every index below is counted or given up
@@ -54,8 +66,8 @@ class Tally:
         return self.n + len(self.ahead) + bool(self.greedy)
 
     @property
-    def horizon(self) -> int | None:
-        """Under a margin, the index below which a sample is unlikely to be wasted."""
+    def sample_limit(self) -> int | None:
+        """The index up to which drawing is unlikely to waste samples, or None if there is no margin to stop at."""
         if self._stopper is None or self.stopping_index is not None:
             return self.stopping_index
         wanted = self._stopper.samples_wanted()
@@ -79,9 +91,9 @@ class Tally:
             self.ahead[index] = outcome
             self._advance()
 
-    def add_stretch(self, stretch: Stretch) -> None:
-        """The same as adding each outcome in turn, but far quicker where they simply extend the prefix."""
-        indexes, (first_index, values, labels, kinds) = stretch.indexes, stretch
+    def add_range(self, outcomes: OutcomeRange) -> None:
+        """Add consecutive outcomes. This is far quicker than `add` when they simply extend the prefix."""
+        indexes, (first_index, values, labels, kinds) = outcomes.indexes, outcomes
         is_next = first_index == self.frontier and not self._stopper
         if not (is_next and self.ahead.keys().isdisjoint(indexes) and self.given_up.isdisjoint(indexes)):
             for index, value, label, kind in zip(indexes, values, labels, kinds, strict=True):
@@ -97,12 +109,13 @@ class Tally:
         self._advance()
 
     def give_up(self, index: int) -> None:
+        """Let the prefix pass an index that could not be drawn."""
         if index != GREEDY_INDEX and not self.has(index):
             self.given_up.add(index)
             self._advance()
 
     def missing(self, n: int) -> Iterator[int]:
-        """The indexes below n with no row, in order. Given-up ones are among them."""
+        """Yield in order the indexes below n that have no row, including those that were given up."""
         n = min(n, self.stopping_index or n)
         if self._lacks_greedy:
             yield GREEDY_INDEX
@@ -113,6 +126,13 @@ class Tally:
         n = min(n, self.stopping_index or n)
         skipped = sum(index < min(n, self.frontier) for index in self.given_up)
         return self._lacks_greedy + skipped + max(0, n - self.frontier) - sum(index < n for index in self.ahead)
+
+    def answers(self) -> Iterator[float | str]:
+        """Yield each distinct answer, and the greedy reply's."""
+        yield from self.values
+        yield from self.labels
+        if self.greedy:
+            yield from (answer for answer in (self.greedy.value, self.greedy.label) if answer is not None)
 
     def count(self, *, status: str | None = None, ending: str | None = None, source: str | None = None) -> int:
         wanted = (status, ending, source)
@@ -144,3 +164,52 @@ class Tally:
                 self._stopper.add(outcome.value)
         elif outcome.label is not None:
             self.labels[outcome.label] += 1
+
+
+def rebatched(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
+    """Yield the same rows in batches of about `size`. A small batch holds too little of each crowd to sort."""
+    held, count = [], 0
+    for rows in batches:
+        held.append(rows)
+        count += rows.num_rows
+        if count >= size:
+            yield from pa.Table.from_batches(held).combine_chunks().to_batches()
+            held, count = [], 0
+    if count:
+        yield from pa.Table.from_batches(held).combine_chunks().to_batches()
+
+
+def outcome_ranges(rows: pa.RecordBatch, unsorted: Collection[str]) -> Iterator[tuple[str, OutcomeRange]]:
+    """Sort a large batch by crowd and index, and yield each range of consecutive indexes with its crowd's id.
+
+    Repeats of an index stay in order of arrival, as do all rows of the `unsorted` crowds.
+    """
+    if not rows.num_rows:
+        return
+    crowds, names = _coded(rows["crowd_id"])
+    indexes = rows["sample_index"].to_numpy()
+    is_unsorted = np.array([name in unsorted for name in names])
+    order = np.lexsort((np.where(is_unsorted[crowds], 0, indexes), crowds))
+    crowds, indexes = crowds[order], indexes[order]
+    is_start = (np.diff(crowds) != 0) | (np.diff(indexes) != 1) | (indexes[1:] == 0)  # the greedy reply stands alone
+    bounds = [0, *(np.flatnonzero(is_start) + 1).tolist(), len(order)]
+    numbers, labels = (rows[name].take(order) for name in ("value", "label"))
+    values = np.where(numbers.is_valid().to_numpy(False), numbers.to_numpy(False), np.array(None)).tolist()
+    words, kinds = labels.to_numpy(False).tolist(), _kinds(rows)[order].tolist()
+    for start, end in pairwise(bounds):
+        yield (
+            names[crowds[start]],
+            OutcomeRange(int(indexes[start]), values[start:end], words[start:end], kinds[start:end]),
+        )
+
+
+def _kinds(rows: pa.RecordBatch) -> NDArray[np.object_]:
+    """Return each row's status, ending and source, as one of a few shared tuples."""
+    codes, names = zip(*(_coded(rows[name]) for name in ("status", "ending", "source")), strict=True)
+    kinds: NDArray[np.object_] = np.fromiter(product(*names), object)
+    return np.asarray(kinds.take(np.ravel_multi_index(codes, [len(each) for each in names])))
+
+
+def _coded(column: pa.Array) -> tuple[NDArray[np.int32], list[Any]]:
+    encoded = pc.dictionary_encode(column, null_encoding="encode")
+    return encoded.indices.to_numpy(), encoded.dictionary.to_pylist()

@@ -4,7 +4,7 @@ from woc_ray.study.model import APIS, DEFAULT_MODEL, ENGINES, Model, Prices, lab
 from woc_ray.study.question import Question
 from woc_ray.study.settings import slug, validated
 from woc_ray.study.study import BaseStudy
-from woc_ray.study.variant import Example, Variant, extraction_prompt, prompt_for
+from woc_ray.study.variant import Example, Variant, extraction_prompt, fill_prompts
 
 Study = BaseStudy  # TRANSITIONAL
 
@@ -20,8 +20,8 @@ __all__ = [
     "Study",
     "Variant",
     "extraction_prompt",
+    "fill_prompts",
     "label_of",
-    "prompt_for",
     "public_url",
     "slug",
     "validated",

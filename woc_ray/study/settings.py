@@ -44,7 +44,7 @@ Arguments = Annotated[dict[str, Any], AfterValidator(_as_stored)]
 RequestArguments = Annotated[Arguments, AfterValidator(_refuse_reserved_fields)]
 
 
-class InvalidSettings(InputError, ValidationError):  # type: ignore[misc]  # pydantic's stubs call its error final
+class InvalidSettings(InputError, ValidationError):
     """A setting is wrong. Programs may catch this as InputError or as pydantic's ValidationError."""
 
     def __str__(self) -> str:
@@ -83,10 +83,11 @@ class Settings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
-        unknown = [key for key in given if key not in cls.model_fields] if isinstance(given, dict) else []
+        fields = cls.model_fields
+        unknown = [key for key in given if key not in fields] if isinstance(given, dict) else []
         if not unknown:
             return given
-        advice = did_you_mean(str(unknown[0]), cls.model_fields)
+        advice = did_you_mean(str(unknown[0]), fields)
         for part in Settings.__subclasses__():
             if part._listed_under and unknown[0] in part.model_fields:
                 advice = f"It belongs under '{part._listed_under}'."

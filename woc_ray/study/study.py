@@ -1,5 +1,7 @@
 """A study: questions x models x variants."""
 
+import difflib
+import warnings
 from collections import Counter
 from collections.abc import Iterable
 from itertools import product
@@ -12,8 +14,8 @@ from woc_ray.stopping import Margin
 from woc_ray.study.model import DEFAULT_MODEL, Model, label_of
 from woc_ray.study.question import Question
 from woc_ray.study.settings import Count, Price, Settings
-from woc_ray.study.variant import Variant
-from woc_ray.types import NUMERIC_TYPES, Extract
+from woc_ray.study.variant import Variant, placeholders
+from woc_ray.types import Extract
 
 
 class BaseStudy(Settings):
@@ -53,7 +55,7 @@ class BaseStudy(Settings):
     def _until_can_work(self) -> Self:
         if self.until and self.batch:
             raise ValueError("--until needs replies as they come, and a batch can take a day. Leave one of them out.")
-        if self.until and not any(question.type in NUMERIC_TYPES for question in self.questions):
+        if self.until and not any(question.answer_type.numeric for question in self.questions):
             raise ValueError("--until is a margin for a median, and no question here has one. Leave it out.")
         return self
 
@@ -67,9 +69,27 @@ class BaseStudy(Settings):
             if unknown := sorted(question.prompts.keys() - names):
                 advice = did_you_mean(unknown[0], names)
                 raise ValueError(f"'{question.id}' has a prompt for '{unknown[0]}', which is no variant. {advice}")
-        for model, variant in product(self.models, self.variants):
-            if model.provider == "anthropic" and variant.temperature != 1:
-                raise ValueError(f"{model.name} samples at temperature 1 only, so it cannot run '{variant.name}'")
+        return self
+
+    @model_validator(mode="after")
+    def _prompts_find_their_metadata(self) -> Self:
+        known = {name for question in self.questions for name in question.metadata}
+        if not known:
+            return self
+        unknown: set[str] = set()
+        for question, variant in product(self.questions, self.variants):
+            names = placeholders(question, variant)
+            unknown |= names - known
+            if missing := sorted(name for name in names & known if question.metadata.get(name) is None):
+                raise ValueError(
+                    f"the variant '{variant.name}' names {{{missing[0]}}}, and the question '{question.id}' has no "
+                    "value for it. Give it one, even if empty."
+                )
+        by_lower_case = {name.lower(): name for name in known}
+        for name in sorted(unknown):
+            if similar := difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.8):
+                advice = f"Did you mean {{{by_lower_case[similar[0]]}}}?"
+                warnings.warn(f"No question has '{name}', so {{{name}}} is sent as it stands. {advice}", stacklevel=1)
         return self
 
 

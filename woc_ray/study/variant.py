@@ -1,12 +1,15 @@
-"""A named prompt, and what it becomes for each type of answer."""
+"""A variant: a named prompt with its sampling settings, and how it is filled in for a question."""
 
-from typing import Annotated
+import json
+import re
+from functools import lru_cache
+from typing import Annotated, NamedTuple
 
-from pydantic import Field, field_validator
+from pydantic import Field, JsonValue, field_validator
 
+from woc_ray.answers import AnswerType
 from woc_ray.study.question import Question
 from woc_ray.study.settings import Count, Positive, RequestArguments, Settings
-from woc_ray.types import Form
 
 # The prompts of Chuang et al., arXiv 2501.17310.
 SYSTEM_PROMPT = "You must provide a final answer."
@@ -16,6 +19,7 @@ USER_PROMPT = (
 )
 EXTRACTION_PROMPT = "{initial_response}. Therefore the final answer (arabic numerals) is"
 
+_PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
 Text = Annotated[str, Field(coerce_numbers_to_str=True, min_length=1)]
 
@@ -65,28 +69,53 @@ class Variant(Settings):
         return [given] if isinstance(given, str) else given
 
 
-def prompt_for(question: Question, variant: Variant) -> str | None:
-    """The prompt, with `{question}` still in it, or None if the question is not asked in this variant."""
-    if question.prompts:
-        return question.prompts.get(variant.name)
-    if variant.prompt != USER_PROMPT or question.form == Form():
-        return variant.prompt
-    return USER_PROMPT.replace("A number", _wanted(question.form))
+class Prompts(NamedTuple):
+    """What a variant says to a model for one question."""
+
+    system: str
+    user: str
+    reply_start: str
+    template: str  # the user's message before it was filled in
+    metadata: dict[str, JsonValue]  # the entries that were filled in
 
 
-def extraction_prompt(form: Form) -> str:
-    if form.type == "number":
-        return EXTRACTION_PROMPT
-    wanted = _wanted(form)
-    return EXTRACTION_PROMPT.replace("arabic numerals", wanted[0].lower() + wanted[1:])
+def fill_prompts(question: Question, variant: Variant) -> Prompts | None:
+    """Fill in a variant's prompts for a question, or return None if the question is not asked in that variant."""
+    template = question.prompts.get(variant.name) if question.prompts else variant.prompt
+    if template is None:
+        return None
+    used = {}
+
+    def value_of(placeholder: re.Match[str]) -> str:
+        if placeholder[1] not in question.metadata:
+            return placeholder[0]
+        value = used[placeholder[1]] = question.metadata[placeholder[1]]
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+    # One pass over each template, so that braces in a question, a cell or a choice are never expanded.
+    if template == USER_PROMPT and not question.prompts:
+        template = USER_PROMPT.replace("A number", question.answer_type.instruction())
+        user = template.replace("{question}", question.question, 1)
+    else:
+        user = _PLACEHOLDER.sub(
+            lambda found: question.question if found[1] == "question" else value_of(found), template
+        )
+    system, reply_start = (_PLACEHOLDER.sub(value_of, text) for text in (variant.system, variant.reply_start))
+    return Prompts(system, user, reply_start, template, used)
 
 
-def _wanted(form: Form) -> str:
-    if form.scale:
-        return "A number from {:.15g} to {:.15g}".format(*form.scale)
-    return {
-        "yes_no": "Yes or no",
-        "choice": "One of: " + ", ".join(f'"{choice}"' for choice in form.choices),
-        "colour": "The name of one color",
-        "colours": "The names of the colors in order, separated by commas",
-    }[form.type]
+def placeholders(question: Question, variant: Variant) -> set[str]:
+    """Return the names in braces that the variant's prompts have for this question, apart from `question`."""
+    if question.prompts and variant.name not in question.prompts:
+        return set()
+    return _names_in(variant.system, question.prompts.get(variant.name, variant.prompt), variant.reply_start)
+
+
+@lru_cache(maxsize=64)
+def _names_in(*templates: str) -> set[str]:
+    return {name for template in templates for name in _PLACEHOLDER.findall(template)} - {"question"}
+
+
+def extraction_prompt(answer_type: AnswerType) -> str:
+    """Return the prompt of the extraction step, with `{initial_response}` still in it."""
+    return EXTRACTION_PROMPT.replace("arabic numerals", answer_type.extraction_hint())

@@ -1,16 +1,14 @@
 import pytest
 
 from tests.fake_batches import FakeBatches
-from woc_ray.sampling.batches import context, follower
+from tests.helpers import QUICK_BATCHES
+from woc_ray.sampling import retry
 
 
 @pytest.fixture
 def api(monkeypatch):
     """With waits that are hundreds of times shorter."""
-    monkeypatch.setattr(context, "FIRST_WAIT", 0.002)
-    monkeypatch.setattr(context, "LONGEST_WAIT", 0.02)
-    monkeypatch.setattr(context, "PATIENCE_AT_FIRST", 1)
-    monkeypatch.setattr(follower, "LISTING_DELAY", 0.05)
+    monkeypatch.setattr(retry, "BATCH_POLICY", QUICK_BATCHES)
     with FakeBatches() as server:
         for name, value in server.environment.items():
             monkeypatch.setenv(name, value)

@@ -39,10 +39,10 @@ def assert_settled(api):
     assert ledger.request_id.is_unique
     assert ledger.cost.sum() == pytest.approx(bill(api))
     assert ledger.reserved.sum() + ledger.cost_at_risk.sum() == pytest.approx(0, abs=1e-12)
-    assert not tickets()
+    assert not records()
 
 
-def tickets():
+def records():
     return list(Path("run/batches").glob("*.json"))
 
 

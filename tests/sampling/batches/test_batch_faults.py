@@ -6,8 +6,7 @@ from aiohttp import web
 import woc_ray
 from tests.fake_api import KEY, TRANSIENT, FakeApi, error
 from tests.helpers import assert_every_index_once, sampled, summary
-from tests.sampling.batches.helpers import assert_settled, at, batched, in_turn, replies_for, tickets
-from woc_ray.sampling.batches.reader import MOST_FAULTS
+from tests.sampling.batches.helpers import assert_settled, at, batched, in_turn, records, replies_for
 
 
 def test_failed_expired_and_cancelled_requests_are_asked_again(api, model):
@@ -30,7 +29,7 @@ def test_a_request_that_keeps_expiring_is_given_up_until_the_next_run(api):
     (reason,) = batched("openai:x", questions=["slow", "quick"], n=4).reasons
     assert "'slow" in reason
     assert "expired" in reason
-    assert len(api.batches) == 1 + MOST_FAULTS  # the first brought the other question's replies
+    assert len(api.batches) == 6  # the first brought the other question's replies, and the manual promises five more
     assert [(row["n"], row["n_given_up"]) for row in summary()["estimates"]] == [(0, 4), (4, 0)]
     api.fault = lambda call: None
     assert batched("openai:x", questions=["slow", "quick"], n=4).reasons == []
@@ -148,5 +147,5 @@ def test_a_server_without_batches_is_named(model, monkeypatch):
             monkeypatch.setenv(name, value)
         with pytest.raises(woc_ray.InputError, match="has no Batch API"):
             batched(model)
-    assert not tickets()
+    assert not records()
     assert not any(KEY.encode() in file.read_bytes() for file in Path("run").rglob("*") if file.is_file())

@@ -7,8 +7,8 @@ import woc_ray
 from tests.fake_api import seeded_reply
 from tests.helpers import assert_every_index_once, draw, sampled, study_of, summary
 from tests.sampling.batches.helpers import PRICES, assert_settled, batched, bill, leave_running, replies_for
-from woc_ray.backends.hosted.anthropic_batches import AnthropicBatches
-from woc_ray.sampling.batches import packer
+from woc_ray.backends.anthropic import AnthropicBatches
+from woc_ray.sampling.batches import executor
 from woc_ray.sampling.forecast import forecast
 
 
@@ -44,7 +44,7 @@ def test_bodies_are_those_of_the_direct_path_and_large_ones_are_split(api, model
     settings = {"questions": [{"question": name, "images": ["noise.png"]} for name in "abc"], "n": 2, "seed": 1}
     draw("direct", models=[model], **settings)
     direct, api.calls = api.calls, []
-    monkeypatch.setattr(packer, "MOST_BYTES", int(2.5 * len(json.dumps(direct[0].body))))
+    monkeypatch.setattr(executor, "MAX_BYTES", int(2.5 * len(json.dumps(direct[0].body))))
     batched(model, **settings)
     assert sorted(json.dumps(call.body) for call in api.calls) == sorted(json.dumps(call.body) for call in direct)
     assert [len(batch.requests) for batch in api.batches.values()] == [2, 2, 2]
@@ -52,7 +52,7 @@ def test_bodies_are_those_of_the_direct_path_and_large_ones_are_split(api, model
 
 def test_the_providers_count_and_the_bound_on_outstanding_replies_hold(api, monkeypatch):
     monkeypatch.setattr(AnthropicBatches, "max_requests", 4)
-    monkeypatch.setattr(packer, "MOST_AWAITED", 10)
+    monkeypatch.setattr(executor, "MAX_AWAITED", 10)
     batched("anthropic:x", n=13)
     assert [len(batch.requests) for batch in api.batches.values()] == [4, 4, 2, 3]
     assert_every_index_once("run", 13)

@@ -4,7 +4,7 @@ import pytest
 
 from tests.fake_api import error
 from tests.helpers import assert_every_index_once, summary
-from tests.sampling.batches.helpers import assert_settled, at, batched, replies_for, tickets
+from tests.sampling.batches.helpers import assert_settled, at, batched, records, replies_for
 
 
 @pytest.mark.parametrize("status", [403, 501])
@@ -31,7 +31,7 @@ def test_without_listing_a_lost_answer_is_paid_for_again_only_after_a_warning(ap
     assert len(api.batches) == 1
     assert batched("openai:x").reasons == []
     assert summary()["usage"][0]["cost_at_risk"] > 0
-    assert not tickets()
+    assert not records()
 
 
 def test_a_server_that_fails_every_call_is_soon_left_alone(api):

@@ -7,8 +7,7 @@ from tests.helpers import assert_every_index_once, summary
 from tests.sampling.batches.helpers import assert_settled, batched, leave_running, replies_for
 from woc_ray.cli import main
 from woc_ray.errors import InputError
-from woc_ray.sampling.batches import books
-from woc_ray.sampling.reducer import Reducer
+from woc_ray.sampling.reducer import Reducer, WriteBuffer
 from woc_ray.store.folder import Folder
 
 
@@ -30,14 +29,14 @@ def test_a_kill_before_any_write_costs_nothing(api, model, monkeypatch):
 
         return call
 
-    def is_ticket(*arguments):
+    def is_record(*arguments):
         return any(str(name).startswith("batches/") for name in arguments[:1])
 
-    monkeypatch.setattr(books, "_FULL", 2)
+    monkeypatch.setattr(WriteBuffer, "max_rows", 2)
     monkeypatch.setattr(Reducer, "add", lit(Reducer.add))
     monkeypatch.setattr(Reducer, "reserve", lit(Reducer.reserve))
     for method in ("write", "delete"):
-        monkeypatch.setattr(Folder, method, lit(getattr(Folder, method), is_ticket))
+        monkeypatch.setattr(Folder, method, lit(getattr(Folder, method), is_record))
     api.reply = lambda call, seed: " 7" if call.is_extraction else "no idea"
     for writes in itertools.count(1):
         fuse[0], api.calls = writes, []
@@ -63,7 +62,7 @@ def test_a_kill_in_mid_collection_doubles_nothing(api, monkeypatch):
             raise Killed
 
     with monkeypatch.context() as patch:
-        patch.setattr(books, "_FULL", 4)
+        patch.setattr(WriteBuffer, "max_rows", 4)
         patch.setattr(Reducer, "add", add_and_die)
         with pytest.raises(Killed):
             batched("anthropic:x", max_cost=1)

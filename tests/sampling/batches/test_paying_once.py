@@ -2,7 +2,7 @@ import pytest
 
 from tests.fake_api import KEY, error
 from tests.helpers import assert_every_index_once, ctrl_c, started, summary, wait_for
-from tests.sampling.batches.helpers import assert_settled, at, batched, in_turn, leave_running, replies_for, tickets
+from tests.sampling.batches.helpers import assert_settled, at, batched, in_turn, leave_running, records, replies_for
 from woc_ray.errors import InputError
 
 
@@ -10,9 +10,9 @@ def test_ctrl_c_leaves_the_batch_running_and_says_so(api):
     api.holds = True
     with started("ask", "How many beans?", "-m", "openai:x", "-n", 10, "--batch", "--out", "run") as process:
         wait_for(lambda: "status" in api.steps)
-        (batch_id,), (ticket,) = api.batches, tickets()
-        assert batch_id in ticket.read_text()
-        assert KEY not in ticket.read_text()
+        (batch_id,), (record,) = api.batches, records()
+        assert batch_id in record.read_text()
+        assert KEY not in record.read_text()
         ctrl_c(process)
         told = process.communicate(timeout=60)[1]
     assert process.returncode == 130
@@ -85,19 +85,19 @@ def test_what_is_gone_is_paid_for_again_only_after_a_warning(api, model, what):
     assert api.steps.count("create") == 1
     assert batched(model).reasons == []
     assert summary()["usage"][0]["cost_at_risk"] > 0
-    assert not tickets()
+    assert not records()
 
 
-def test_another_key_pays_again_only_once_the_ticket_is_deleted(api, monkeypatch):
+def test_another_key_pays_again_only_once_the_record_is_deleted(api, monkeypatch):
     leave_running(api, "openai:x")
     monkeypatch.setenv("OPENAI_API_KEY", "sk-another-0123456789")
-    (ticket,) = tickets()
+    (record,) = records()
     for _ in range(2):
         reason = batched("openai:x").reasons[0]
         assert "another key" in reason
-        assert ticket.name in reason
+        assert record.name in reason
     assert len(api.batches) == 1
-    ticket.unlink()
+    record.unlink()
     assert batched("openai:x").reasons == []
 
 
@@ -110,11 +110,11 @@ def test_what_was_learnt_of_the_server_outlasts_the_run(api):
     assert len(api.batches) == 3
 
 
-def test_a_damaged_ticket_is_named(api):
+def test_a_damaged_record_is_named(api):
     leave_running(api, "openai:x")
-    (ticket,) = tickets()
-    ticket.write_text("{")
-    with pytest.raises(InputError, match=ticket.name):
+    (record,) = records()
+    record.write_text("{")
+    with pytest.raises(InputError, match=record.name):
         batched("openai:x")
 
 
@@ -123,7 +123,7 @@ def test_an_account_that_is_over_its_limit_has_not_lost_its_batch(api):
     api.before = lambda step: error(400, "You have reached your specified API usage limits")
     for _ in range(2):
         assert "usage limits" in batched("anthropic:x").reasons[0]
-    assert len(tickets()) == 1
+    assert len(records()) == 1
 
 
 def test_a_direct_request_whose_connection_broke_may_have_been_billed(api, model):

@@ -1,60 +1,65 @@
-"""What is still to be asked for: all that is missing, less what is in a batch already or was given up."""
+"""Which of a model's requests still have to go into a batch, and what each open batch has written to the ledger."""
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from woc_ray.sampling.batches.context import Context
-from woc_ray.sampling.plan import runs
-from woc_ray.sampling.rows import extraction_request
-from woc_ray.store.tickets import Item
-from woc_ray.types import GREEDY_INDEX, Crowd, Message, Request, SamplingParams
+import pyarrow as pa
+
+from woc_ray.backends.base import BackendInfo
+from woc_ray.lazy import pc
+from woc_ray.sampling.crowd import Crowd
+from woc_ray.sampling.planner import index_ranges, undrawn
+from woc_ray.sampling.prepare import PreparedRun
+from woc_ray.sampling.recorder import Job, Recorder
+from woc_ray.sampling.reducer import Reducer, WriteBuffer
+from woc_ray.store.batches import BatchItem, BatchRecord
+from woc_ray.store.log import REQUEST_LOG
+from woc_ray.types import GREEDY_INDEX, LedgerRow, Request, SampleRow
 
 _FIRST_TRY = (1, 0)  # an item's attempt and faults
 
 
 class Backlog:
-    def __init__(self, context: Context) -> None:
-        self._context, self._session, self._backend = context, context.session, context.backend
+    """All that is missing, less what is in a batch already or was given up."""
+
+    def __init__(self, run: PreparedRun, model: str, recorder: Recorder, info: BackendInfo) -> None:
+        self.crowds = {crowd.id: crowd for crowd in run.crowds_of(model)}
+        self._run, self._recorder, self._info = run, recorder, info
         self._taken: defaultdict[str, set[int]] = defaultdict(set)
         self._tries: defaultdict[str, dict[int, tuple[int, int]]] = defaultdict(dict)
-        self.closed_crowds: set[str] = set()
-        self.thinks = False  # unseen, so that the extraction step needs the whole token cap
 
-    def items(self) -> Iterator[Item]:
-        """Replies that await extraction, then the crowds by turns, so that any part of it is a fair share of each."""
-        crowds = {key: crowd for key, crowd in self._context.crowds.items() if key not in self.closed_crowds}
-        for (crowd_id, index), row in list(self._session.pending.items()):
+    def items(self) -> Iterator[BatchItem]:
+        """Yield the extraction steps, then the crowds by turns, so that any first part is a fair share of each."""
+        crowds = {key: crowd for key, crowd in self.crowds.items() if key not in self._recorder.closed_crowds}
+        for (crowd_id, index), sample in list(self._run.pending.items()):
             if crowd_id in crowds and index not in self._taken[crowd_id]:
-                request = extraction_request(crowds[crowd_id], row, thinks=self.thinks)
-                temperature = 1 if self._backend.info.no_greedy else 0
-                tries = self._tries[crowd_id].get(index, _FIRST_TRY)
-                yield Item(crowd_id, "extraction", index, 1, temperature, request.max_tokens, *tries)
-        yield from heapq.merge(*map(self._undrawn, crowds.values()), key=lambda item: item.first_index)
+                yield self._item(Job.extraction(crowds[crowd_id], sample))
+        yield from heapq.merge(*map(self._undrawn_items, crowds.values()), key=lambda item: item.first_index)
 
-    def without_greedy(self) -> list[Crowd]:
-        tallies, crowds = self._session.state.tallies, self._context.crowds.values()
-        return [crowd for crowd in crowds if GREEDY_INDEX in self._free(crowd, tallies[crowd.id].missing(0))]
+    def greedy_jobs(self) -> list[Job]:
+        """Return a job for each greedy reply that is still to be asked for."""
+        greedy = range(GREEDY_INDEX, 0)
+        return [Job(crowd, greedy) for crowd in self.crowds.values() if next(self._free(crowd), 0) == GREEDY_INDEX]
 
-    def request(self, item: Item) -> Request:
-        crowd = self._context.crowds[item.crowd_id]
-        if item.purpose != "extraction":
-            request = crowd.request(self._context.spec.images)
-        elif row := self._session.pending.get((crowd.id, item.first_index)):
-            request = extraction_request(crowd, row, thinks=False)
-        else:  # its row was finished before a kill, and only the bill may be left to read
-            request = Request((Message("user", crowd.prompt),), SamplingParams())
-        seed = crowd.seed(item.first_index)
-        return replace(request, n=item.n, params=SamplingParams(item.temperature, item.max_tokens), seed=seed)
+    def job(self, item: BatchItem) -> Job:
+        pending = self._run.pending.get((item.crowd_id, item.first_index)) if item.purpose == "extraction" else None
+        return Job(self.crowds[item.crowd_id], item.indexes, pending, item.attempt)
 
-    def take(self, items: Iterable[Item]) -> None:
+    def request(self, item: BatchItem) -> Request:
+        """Return an item's request as it was sent, whatever has been learnt of the model since."""
+        request = self._recorder.request(self.job(item))
+        params = replace(request.params, temperature=item.temperature, max_tokens=item.max_tokens)
+        return replace(request, params=params)
+
+    def take(self, items: Iterable[BatchItem]) -> None:
         for item in items:
             self._taken[item.crowd_id].update(item.indexes)
 
     def put_back(self, crowd_id: str, indexes: Iterable[int], attempt: int = 1, faults: int = 0) -> None:
-        """These are in no batch any more. Those that are still missing will be asked for, with this history."""
+        """Note that these indexes are in no batch. Those that are still missing will be asked for again."""
         for index in indexes:
             self._taken[crowd_id].discard(index)
             if (attempt, faults) == _FIRST_TRY:
@@ -62,15 +67,65 @@ class Backlog:
             else:
                 self._tries[crowd_id][index] = attempt, faults
 
-    def _undrawn(self, crowd: Crowd) -> Iterator[Item]:
-        missing = self._free(crowd, self._session.state.tallies[crowd.id].missing(self._session.study.n))
-        for tries, alike in groupby(missing, key=lambda index: self._tries[crowd.id].get(index, _FIRST_TRY)):
-            for run in runs(alike, self._backend.info.max_choices):
-                if run.start != GREEDY_INDEX:
-                    yield Item(crowd.id, "sample", run.start, len(run), crowd.temperature, crowd.max_tokens, *tries)
-                elif not self._backend.info.no_greedy:
-                    yield Item(crowd.id, "greedy", GREEDY_INDEX, 1, 0, crowd.max_tokens, *tries)
+    def _undrawn_items(self, crowd: Crowd) -> Iterator[BatchItem]:
+        for _, tried_alike in groupby(self._free(crowd), key=self._tries[crowd.id].get):
+            for indexes in index_ranges(tried_alike, self._info.max_choices):
+                if not (indexes.start == GREEDY_INDEX and self._info.no_greedy):
+                    yield self._item(Job(crowd, indexes))
 
-    def _free(self, crowd: Crowd, indexes: Iterable[int]) -> Iterator[int]:
-        taken, pending = self._taken[crowd.id], self._session.pending
-        return (index for index in indexes if index not in taken and (crowd.id, index) not in pending)
+    def _free(self, crowd: Crowd) -> Iterator[int]:
+        indexes = undrawn(crowd, self._run.state.tallies[crowd.id], self._run.pending)
+        return (index for index in indexes if index not in self._taken[crowd.id])
+
+    def _item(self, job: Job) -> BatchItem:
+        params, first = self._recorder.request(job).params, job.indexes.start
+        tries = self._tries[job.crowd.id].get(first, _FIRST_TRY)
+        return BatchItem(
+            job.crowd.id, job.purpose, first, len(job.indexes), params.temperature, params.max_tokens, *tries
+        )
+
+
+class BatchBuffer(WriteBuffer):
+    """A write buffer that writes each of a batch's ledger rows once, however often its results are read.
+
+    A row's id is the batch's token and a suffix, so it is the same in every run.
+    """
+
+    def __init__(self, run: PreparedRun, reducer: Reducer, model: str) -> None:
+        super().__init__(reducer, model)
+        self._run = run
+        self.written: dict[str, dict[str, float]] = {}  # for each open batch, what each of its rows has reserved
+
+    def read_written(self, records: Sequence[BatchRecord]) -> None:
+        """Read what an earlier run wrote for these batches."""
+        self.written = {record.token: {} for record in records}
+        for rows in REQUEST_LOG.scan(self._run.folder, ["request_id", "reserved"]) if records else ():
+            for token, written in self.written.items():
+                mine = rows.filter(pc.starts_with(pc.field("request_id"), token))
+                amounts = mine["reserved"].fill_null(0.0).to_pylist()
+                written.update(zip(mine["request_id"].to_pylist(), amounts, strict=True))
+
+    def reserved_for(self, record: BatchRecord) -> float:
+        return sum(self.written[record.token].values())
+
+    def add_event(self, record: BatchRecord, suffix: str, row: LedgerRow) -> None:
+        self.add_request(row | {"request_id": f"{record.token}-{suffix}", "batch_id": record.batch_id})
+
+    def add_request(self, row: LedgerRow) -> str:
+        request_id = row.get("request_id", "")
+        if (written := self.written.get(request_id.partition("-")[0])) is not None:
+            if request_id in written:
+                return request_id
+            written[request_id] = row.get("reserved") or 0.0
+        return super().add_request(row)
+
+    def stored(self, rows: Sequence[SampleRow], samples: pa.RecordBatch, requests: pa.RecordBatch) -> None:
+        """Keep the driver's counts up to date, since the next batch is planned from them."""
+        state, pending = self._run.state, self._run.pending
+        state.add_requests(requests)
+        state.add_samples(samples)
+        for row in rows:
+            if (key := (row["crowd_id"], row["sample_index"])) in state.pending:
+                pending[key] = row
+            else:
+                pending.pop(key, None)

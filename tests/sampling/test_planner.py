@@ -1,0 +1,26 @@
+from collections import Counter, defaultdict
+from itertools import islice
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.helpers import study_of
+from woc_ray.sampling.compiler import compile_crowds
+from woc_ray.sampling.planner import Planner, block_size, index_ranges
+from woc_ray.store.tally import Tally
+
+
+def test_a_billion_samples_are_planned_lazily_and_evenly():
+    crowds = [crowd for crowd, _ in compile_crowds(study_of(["a", "b", "c"], n=10**9), 1, {})]
+    planned = Counter()
+    plan = Planner(None, crowds, defaultdict(Tally), {}, block_size(crowds, window=600))
+    for block in islice(iter(plan.next_block, None), 300):
+        planned[block.crowd.id] += block.size
+        assert max(planned.values()) - min(planned[crowd.id] for crowd in crowds) <= 100
+
+
+@given(st.sets(st.integers(-1, 300)), st.integers(1, 128))
+def test_ranges_cover_the_indexes_once_and_keep_greedy_apart(indexes, largest):
+    found = list(index_ranges(sorted(indexes), largest))
+    assert [index for run in found for index in run] == sorted(indexes)
+    assert all(len(run) <= (1 if -1 in run else largest) for run in found)

@@ -1,0 +1,120 @@
+"""Compiling a study to its crowds. This is the one place that builds messages, and fingerprints what shapes a reply."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+from woc_ray.backends import provider
+from woc_ray.inputs.images import load_image
+from woc_ray.inputs.text import read_text
+from woc_ray.sampling.crowd import Crowd
+from woc_ray.store.manifest import READER, CrowdEntry, Fingerprint
+from woc_ray.study import BaseStudy, Model, Question, Variant, fill_prompts, label_of
+from woc_ray.study.variant import Prompts
+from woc_ray.types import Image, Message, Request, SamplingParams, digest
+
+_SEED_RANGE = 1 << 30  # with any index added, a seed still fits the signed 32 bits of llama.cpp
+# A fingerprint has these only where they are set, so that the folders of earlier releases keep their names.
+_OPTIONAL_SETTINGS = {"examples", "reply_start", "top_p", "top_k", "stop", "thinking", "request_args"}
+
+
+def load_images(study: BaseStudy) -> dict[Path, Image]:
+    return {path: load_image(path) for path in {path for question in study.questions for path in question.images}}
+
+
+def compile_crowds(study: BaseStudy, seed: int, images: Mapping[Path, Image]) -> Iterator[tuple[Crowd, CrowdEntry]]:
+    """Yield a crowd for each model, question, condition and variant, with its entry for run.json."""
+    variants = [
+        (each, each.model_dump(mode="json", include=_OPTIONAL_SETTINGS, exclude_defaults=True))
+        for each in study.variants
+    ]
+    for model in study.models:
+        label, of_the_model = label_of(model), _model_fingerprint(model)
+        for (question, shown), (variant, settings) in product(_conditions(study, images), variants):
+            if (prompts := fill_prompts(question, variant)) is None:
+                continue
+            answer_type, condition = question.answer_type, "multimodal" if shown else "verbal"
+            params = _params(variant, max_tokens=model.max_tokens or variant.max_tokens or study.max_tokens)
+            crowd_id = digest(label, question.id, variant.name, condition)[:16]
+            crowd = Crowd(
+                id=crowd_id,
+                model=label,
+                question_id=question.id,
+                variant=variant.name,
+                condition=condition,
+                template=Request(_messages(prompts, variant), params),
+                images=shown,
+                answer_type=answer_type,
+                extract=study.extract,
+                n=study.n,
+            )
+            fingerprint = {
+                "question text": question.question,
+                "system prompt": variant.system,
+                "prompt": prompts.template,
+                "images": list(shown),
+                "temperature": params.temperature,
+                "token cap": params.max_tokens,
+                "extraction mode": study.extract,
+                READER: answer_type.version,
+                **answer_type.fingerprint(),
+                **({"metadata": prompts.metadata} if prompts.metadata else {}),
+                **settings,
+                **of_the_model,
+            }
+            entry = CrowdEntry(
+                model=label,
+                question_id=question.id,
+                variant=variant.name,
+                condition=condition,
+                n=study.n,
+                until=study.until if answer_type.numeric else None,
+                fingerprint=fingerprint,
+                wording=variant.wording,
+            )
+            yield seeded(crowd, seed), entry
+
+
+def seeded(crowd: Crowd, run_seed: int) -> Crowd:
+    """Return the crowd with its seeds. They start at 1, since the greedy reply's index is -1."""
+    return replace(crowd, first_seed=1 + int(digest(run_seed, crowd.id), 16) % _SEED_RANGE)
+
+
+def _messages(prompts: Prompts, variant: Variant) -> tuple[Message, ...]:
+    messages = [Message("system", prompts.system)] if prompts.system else []
+    for example in variant.examples:
+        messages += [Message("user", example.user), Message("assistant", example.assistant)]
+    messages.append(Message("user", prompts.user))
+    if prompts.reply_start:
+        messages.append(Message("assistant", prompts.reply_start))
+    return tuple(messages)
+
+
+def _params(variant: Variant, max_tokens: int) -> SamplingParams:
+    return SamplingParams(
+        temperature=variant.temperature,
+        max_tokens=max_tokens,
+        top_p=variant.top_p,
+        top_k=variant.top_k,
+        stop=variant.stop,
+        thinking=variant.thinking,
+        request_args=variant.request_args,
+    )
+
+
+def _model_fingerprint(model: Model) -> Fingerprint:
+    fingerprint = dict(provider(model).fingerprint(model))
+    if model.alias:  # or the alias could later stand for another model
+        fingerprint["model name"] = model.name
+    if model.chat_template:
+        fingerprint["chat_template"] = digest(read_text(model.chat_template))[:16]
+    return fingerprint
+
+
+def _conditions(study: BaseStudy, images: Mapping[Path, Image]) -> Iterator[tuple[Question, tuple[str, ...]]]:
+    """Yield each question with the digests of the images that it is shown with."""
+    for question in study.questions:
+        if question.images and study.both_conditions:
+            yield question, ()
+        yield question, tuple(images[path].digest for path in question.images)

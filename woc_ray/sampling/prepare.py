@@ -1,0 +1,251 @@
+"""Preparing a folder for a study: every check that can be made before a model starts or anything is paid for."""
+
+import secrets
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+from woc_ray import answers
+from woc_ray.backends import provider
+from woc_ray.backends.base import ModelSpec, RequestFailed
+from woc_ray.backends.hosted.costs import PromptSizes, cost, prices_of
+from woc_ray.errors import InputError, StorageError
+from woc_ray.inputs.text import read_text
+from woc_ray.sampling.compiler import compile_crowds, load_images, seeded
+from woc_ray.sampling.crowd import Crowd
+from woc_ray.sampling.limits import require_fit
+from woc_ray.sampling.reducer import JOURNAL_LOCK_WAIT
+from woc_ray.store.batches import read_batch_records
+from woc_ray.store.folder import Folder, default_location
+from woc_ray.store.manifest import HALF_REREAD, READER, CrowdEntry, Manifest, read_manifest
+from woc_ray.store.state import Key, RunState, read_pending, read_state
+from woc_ray.study import APIS, ENGINES, BaseStudy, Model, Prices, label_of, slug
+from woc_ray.types import Image, Request, SampleRow, Usage, digest
+from woc_ray.wording import counted
+
+
+@dataclass
+class PreparedRun:
+    """A study, compiled and checked against the folder that it is drawn into."""
+
+    study: BaseStudy
+    folder: Folder
+    manifest: Manifest
+    state: RunState  # as it was at the start, apart from what batches have added
+    pending: dict[Key, SampleRow]
+    crowds: list[Crowd]
+    images: Mapping[str, Image]  # by digest
+    specs: list[ModelSpec] = field(default_factory=list)  # of the models that have something left to draw
+    models_with_batches: set[str] = field(default_factory=set)  # that an earlier command left at a provider
+    max_cost: float | None = None  # the cap, less the cost of requests that the ledger could not price
+
+    def crowds_of(self, model: str) -> list[Crowd]:
+        return [crowd for crowd in self.crowds if crowd.model == model]
+
+    def n_missing(self, crowds: Sequence[Crowd]) -> int:
+        return sum(self.state.tallies[crowd.id].n_missing(self.study.n) for crowd in crowds)
+
+    def awaits_batches(self, crowds: Sequence[Crowd]) -> bool:
+        return any(crowd.id in self.state.in_batches for crowd in crowds)
+
+    def confirm_served(self, model: str, served: Mapping[str, object]) -> None:
+        """Record what a model turned out to be, or raise InputError if the stored samples came from another."""
+        self.manifest.confirm_served(model, dict(served), self.state.sampled)
+        self.manifest.save(self.folder)
+
+    def record_results(self, state: RunState) -> bool:
+        """Store in run.json where crowds stopped, and what a user's own code counts as correct.
+
+        Return whether the latter has changed, since results that were read before then do not have it.
+        """
+        questions = {question.id: question for question in self.study.questions}
+        stops_changed = judged = False
+        for crowd_id, entry in self.manifest.crowds.items():
+            tally = state.tallies[crowd_id]
+            stops_changed |= entry.stopping_index != tally.stopping_index
+            entry.stopping_index = tally.stopping_index
+            if question := questions.get(entry.question_id):
+                correct = question.answer_type.correct_answers(tally.answers(), question.answer)
+                n_judged = None if correct is None else tally.n + bool(tally.greedy)
+                judged |= (correct, n_judged) != (entry.correct_answers, entry.n_judged)
+                entry.correct_answers, entry.n_judged = correct, n_judged
+        if stops_changed or judged:
+            with suppress(StorageError):  # the samples are safe, and the next command tries again
+                self.manifest.save(self.folder)
+        return judged
+
+
+@contextmanager
+def open_run(
+    study: BaseStudy, out: str | None, *, here: bool, wait: float = 0, note: Callable[[str], None] = lambda _: None
+) -> Iterator[PreparedRun]:
+    """Prepare a run, and keep other writers out of its folder meanwhile.
+
+    `here` says that self-hosted models will run on this machine. `wait` is how many seconds to wait for another
+    writer to finish.
+    """
+    compiled = _Compiled(study, out)
+    folder = compiled.folder
+    # Bad input should leave no new folder behind, and a busy folder should be refused before a long download.
+    specs = None if read_manifest(folder, to_reread=True) else compiled.prepare_models(here)
+    with folder.locked("run", wait):
+        with folder.locked("journal", JOURNAL_LOCK_WAIT):
+            run = compiled.join_folder()
+            folder.delete_drafts()
+            specs = specs or compiled.prepare_models(here)
+            for spec in specs:
+                run.manifest.confirm_served(label_of(spec.model), spec.served, run.state.sampled)
+            run.max_cost = _cap_for_the_ledger(run)
+            _reread_if_needed(run, note)
+        for spec in specs:
+            crowds = run.crowds_of(label_of(spec.model))
+            if run.n_missing(crowds) or run.awaits_batches(crowds):
+                run.specs.append(spec)
+        engines = [spec for spec in run.specs if spec.model.provider in ENGINES]
+        for spec in engines:
+            spec.machine_share = 1 / len(engines)
+        run.models_with_batches = {record.model for record in read_batch_records(folder)}
+        try:
+            run.manifest.record_versions()
+            run.manifest.save(folder)
+        except StorageError as error:
+            raise InputError(str(error)) from None
+        yield run
+
+
+def preview_run(study: BaseStudy, out: str | None) -> PreparedRun:
+    """Prepare a run without its models, for a dry run. This locks and writes nothing."""
+    return _Compiled(study, out).join_folder()
+
+
+class _Compiled:
+    """A study's crowds, checked against what each provider can do."""
+
+    def __init__(self, study: BaseStudy, out: str | None) -> None:
+        answers.reset_versions()  # a notebook may have changed a parser since the questions were made
+        images = load_images(study)
+        self._study, self._images = study, {image.digest: image for image in images.values()}
+        self._crowds = list(compile_crowds(study, 0, images))
+        for model in study.models:
+            self._check_each_variant(model, provider(model).check)
+            self._check_limits(model)
+        self.folder = Folder(out or self._default_folder())
+
+    def prepare_models(self, here: bool) -> list[ModelSpec]:
+        """Find each model's key or weights. For a self-hosted model, this may download them."""
+        specs = []
+        for model in self._study.models:
+            spec = provider(model).prepare(model, here=here)
+            spec.max_images = max(len(question.images) for question in self._study.questions)
+            spec.chat_template = read_text(model.chat_template) if model.chat_template else None
+            self._check_each_variant(model, lambda _, request: provider(spec.model).check_prepared(spec, request))  # noqa: B023
+            specs.append(spec)
+        return specs
+
+    def join_folder(self) -> PreparedRun:
+        """Compare the study with what the folder holds, and refuse it if that would mix two distributions."""
+        study, folder = self._study, self.folder
+        manifest = read_manifest(folder, to_reread=True)
+        if manifest is None:
+            manifest = Manifest(seed=secrets.randbelow(1 << 31) if study.seed is None else study.seed, study=study)
+        state = read_state(folder, manifest)
+        if study.seed is not None and study.seed != manifest.seed:
+            if state.sampled:
+                raise InputError(
+                    f"This folder's seed is {manifest.seed}, not {study.seed}. "
+                    "Leave out --seed, or choose another --out."
+                )
+            manifest.seed = study.seed
+        margins = {crowd_id: entry.until for crowd_id, entry in manifest.crowds.items()}
+        manifest.add_study(study, {crowd.id: entry for crowd, entry in self._crowds}, state.sampled)
+        if _set_margins(manifest.crowds, state, margins):
+            state = read_state(folder, manifest)
+        crowds = [seeded(crowd, manifest.seed) for crowd, _ in self._crowds]
+        return PreparedRun(study, folder, manifest, state, read_pending(folder, state), crowds, self._images)
+
+    def _requests(self, model: Model) -> Iterator[tuple[Crowd, Request]]:
+        label = label_of(model)
+        return ((crowd, crowd.next_request(0, None, self._images)) for crowd, _ in self._crowds if crowd.model == label)
+
+    def _check_each_variant(self, model: Model, check: Callable[[Model, Request], None]) -> None:
+        checked = set()
+        for crowd, request in self._requests(model):
+            # A question's metadata can make its reply_start empty, and images take another way through an engine.
+            if (kind := (crowd.variant, bool(request.reply_start), bool(crowd.images))) not in checked:
+                checked.add(kind)
+                try:
+                    check(model, request)
+                except InputError as error:
+                    where = f"Variant '{crowd.variant}': " if crowd.variant != "default" else ""
+                    raise InputError(f"{where}{error}") from None
+
+    def _check_limits(self, model: Model) -> None:
+        if model.provider in APIS and self._study.max_cost is not None:
+            _known_prices(model)
+        if model.tpm:
+            sizes = PromptSizes(model.name)
+            try:
+                for _, request in self._requests(model):
+                    require_fit(request, sizes, provider(model).INFO, "tokens", model.tpm)
+            except RequestFailed as failure:
+                raise InputError(f"{label_of(model)}: {failure}") from None
+
+    def _default_folder(self) -> str:
+        """Name the folder by the fingerprints, so that the same command resumes whatever its n or reader version."""
+        fingerprints = {crowd.id: entry.fingerprint | {READER: 1} for crowd, entry in self._crowds}
+        name = slug(self._study.name, 40) or "study"
+        return default_location(f"{name}-{digest(fingerprints, self._study.seed)[:8]}")
+
+
+def _set_margins(crowds: Mapping[str, CrowdEntry], state: RunState, before: Mapping[str, str | None]) -> bool:
+    """Keep a new --until from taking back samples that already count. Return whether any crowd's margin changed."""
+    changed = False
+    for crowd_id, entry in crowds.items():
+        n_counted = state.tallies[crowd_id].frontier
+        if not entry.until and entry.n < n_counted:  # the old margin chose how many there are, so it still applies
+            entry.until = before.get(crowd_id)
+        if entry.until != before.get(crowd_id):
+            entry.until_from, changed = n_counted, True
+    return changed
+
+
+def _reread_if_needed(run: PreparedRun, note: Callable[[str], None]) -> None:
+    """Read stored replies again if another parser read them, so that no question's answers come from two."""
+    asked = {question.id for question in run.study.questions}
+    questions = {question.id: question for question in run.manifest.study.questions}
+    outdated = {}
+    for crowd_id, entry in run.manifest.crowds.items():
+        version = entry.fingerprint.get(READER)
+        if entry.question_id in asked or version == HALF_REREAD:
+            answer_type = questions[entry.question_id].answer_type
+            if answer_type.available and version != answer_type.version:
+                outdated[crowd_id] = answer_type
+    if outdated:
+        from woc_ray.sampling.reread import Rereader  # it imports Parquet, which the first request need not wait for
+
+        counts = Rereader(run.folder, run.manifest, outdated).run()
+        replies, changed = counted(counts["replies"], "stored reply", "stored replies"), counts["changed"]
+        note(f"The parser has changed, so it read {replies} again, at no cost. {counted(changed, 'answer')} changed.")
+        run.state = read_state(run.folder, run.manifest)
+        run.pending = read_pending(run.folder, run.state)
+
+
+def _cap_for_the_ledger(run: PreparedRun) -> float | None:
+    """Return the cap, less what requests cost that were made before a price was known. It covers the whole folder."""
+    if (cap := run.manifest.study.max_cost) is None:
+        return None
+    asked = set(map(label_of, run.study.models))
+    for model in run.manifest.study.models:
+        unpriced = run.state.unpriced[label_of(model)]
+        if model.provider in APIS and (unpriced.total() or label_of(model) in asked):
+            cap -= cost(_known_prices(model), Usage(**unpriced))
+    return cap
+
+
+def _known_prices(model: Model) -> Prices:
+    if prices := prices_of(model):
+        return prices
+    raise InputError(
+        f"The price of {model.name} is not known, so --max-cost cannot be kept. "
+        "Give it in US dollars per million tokens, with --price INPUT,OUTPUT or as the model's `prices`."
+    )
