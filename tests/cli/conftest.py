@@ -3,7 +3,7 @@ from contextlib import nullcontext
 import pytest
 
 from woc_ray.api import execute
-from woc_ray.sampling.runtime import InProcess
+from woc_ray.sampling.driver import InProcess
 
 
 @pytest.fixture

@@ -224,7 +224,7 @@ def test_verbose_lines_go_above_the_live_bar():
         import logging
         from woc_ray.api.progress import watching
         from woc_ray.api.public import verbose_logging
-        from woc_ray.sampling.progress import Progress
+        from woc_ray.sampling.driver import Progress
         with verbose_logging(), watching() as observer:
             observer.progress(Progress(done=1, total=2, crowds=[], sampling=True, steady=True))
             logging.getLogger("woc_ray.driver").debug("scheduled")

@@ -13,13 +13,14 @@ from tests.docs.exemptions import FIGURE, HIDDEN_MODULE
 from tests.docs.runner import ExampleRunner
 from tests.fake_api import seeded_reply
 from tests.fake_batches import FakeBatches
+from tests.helpers import QUICK_BATCHES
 from tests.shared_data import SHARED
 from woc_ray.api import execute
 from woc_ray.backends import local, vllm
 from woc_ray.experiments.cognition import data
 from woc_ray.inputs import images
-from woc_ray.sampling.batches import context
-from woc_ray.sampling.runtime import InProcess
+from woc_ray.sampling import retry
+from woc_ray.sampling.driver import InProcess
 
 _ANSWERS = {"Yes or no": "yes", 'One of: "(.*?)"': r"\1", "names? of (one|the) color": "blue", "from 0 to": "1"}
 _prepared_once = cache(images._prepared)  # or every command would encode the same pictures again
@@ -35,7 +36,7 @@ def _reply(call, seed):
 
 @pytest.fixture
 def api(monkeypatch):
-    monkeypatch.setattr(context, "FIRST_WAIT", 0.01)
+    monkeypatch.setattr(retry, "BATCH_POLICY", QUICK_BATCHES)
     with FakeBatches() as server:
         server.reply = _reply
         for name, value in server.environment.items():

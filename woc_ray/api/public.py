@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from woc_ray.analysis.aggregators import load_aggregators
 from woc_ray.analysis.run import IncompleteRun, Run, add_aggregates, calibrate
 from woc_ray.api.compose import compose
-from woc_ray.api.execute import Ending, execute, needs_ray_to_ask
+from woc_ray.api.execute import Execution, execute, needs_ray_to_ask
 from woc_ray.api.options import DEFAULTS, FilePath, Models, Options, check_names, takes_options
 from woc_ray.api.progress import watching
 from woc_ray.api.study import StudySource, one_question
@@ -94,16 +94,16 @@ class RunRequest:
         self._calibrator = _load_calibrator(self.study, options.get("calibration"))
         self._aggregators = load_aggregators(options.get("aggregators"))
 
-    def carry_out(self, *, use_ray: bool) -> Ending:
+    def carry_out(self, *, use_ray: bool) -> Execution:
         """Draw the missing samples. Without `use_ray`, Ray starts only if a model cannot run in this process."""
         use_ray, verbose = use_ray or needs_ray_to_ask(self.study), self._options["verbose"]
         with verbose_logging() if verbose else nullcontext(), watching(quiet=not self._options["progress"]) as observer:
-            ending = execute(self.study, self.out, observer, use_ray=use_ray, verbose=verbose)
+            execution = execute(self.study, self.out, observer, use_ray=use_ray, verbose=verbose)
         if self._aggregators:
-            add_aggregates(ending.run, self._aggregators)
+            add_aggregates(execution.run, self._aggregators)
         if self._calibrator:
-            calibrate(ending.run, self._calibrator)
-        return ending
+            calibrate(execution.run, self._calibrator)
+        return execution
 
 
 def _load_calibrator(study: BaseStudy, file: FilePath | None) -> "Calibrator | None":
@@ -111,31 +111,32 @@ def _load_calibrator(study: BaseStudy, file: FilePath | None) -> "Calibrator | N
     if file is None:
         return None
     from woc_ray.analysis.calibration import Calibrator
-    from woc_ray.sampling.crowds import crowds_of, images_of
+    from woc_ray.sampling.compiler import compile_crowds, load_images
 
     calibrator = Calibrator(file)
-    calibrator.require_fit((entry for _, entry in crowds_of(study, 0, images_of(study))), of_all=True)
+    calibrator.require_fit((entry for _, entry in compile_crowds(study, 0, load_images(study))), of_all=True)
     return calibrator
 
 
-def _result_of(ending: Ending) -> Run:
+def _result_of(execution: Execution) -> Run:
     """Return a complete run, and issue its warnings. Raise for a run that was interrupted or stopped short."""
     error: BaseException
-    if ending.interrupted:
-        error = KeyboardInterrupt(f"The samples so far are in {ending.run.folder}. The same call goes on from there.")
-    elif ending.reasons:
-        error = IncompleteRun("\n".join(ending.reasons), ending.run)
+    if execution.interrupted:
+        folder = execution.run.folder
+        error = KeyboardInterrupt(f"The samples so far are in {folder}. The same call goes on from there.")
+    elif execution.reasons:
+        error = IncompleteRun("\n".join(execution.reasons), execution.run)
     else:
-        for warning in ending.run.to_dict()["warnings"]:
+        for warning in execution.run.to_dict()["warnings"]:
             warnings.warn(warning, stacklevel=3)
-        return ending.run
-    vars(error)["_ending"] = ending
+        return execution.run
+    vars(error)["_execution"] = execution
     raise error
 
 
-def ending_of(error: BaseException) -> Ending | None:
+def execution_of(error: BaseException) -> Execution | None:
     """Return how a run ended, if `run` or `ask` raised this error for it. A job prints the results so far from it."""
-    return vars(error).get("_ending")
+    return vars(error).get("_execution")
 
 
 @contextmanager

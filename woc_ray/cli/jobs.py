@@ -20,7 +20,7 @@ from woc_ray.cli.process import (
     silence_logs,
 )
 from woc_ray.cli.results import COMPLETE, print_run
-from woc_ray.cli.sampling import print_dry_run, report_ending, run_arguments, run_request
+from woc_ray.cli.sampling import print_dry_run, report_execution, run_arguments, run_request
 from woc_ray.runtime import cluster_offers_gpus, on_a_cluster
 
 if TYPE_CHECKING:
@@ -111,13 +111,13 @@ class Job:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if not isinstance(error, EXPECTED_ERRORS):
             return
-        from woc_ray.api.public import ending_of
+        from woc_ray.api.public import execution_of
 
-        if not (ending := ending_of(error)):
+        if not (execution := execution_of(error)):
             sys.exit(report_error(error))
         try:
-            self.print_results(ending.run)
-            sys.exit(report_ending(ending))
+            self.print_results(execution.run)
+            sys.exit(report_execution(execution))
         except EXPECTED_ERRORS as later:  # such as a second Ctrl-C while the results are printed
             sys.exit(report_error(later))
 

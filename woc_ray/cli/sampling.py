@@ -14,7 +14,7 @@ from woc_ray.errors import InputError
 
 if TYPE_CHECKING:
     from woc_ray.analysis.run import Run
-    from woc_ray.api.execute import Ending
+    from woc_ray.api.execute import Execution
     from woc_ray.api.options import RunArguments
     from woc_ray.api.public import RunRequest
     from woc_ray.api.study import StudySource
@@ -36,12 +36,12 @@ def sample(
     if not arguments.verbose:
         silence_logs()
     with redirect_stdout(sys.stderr):  # whatever a library prints must not get into the results
-        ending = request.carry_out(use_ray=use_ray)
+        execution = request.carry_out(use_ray=use_ray)
     if show:
-        show(ending.run)
+        show(execution.run)
     else:
-        print_run(ending.run, as_json=arguments.json)
-    return report_ending(ending)
+        print_run(execution.run, as_json=arguments.json)
+    return report_execution(execution)
 
 
 def run_arguments(arguments: Namespace) -> "RunArguments":
@@ -74,17 +74,17 @@ def print_dry_run(request: "RunRequest", *, as_json: bool) -> None:
     print_results(expected, print_tables, as_json=as_json)
 
 
-def report_ending(ending: "Ending") -> int:
+def report_execution(execution: "Execution") -> int:
     """Say why an unfinished run stopped and how to go on, and return the exit status."""
-    status = INTERRUPTED if ending.interrupted else STOPPED_SHORT if ending.reasons else COMPLETE
+    status = INTERRUPTED if execution.interrupted else STOPPED_SHORT if execution.reasons else COMPLETE
     if status != COMPLETE:
-        reasons = ending.reasons[:_MAX_REASONS_SHOWN]
-        if more := len(ending.reasons) - len(reasons):
+        reasons = execution.reasons[:_MAX_REASONS_SHOWN]
+        if more := len(execution.reasons) - len(reasons):
             reasons.append(f"... and {more} more like these.")
-        tell(("Interrupted. " if ending.interrupted else "Stopped short. ") + "\n".join(reasons))
-        run = "Run" if ending.interrupted else "Once the cause is put right, run"
-        tell(f"What was drawn is kept in {ending.run.folder}. {run} the same command again to go on.")
-    if ending.abandoned:  # an orderly exit would wait for Ray, so leave it to the process that cleans up after us
+        tell(("Interrupted. " if execution.interrupted else "Stopped short. ") + "\n".join(reasons))
+        run = "Run" if execution.interrupted else "Once the cause is put right, run"
+        tell(f"What was drawn is kept in {execution.run.folder}. {run} the same command again to go on.")
+    if execution.abandoned:  # an orderly exit would wait for Ray, so leave Ray to the process reaper
         sys.stdout.flush()
         os._exit(status)
     return status
