@@ -18,14 +18,6 @@ Purpose = Literal["sample", "greedy", "extraction"]
 Status = Literal["ok", "unreadable", "cut_off", "refused", "pending"]
 Ending = Literal["stop", "cut_off", "refused", "other"]
 Extract = Literal["missing", "always", "never"]
-AnswerType = Literal["number", "yes_no", "choice", "colour", "colours", "rating"]
-
-NUMERIC_TYPES = ("number", "rating")  # their answers go to the `value` column, and the others' to `label`
-_COLOUR_NAMES = (
-    "red orange yellow green blue purple pink brown black white gray beige cream ivory tan gold silver violet lavender "
-    "lilac magenta fuchsia indigo navy cyan teal turquoise aqua lime olive maroon burgundy crimson peach coral salmon"
-)
-COLOURS = {name: name for name in _COLOUR_NAMES.split()} | {"grey": "gray", "golden": "gold"}  # spelling: label
 
 
 def _column(name: str, kind: pa.DataType, meaning: str, *, required: bool = False) -> pa.Field:
@@ -176,16 +168,6 @@ class Image:
     @property
     def data_url(self) -> str:
         return f"data:{self.media_type};base64,{self.base64}"
-
-
-@dataclass(frozen=True)
-class Form:
-    """What counts as an answer to a question."""
-
-    type: AnswerType = "number"
-    choices: tuple[str, ...] = ()
-    scale: tuple[float, float] | None = None
-    question: str = field(default="", compare=False)  # "it will not fall" means no only in the light of this
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A run's results as plain values: what `--json` prints and the tables show."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NotRequired, TypedDict
+from typing import NotRequired, TypedDict
 
 from woc_ray import stats
 from woc_ray.analysis.aggregators import DEFAULT_METHODS, Aggregator, aggregate
@@ -27,8 +27,6 @@ from woc_ray.answers import Answer
 from woc_ray.store.manifest import Manifest
 from woc_ray.store.state import RunState
 from woc_ray.study import label_of
-
-Summary = dict[str, Any]  # TRANSITIONAL: use RunSummary, or Mapping[str, Any] for any command's results
 
 
 class ErrorRow(GroupColumns, stats.MethodErrors):

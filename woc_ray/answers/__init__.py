@@ -9,7 +9,6 @@ from woc_ray.answers.base import Answer, AnswerType
 from woc_ray.answers.text import visible
 from woc_ray.answers.user import StoredType, UserType, UserTypeName, load_type, reset_versions
 from woc_ray.errors import InputError, did_you_mean
-from woc_ray.types import Form  # TRANSITIONAL
 
 __all__ = [
     "Answer",
@@ -88,24 +87,3 @@ def _import_class(place: str) -> type[AnswerType]:
     module, _, name = place.partition(":")
     found: type[AnswerType] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
     return found
-
-
-# TRANSITIONAL: everything below goes with types.Form.
-def _of(form: Form) -> AnswerType:
-    return answer_type(form.type, choices=form.choices, scale=form.scale, question=form.question)
-
-
-def read_answer(text: str, form: Form) -> Answer | None:
-    return _of(form).parse(text)
-
-
-def answers_off_scale(text: str, form: Form) -> bool:
-    return _of(form).is_out_of_range(text)
-
-
-def read_extraction(text: str, form: Form, *, finished: bool = True) -> Answer | None:
-    return _of(form).parse_extraction(text, finished=finished)
-
-
-def reader_version(form: Form) -> int:
-    return int(_of(form).version)

@@ -7,7 +7,7 @@ from pydantic import Field, JsonValue, PlainValidator, ValidationInfo, field_val
 
 from woc_ray import answers
 from woc_ray.study.settings import Settings, slug
-from woc_ray.types import Form, digest
+from woc_ray.types import digest
 
 
 class Question(Settings):
@@ -46,9 +46,9 @@ class Question(Settings):
         return answers.answer_type(self.type, choices=tuple(self.choices), scale=scale, question=self.question)
 
     @property
-    def form(self) -> Form:  # TRANSITIONAL: becomes the same object as answer_type
-        """What counts as an answer. Its type is internal."""
-        return Form(self.type, self.choices, self.scale, self.question)  # type: ignore[arg-type]
+    def form(self) -> answers.AnswerType:
+        """The same as `answer_type`, under its released name."""
+        return self.answer_type
 
     @field_validator("choices", mode="before")
     @classmethod

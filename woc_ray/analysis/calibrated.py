@@ -1,1 +1,0 @@
-from woc_ray.analysis.calibration import Calibrator as Calibrator  # TRANSITIONAL

@@ -1,1 +1,0 @@
-from woc_ray.analysis.pooling import split_error as split_error  # TRANSITIONAL
