@@ -35,13 +35,10 @@ _INTRODUCTION = (
 )
 
 
-class _CrowdResult(NamedTuple):
+class _ShownCrowd(NamedTuple):
     estimate: Row
     counts: AnswerCounts
     crowd_id: str | None  # None for people, who have no replies to quote
-
-
-_Question = list[_CrowdResult]
 
 
 def questions_section(data: ReportData, *, max_questions: int | None = None) -> Section:
@@ -73,16 +70,16 @@ def questions_section(data: ReportData, *, max_questions: int | None = None) -> 
     return Section("Each question", parts)
 
 
-def _by_question(data: ReportData) -> list[_Question]:
+def _by_question(data: ReportData) -> list[list[_ShownCrowd]]:
     crowd_ids = [crowd_id for run in data.runs.values() for crowd_id in run.manifest.crowds]  # surveys come after runs
     questions = defaultdict(list)
     for estimate, counts, crowd_id in zip_longest(data.estimates, data.distributions, crowd_ids):
         key = tuple(estimate.get(key) for key in ("question_id", "question", "answer", "type"))
-        questions[key].append(_CrowdResult(estimate, counts, crowd_id))
+        questions[key].append(_ShownCrowd(estimate, counts, crowd_id))
     return list(questions.values())
 
 
-def _count_that_fit(questions: list[_Question], limit: int, per_question: int = 0) -> int:
+def _count_that_fit(questions: list[list[_ShownCrowd]], limit: int, per_question: int = 0) -> int:
     """Return how many of the first questions stay within a limit, to which each crowd adds one. At least one does."""
     return max(1, sum(total <= limit for total in accumulate(len(crowds) + per_question for crowds in questions)))
 
@@ -107,7 +104,7 @@ def _replies_table(replies: list[Row]) -> Table:
     return Table("replies", "A few replies, the long ones shortened.", rows, in_csv, on_page=False)
 
 
-def _quote_replies(data: ReportData, questions: list[_Question]) -> list[list[Row]]:
+def _quote_replies(data: ReportData, questions: list[list[_ShownCrowd]]) -> list[list[Row]]:
     """Return the replies to quote for each question. Questions get equal shares, which their crowds fill in turn."""
     share = max(1, _MAX_REPLIES // len(questions))
     quoted_crowds = []

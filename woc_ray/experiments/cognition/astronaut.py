@@ -44,7 +44,7 @@ PACKAGES = "How many {} packages does this map show? " + NUMBER_ONLY
 
 
 @dataclass(frozen=True)
-class Part:
+class AstronautPart:
     images: range
     context: str
     background: str
@@ -53,7 +53,7 @@ class Part:
 
 
 PARTS = {
-    "a": Part(
+    "a": AstronautPart(
         images=range(16),
         context=CONTEXT.format(
             route="The walk begins at the black dot on the left, and ends at the base, halfway up the right side.",
@@ -68,7 +68,7 @@ PARTS = {
             "reward_orange": range(16),
         },
     ),
-    "b": Part(
+    "b": AstronautPart(
         images=range(1, 18),
         context=CONTEXT.format(
             route="The walk begins at the black dot, and ends at the base in the middle of the map.",
@@ -83,7 +83,7 @@ PARTS = {
             "reward_white": [*range(1, 8), *range(11, 18)],
         },
     ),
-    "c": Part(
+    "c": AstronautPart(
         images=range(1, 15),
         context=CONTEXT.format(
             route="The thick black line is the walk, from the black dot on the left to the base on the right.",

@@ -87,13 +87,13 @@ class _Question(_Asked):
     num_blocks: dict[float, int] = {}
 
 
-class _Experiment(BaseModel):
+class _WordedPart(BaseModel):
     context: str = ""
     prefix: str = ""
     questions: list[_Question]
 
 
-class _Response(BaseModel):
+class _ResponseFormat(BaseModel):
     prefix: str = ""
     suffix: str = ""
 
@@ -110,7 +110,7 @@ class _WordedQuestion(_Asked):
 
 class _Analysis(BaseModel):
     contexts: dict[str, str]
-    responses: dict[str, _Response]
+    responses: dict[str, _ResponseFormat]
     conditions: list[_Condition]
     questions: list[_WordedQuestion]
 
@@ -125,8 +125,8 @@ class _Characters(BaseModel):
     variants: list[_Change]
 
 
-class _Contents(BaseModel):
-    experiments: dict[str, _Experiment]
+class _PromptsJson(BaseModel):
+    experiments: dict[str, _WordedPart]
     prompt_analysis: _Analysis | None = None
     character_variants: _Characters | None = None
 
@@ -141,7 +141,7 @@ class PromptsFile:
             raise InputError(f"{path} is not valid JSON: {error}.") from None
         if not isinstance(given, dict) or "experiments" not in given:
             raise InputError(f"{path} has no 'experiments'. docs/cognition.md gives the form of a prompts file.")
-        self._path, self._contents = path, validated(_Contents, given, str(path))
+        self._path, self._contents = path, validated(_PromptsJson, given, str(path))
         self.wording = f"{path.name}, SHA-256 {hashlib.sha256(read_bytes(path)).hexdigest()[:12]}"
         if unknown := sorted(self._contents.experiments.keys() - set(PARTS)):
             raise InputError(f"{path}: '{unknown[0]}' is not an experiment. {did_you_mean(unknown[0], PARTS)}")

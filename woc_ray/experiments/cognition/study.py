@@ -30,7 +30,6 @@ DEFAULT_MODEL = "local:HuggingFaceTB/SmolVLM-256M-Instruct"
 BUILT_IN = "built-in"
 
 Wording = Callable[[Trial, str], str | None]
-Prompts = dict[Trial, dict[str, str]]  # by variant
 
 
 def trials(experiment: str, data: Path) -> list[Trial]:
@@ -64,7 +63,8 @@ def cognition_study(
         if not any(trial.part in _parts([name]) for trial in worded):
             lacks = f"{prompts} has no wording for {name}" if DEFAULT in names else f"{name} has none of these variants"
             raise InputError(f"{lacks}, so there is nothing to ask. Leave that experiment out.")
-    shown = {file: stimulus(trial, folder) for file, trial in {trial.file: trial for trial in worded}.items()}
+    one_per_image = {trial.file: trial for trial in worded}
+    shown = {name: stimulus(trial, folder) for name, trial in one_per_image.items()}
     return BaseStudy(
         name="cognition",
         questions=tuple(
@@ -107,8 +107,9 @@ def _first_images(chosen: list[Trial], count: int | None) -> list[Trial]:
     return [trial for trial in chosen if trial.image in first[trial.part]]
 
 
-def _prompts(chosen: list[Trial], variants: list[str], wording: Wording) -> Prompts:
-    worded: Prompts = {}
+def _prompts(chosen: list[Trial], variants: list[str], wording: Wording) -> dict[Trial, dict[str, str]]:
+    """Return each trial's prompts by variant. A trial with no wording in any of them is left out."""
+    worded: dict[Trial, dict[str, str]] = {}
     left_out: dict[str, None] = {}
     for variant in variants:
         asked = {trial: _prompt(trial, variant, wording) for trial in chosen if is_asked(trial, variant)}
