@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 import pyarrow as pa
 
-from woc_ray.sampling.crowds import crowds_of
+from woc_ray.sampling.compiler import compile_crowds
 from woc_ray.store.folder import Folder
 from woc_ray.store.log import REQUEST_LOG, SAMPLE_LOG, LogWriter
 from woc_ray.store.manifest import Manifest
@@ -33,12 +33,12 @@ def lognormal_answers(spread=1.0, digits=2):
     return answers
 
 
-def store_run(out, questions, answers=None, text=None, sealed=True, cost=1.25, **settings):
+def store_run(out, questions, answers=None, text=None, compacted=True, cost=1.25, **settings):
     """`answers(crowd, question)` gives the greedy answer and then each sample's: None if unreadable, ... if missing."""
     study = BaseStudy(**{"questions": questions, "models": ["openai:x"], "n": 20, "seed": 1} | settings)
-    crowds = list(crowds_of(study, study.seed, defaultdict(lambda: Image("image/png", b"", 1, 1, "0"))))
+    crowds = list(compile_crowds(study, study.seed, defaultdict(lambda: Image("image/png", b"", 1, 1, "0"))))
     manifest, folder = Manifest(seed=study.seed, study=study), Folder(out)
-    manifest.take_in(study, {crowd.id: entry for crowd, entry in crowds}, (), str(out))
+    manifest.add_study(study, {crowd.id: entry for crowd, entry in crowds}, ())
     manifest.record_versions()
     manifest.save(folder)
     asked, answers = {question.id: question for question in study.questions}, answers or lognormal_answers()
@@ -49,9 +49,9 @@ def store_run(out, questions, answers=None, text=None, sealed=True, cost=1.25, *
             if index + 1 < len(values) and values[index + 1] is not ...:
                 rows.append(_row(crowd, index, values[index + 1], text))
             if len(rows) == _BATCH:
-                _append(writer, folder, rows, seal=writer.is_due)
+                _append(writer, folder, rows, compact=writer.is_due)
                 rows = []
-    _append(writer, folder, rows, seal=sealed)
+    _append(writer, folder, rows, compact=compacted)
     request = {
         "request_id": "r",
         "event": "ok",
@@ -65,11 +65,11 @@ def store_run(out, questions, answers=None, text=None, sealed=True, cost=1.25, *
     return out
 
 
-def _append(writer, folder, rows, seal):
+def _append(writer, folder, rows, compact):
     writer.append(pa.RecordBatch.from_pylist(rows, SAMPLES))
-    if seal and (numbers := writer.start_sealing()):
-        SAMPLE_LOG.seal(folder, numbers)
-        writer.mark_sealed(numbers)
+    if compact and (numbers := writer.start_compacting()):
+        SAMPLE_LOG.compact(folder, numbers)
+        writer.mark_compacted(numbers)
 
 
 def _row(crowd, index, answer, text):

@@ -22,7 +22,7 @@ from woc_ray.experiments import marbles
 from woc_ray.experiments.cognition import report as cognition
 from woc_ray.report import export, writing
 from woc_ray.report.content import Section
-from woc_ray.sampling.crowds import crowds_of
+from woc_ray.sampling.compiler import compile_crowds
 
 HOSTILE = "=cmd()</svg><script>alert(1)</script><img src=//x.test>$\\oops{$ & _%#\x00\x1b\u202e 中文 ж"
 
@@ -111,7 +111,7 @@ def test_odd_answers_and_an_unfinished_run():
     truths = {"wild": {"answer": 62}, "zero": {"answer": 0}, "cold": {"answer": -40}}
     truths |= {"yes": {"type": "yes_no", "answer": "yes"}, "rating": {"type": "rating", "scale": [0, 10]}}
     questions = [{"id": name, "question": name, **truths.get(name, {})} for name in answers]
-    store_run("run", questions, lambda _, question: answers[question.id], sealed=False)
+    store_run("run", questions, lambda _, question: answers[question.id], compacted=False)
     text = report("run").text
     assert "1 below zero (down to -5); 1 of zero; 1 above 70 (up to 1e300)" in text
     assert all(part in text for part in ("This run is unfinished", "0 of 1 read", "truth yes"))
@@ -132,7 +132,7 @@ def test_early_stopping_is_shown_and_later_samples_do_not_count():
 @pytest.mark.usefixtures("no_figure_files")
 @pytest.mark.parametrize("compacted", [True, False])
 def test_replies_are_chosen_by_rule_from_the_samples_that_count(compacted):
-    store_run("run", counting_questions(1), lambda *_: [7.0, 900.0, 10.0, None, 12.0, ..., 1e6], sealed=compacted)
+    store_run("run", counting_questions(1), lambda *_: [7.0, 900.0, 10.0, None, 12.0, ..., 1e6], compacted=compacted)
     report("run")
     chosen = [(3, 12.0), (-1, 7.0), (2, None), (0, 900.0)]
     assert table("replies").text.tolist() == [
@@ -176,7 +176,7 @@ def test_the_study_file_asks_for_the_same_crowds_and_the_run_still_resumes():
     draw(n=3, max_tokens=77, **settings)
     report("run")
     study, stored = compose("run/report-files/study.yaml"), read_contents("run").manifest
-    again = {crowd.id: (entry.fingerprint, entry.n) for crowd, entry in crowds_of(study, study.seed, {})}
+    again = {crowd.id: (entry.fingerprint, entry.n) for crowd, entry in compile_crowds(study, study.seed, {})}
     assert (again, study.seed) == (
         {key: (each.fingerprint, each.n) for key, each in stored.crowds.items()},
         stored.seed,
@@ -202,7 +202,7 @@ def assert_nothing_matches(pattern):
 def repeat_run():
     """Run the exported study, and check that it makes the same crowds."""
     study = compose("run/report-files/study.yaml")
-    store_run("again", **dict(study))
+    store_run("again", answers=lambda *_: [], **dict(study))
     assert fingerprints("again") == fingerprints("run")
 
 

@@ -203,7 +203,7 @@ def _read_texts(folder: Folder, keys: pa.Array) -> Iterator[Row]:
         return pc.is_in(pc.binary_join_element_wise(rows["crowd_id"], indexes, " "), keys)
 
     columns = [*_SAMPLE_KEY, "text", "extraction_text"]
-    journal, compacted = SAMPLE_LOG.journal_numbers(folder), SAMPLE_LOG.sealed_files(folder)
+    journal, compacted = SAMPLE_LOG.journal_numbers(folder), SAMPLE_LOG.compacted_files(folder)
     for name in compacted:
         with folder.open(name) as file:
             parquet = pq.ParquetFile(file)

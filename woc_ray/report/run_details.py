@@ -152,7 +152,8 @@ def _settings(data: ReportData, run: Contents) -> Iterator[tuple[str, str, str |
             yield from ((name, value, _describe_members(members, everyone)) for value, members in values.items())
     if study.extract != "never":
         # The prompt for a user's own type comes from their code, which a report never loads.
-        prompts = list(dict.fromkeys(extraction_prompt(q.form) for q in study.questions if q.answer_type.available))
+        types = dict.fromkeys(question.answer_type for question in study.questions)
+        prompts = list(dict.fromkeys(extraction_prompt(each) for each in types if each.available))
         yield from (("extraction prompt", _setting_text("extraction prompt", p), None) for p in prompts[:_MAX_VALUES])
     for name, value in study.model_dump(exclude_defaults=True, exclude=_NOT_FROM_THE_STUDY).items():
         yield name.replace("_", " "), _setting_text(name, value), None

@@ -75,7 +75,7 @@ def _add_score_flags(command: ArgumentParser) -> None:
 def main(arguments: Namespace) -> int:
     from woc_ray.analysis.contents import read_contents
     from woc_ray.experiments.cognition.study import cognition_study
-    from woc_ray.store.locations import default_location
+    from woc_ray.store.folder import default_location
 
     with telling_warnings():
         study = cognition_study(

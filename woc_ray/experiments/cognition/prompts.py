@@ -82,7 +82,7 @@ class _Asked(BaseModel):
         return self.images is None or trial.image in self.images
 
 
-class _Question(_Asked):
+class _DefaultQuestion(_Asked):
     text: Text
     num_blocks: dict[float, int] = {}
 
@@ -90,7 +90,7 @@ class _Question(_Asked):
 class _WordedPart(BaseModel):
     context: str = ""
     prefix: str = ""
-    questions: list[_Question]
+    questions: list[_DefaultQuestion]
 
 
 class _ResponseFormat(BaseModel):
@@ -177,7 +177,7 @@ class PromptsFile:
                 return experiment.context + experiment.prefix + self._fill_in_limit(question, trial)
         return None
 
-    def _fill_in_limit(self, question: _Question, trial: Trial) -> str:
+    def _fill_in_limit(self, question: _DefaultQuestion, trial: Trial) -> str:
         if _LIMIT not in question.text:
             return question.text
         if trial.image not in question.num_blocks:

@@ -1,1 +1,0 @@
-from woc_ray.experiments.cognition import scores as runs  # TRANSITIONAL  # noqa: F401
