@@ -158,6 +158,6 @@ def test_a_users_own_job_keeps_its_replies_in_flight_when_it_is_stopped(api, in_
         out, err = own.stdout.read(), own.stderr.read()
     assert own.returncode == (-signal.SIGKILL if in_a_ray_job else 130)
     assert "Run the same command again" in err
-    assert [(row["variant"], row["greedy"]) for row in json.loads(out)["estimates"]] == [("brief", 7)]
+    assert [(row["variant"], row["median"]) for row in json.loads(out)["estimates"]] == [("brief", 7)]
     assert {sent.prompt for sent in api.calls} == {"How many peas? Be brief."}
     assert stored("run") == api.count < 500
