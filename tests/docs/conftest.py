@@ -22,7 +22,13 @@ from woc_ray.inputs import images
 from woc_ray.sampling import retry
 from woc_ray.sampling.driver import InProcess
 
-_ANSWERS = {"Yes or no": "yes", 'One of: "(.*?)"': r"\1", "names? of (one|the) color": "blue", "from 0 to": "1"}
+_ANSWERS = {
+    "Yes or no": "yes",
+    'One of: "(.*?)"': r"\1",
+    "names? of (one|the) color": "blue",
+    "from 0 to": "1",
+    r"\bWhen was\b": "1889",
+}
 _prepared_once = cache(images._prepared)  # or every command would encode the same pictures again
 
 
