@@ -27,9 +27,6 @@ class BatchCallFailed(Exception):
         # The provider may have carried out the call even so.
         self.maybe_done = arrived and (self.status is None or self.status >= 500 or self.status in (408, 409, 499))
 
-    fault = property(lambda self: self.error)  # TRANSITIONAL
-    may_pass = property(lambda self: self.is_retryable)  # TRANSITIONAL
-
     def is_retryable(self, *, has_answered: bool) -> bool:
         if self.error is None:
             return True
@@ -48,8 +45,6 @@ class BatchStatus:
     files: Sequence[str] = ()  # where its results are
     ended_early: str | None = None  # why it ended before every request was run, if it did
     rejections: Sequence[BatchRejection] = ()
-    cut_short = property(lambda self: self.ended_early)  # TRANSITIONAL
-    refusals = property(lambda self: self.rejections)  # TRANSITIONAL
 
 
 @dataclass(frozen=True)
@@ -60,8 +55,6 @@ class BatchResult:
     reply: Body | None = None
     error: ErrorResponse | None = None
     not_run: str | None = None
-    fault = property(lambda self: self.error)  # TRANSITIONAL
-    unrun = property(lambda self: self.not_run)  # TRANSITIONAL
 
 
 @dataclass(frozen=True)
@@ -116,9 +109,6 @@ class BatchApi(ABC):
                     except PARSE_ERRORS:
                         continue
                     yield result
-
-    outcomes = results  # TRANSITIONAL
-    refusal = property(lambda self: self.rejection)  # TRANSITIONAL
 
     async def _lines(self, path: str) -> AsyncGenerator[bytes, None]:
         async with self._calling():
@@ -187,11 +177,3 @@ def identifier(value: object) -> str:
     if not (isinstance(value, str) and value):
         raise TypeError("not an id")
     return value
-
-
-CallFailed = BatchCallFailed  # TRANSITIONAL
-Status = BatchStatus  # TRANSITIONAL
-Outcome = BatchResult  # TRANSITIONAL
-Search = BatchLookup  # TRANSITIONAL
-Refusal = BatchRejection  # TRANSITIONAL
-fault_of = ErrorResponse.from_body  # TRANSITIONAL

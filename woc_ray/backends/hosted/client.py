@@ -210,8 +210,6 @@ class ApiBackend(Backend):
             text = text.replace(secret, "[hidden]")
         return one_line(text).encode(errors="replace").decode()
 
-    said, quoted = describe, redact  # TRANSITIONAL
-
 
 def _load_certificates() -> ssl.SSLContext:
     """Load the TLS certificates. OpenSSL releases the GIL for this, so it can run while the SDK is imported."""

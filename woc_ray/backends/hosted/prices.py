@@ -1,1 +1,0 @@
-from woc_ray.backends.hosted.costs import *  # noqa: F403  # TRANSITIONAL
