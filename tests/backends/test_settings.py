@@ -9,9 +9,12 @@ import pytest
 
 from tests.backends.helpers import complete, plain_image, request_of, spec_of
 from tests.fake_api import error
+from tests.fake_batches import FakeBatches
+from tests.helpers import QUICK_BATCHES, draw
 from woc_ray.backends import provider
 from woc_ray.backends.hosted.costs import PromptSizes, estimate_tokens
 from woc_ray.errors import InputError
+from woc_ray.sampling import retry
 from woc_ray.study import Model
 from woc_ray.types import Usage
 
@@ -175,3 +178,21 @@ def test_a_provider_needs_only_create_and_then_ignores_no_setting(monkeypatch):
     assert (echo.create(spec), echo.INFO.hosted, echo.fingerprint(model)) == ("x", False, {"engine argument volume": 3})
     with pytest.raises(InputError, match="echo:x cannot use top_p"):
         echo.check(model, request_of(top_p=0.5))
+
+
+@pytest.mark.parametrize(("model", "stop_field"), [("openai:x", "stop"), ("anthropic:x", "stop_sequences")])
+def test_a_batch_carries_the_same_settings_as_live_requests(model, stop_field, monkeypatch):
+    monkeypatch.setattr(retry, "BATCH_POLICY", QUICK_BATCHES)
+    variant = {"examples": [{"user": "Q", "assistant": "A"}], "reply_start": "So", "stop": ["END"], "thinking": False}
+    bodies = []
+    with FakeBatches() as api:
+        for name, value in api.environment.items():
+            monkeypatch.setenv(name, value)
+        for batch in (False, True):
+            assert draw(f"run-{batch}", models=[model], variants=[variant], n=1, seed=1, batch=batch).reasons == []
+            bodies.append(sorted(json.dumps(call.body) for call in api.calls))
+            api.calls = []
+        assert api.batches
+    assert bodies[0] == bodies[1]
+    body = json.loads(bodies[1][0])
+    assert (body[stop_field], body["messages"][-1]["role"]) == (["END"], "assistant")
