@@ -27,7 +27,7 @@ class Call:
 
     @property
     def prompt(self):
-        content = self.body["messages"][-1]["content"]
+        content = [message for message in self.body["messages"] if message.get("role") != "assistant"][-1]["content"]
         return content if isinstance(content, str) else content[-1]["text"]
 
     @property

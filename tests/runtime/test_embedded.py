@@ -4,7 +4,10 @@ import json
 import os
 import shutil
 import signal
+import subprocess
+import sys
 import tempfile
+import textwrap
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -44,6 +47,43 @@ def test_a_local_model_draws_on_serve(tiny_model):
     assert done.returncode == 0, done.stderr
     assert_every_index_once("run", 3, crowds=15)
     assert not any(noise in done.stderr for noise in ("Traceback", "INFO", "WARNING", "pid=", "Actor"))
+
+
+def test_a_replica_serves_two_runs_with_parsers_whose_files_it_lacks(tiny_model):
+    Path("mine").mkdir()
+    Path("mine/counting.py").write_text("def letters(text):\n    return 11")
+    Path("mine/other.py").write_text("def letters(text):\n    return 22")
+    program = f"""
+        import asyncio, contextlib, shutil, sys
+        import woc_ray
+        from woc_ray.runtime import ray_runtime
+        from woc_ray.sampling.driver import Driver
+        from woc_ray.sampling.prepare import open_run
+
+        sys.path.insert(0, "mine")
+        questions = [woc_ray.Question(question="a", type=name) for name in ("counting:letters", "mine/other.py:letters")]
+        sys.path.remove("mine")
+        shutil.rmtree("mine")
+
+        class Quiet:
+            note = progress = lambda *_: None
+
+        async def main(runtime):
+            async with contextlib.AsyncExitStack() as stack:
+                worker = None
+                for out, question in enumerate(questions):
+                    study = woc_ray.Study(questions=[question], models={tiny_model!r}, n=3, max_tokens=4, extract="always")
+                    with open_run(study, str(out), here=True) as run:
+                        worker = worker or await stack.enter_async_context(runtime.open_model(run.specs[0], lambda: 1))
+                        runtime.open_model = lambda *_: contextlib.nullcontext(worker)
+                        assert await Driver(run, Quiet()).run(runtime) == []
+
+        with ray_runtime(verbose=False, note=print) as runtime:
+            asyncio.run(main(runtime))
+    """
+    done = subprocess.run([sys.executable, "-c", textwrap.dedent(program)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert [sampled(out).value.tolist() for out in "01"] == [[11] * 3, [22] * 3]
 
 
 @pytest.mark.opt_in

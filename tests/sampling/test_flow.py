@@ -1,13 +1,18 @@
 """What is in flight, in which order, and what happens when a worker dies."""
 
 import asyncio
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from tests.fake_api import error, seeded_reply
-from tests.helpers import Notes, assert_every_index_once, draw, sampled, study_of, summary
+from tests.helpers import Notes, assert_every_index_once, draw, sampled, study_of, summary, woc
+from woc_ray.backends.base import Backend, BackendInfo, EngineDied
+from woc_ray.inputs.images import load_image
+from woc_ray.types import Completion, Reply
 from woc_ray.sampling.driver import Driver, InProcess
 from woc_ray.sampling.limits import RateLimiter
 from woc_ray.sampling.prepare import open_run
@@ -123,6 +128,81 @@ def test_only_the_block_that_kills_its_worker_is_given_up(api):
 def test_a_worker_that_always_dies_ends_the_run(api):
     runtime = Dying(lambda block: True)
     assert "dies on every block" in drive(study_of(list("abcdef"), n=1000), runtime)[-1].message
+
+
+def test_an_engine_that_dies_in_this_process_ends_the_model_and_gives_up_nothing(api, monkeypatch):
+    class Mortal(Backend):
+        info, replies = BackendInfo(concurrency=4), 0
+
+        async def complete(self, request):
+            self.replies += 1
+            if self.replies > 10:
+                raise EngineDied("out of memory")
+            return Completion([Reply("7", "stop")], None)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("woc_ray.backends.openai.create", lambda spec: Mortal())
+        assert draw(n=100).reasons == ["openai:x died: out of memory"]
+    assert [(row["n_given_up"], row["n_missing"]) for row in summary()["estimates"]] == [(0, 91)]
+
+
+def test_one_rejected_request_does_not_close_a_crowd_that_holds_samples(api):
+    first_seed = draw(n=5, seed=1).run.samples.seed.min() + 1
+    api.honours_n = False
+    api.fault = lambda call: error(400, "output blocked") if call.body["seed"] == first_seed + 5 else None
+    draw(n=40)
+    assert [(row["n"], row["n_given_up"]) for row in summary()["estimates"]] == [(39, 1)]
+
+
+class Shared(InProcess):
+    """Loads a model once, and keeps it for later runs."""
+
+    def __init__(self, stack):
+        self._stack, self.workers = stack, []
+
+    @asynccontextmanager
+    async def open_model(self, spec, backlog):
+        if not self.workers:
+            self.workers.append(await self._stack.enter_async_context(super().open_model(spec, backlog)))
+        yield self.workers[0]
+
+
+def test_one_loaded_model_serves_runs_with_their_own_folders_images_and_caps(api):
+    models = [{"name": "openai:x", "prices": {"input": 10, "output": 100}}]
+    studies = {}
+    for colour, cap in [("red", 0.1), ("green", None), ("blue", None)]:
+        Image.new("RGB", (8, 8), colour).save(f"{colour}.png")
+        questions = [{"id": "same", "question": "How many?", "images": [f"{colour}.png"]}]
+        studies[colour] = study_of(questions, models, n=50, max_tokens=40, max_cost=cap)
+
+    async def draw_into(out, runtime):
+        with open_run(studies[out], out, here=True) as run:
+            return await Driver(run, Notes()).run(runtime)
+
+    async def all_three():
+        async with AsyncExitStack() as stack:
+            runtime = Shared(stack)
+            first = await draw_into("red", runtime)
+            return [first, *await asyncio.gather(draw_into("green", runtime), draw_into("blue", runtime))]
+
+    (capped,), *others = asyncio.run(all_three())
+    assert ("cost cap is reached" in capped.message, others) == (True, [[], []])
+    assert 0 < summary("red")["usage"][0]["cost"] <= 0.1
+    shown = {text: call.body["messages"][-1]["content"][0]["image_url"]["url"] for call in api.calls for text in call.texts}
+    for out in studies:
+        assert {shown[text] for text in sampled(out).text} == {load_image(Path(f"{out}.png")).data_url}
+    assert_every_index_once("green", 50)
+    assert_every_index_once("blue", 50)
+
+
+def test_verbose_logs_the_scheduling(api):
+    api.rpm = 60_000
+    api.fault = lambda call: error(500, "boom\x1b[2J") if call.number == 1 else None
+    log = woc("ask", "Beans?", "-m", "openai:x", "-n", 4, "--verbose").stderr
+    for line in ("sent openai:x on 'beans-", "allows 60000 requests a minute", "again after", "finished openai:x"):
+        assert line in log
+    assert "\x1b" not in log
+    assert "sent openai:x" not in woc("ask", "Beans?", "-m", "openai:x", "-n", 8).stderr
 
 
 def test_rows_delivered_twice_are_stored_once(api, monkeypatch):

@@ -80,6 +80,11 @@ class Settings(BaseModel):
         with _raising_invalid_settings():
             return super().model_validate(obj, **options)
 
+    @classmethod
+    def model_validate_json(cls, json_data: str | bytes | bytearray, **options: Any) -> Self:
+        with _raising_invalid_settings():
+            return super().model_validate_json(json_data, **options)
+
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, given: Any) -> Any:
