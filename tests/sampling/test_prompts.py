@@ -95,10 +95,10 @@ def test_thinking_on_against_thinking_off_is_one_study(api):
 def test_an_alias_lets_one_model_be_in_a_study_twice(api):
     api.reply = lambda call, seed: f"Final answer: {call.body['max_tokens']}"
     prices = {"input": 1, "output": 1}
-    models = [{"name": "openai:x", "alias": f"cap {cap}", "max_tokens": cap, "prices": prices} for cap in (5, 9)]
+    models = [{"name": "openai:x", "alias": f"cap {cap}", "max_tokens": cap, "prices": prices} for cap in (50, 90)]
     assert draw(models=models, n=4, max_cost=1).reasons == []
-    assert [(row["model"], row["estimate"]) for row in summary()["estimates"]] == [("cap 5", 5), ("cap 9", 9)]
-    assert [(row["model"], row["cost"] > 0) for row in summary()["usage"]] == [("cap 5", True), ("cap 9", True)]
+    assert [(row["model"], row["estimate"]) for row in summary()["estimates"]] == [("cap 50", 50), ("cap 90", 90)]
+    assert [(row["model"], row["cost"] > 0) for row in summary()["usage"]] == [("cap 50", True), ("cap 90", True)]
     assert {call.body["model"] for call in api.calls} == {"x"}
     assert sampled().seed.is_unique
     with pytest.raises(woc_ray.InputError, match='model name was "openai:x" and is now "openai:y"'):
