@@ -10,9 +10,9 @@ import numpy as np
 from real_crowds import by_source, crowds_of, parser, print_table
 
 from woc_ray import stats
+from woc_ray.analysis.calibration_fit import held_out, predict, scores
 from woc_ray.analysis.conformal import Known, questions_needed
-from woc_ray.analysis.learning import held_out, scores, trial
-from woc_ray.analysis.noise import split_error
+from woc_ray.analysis.pooling import split_error
 
 LEVELS, SPLITS = (0.8, 0.9, 0.95), 1000
 
@@ -32,7 +32,7 @@ def coverage(sets, rng):
             for _ in range(SPLITS):
                 shuffled = [pairs[index] for index in rng.permutation(len(pairs))]
                 known = Known.of(shuffled[:size])
-                trials += (tried := [trial(known, *pair, level) for pair in shuffled[size : size + 5]])
+                trials += (tried := [predict(known, *pair, level) for pair in shuffled[size : size + 5]])
                 shares.append(scores(tried)["coverage"])
             found, se = scores(trials), stats.mean_and_se([share for share in shares if share is not None])[1]
             yield {
@@ -59,7 +59,7 @@ def borrowed(sets):
     """A calibration on questions of another kind, which the guarantee does not cover."""
     known = Known.of(pairs_of(sets["calories"]))
     for source in ("groceries", "dots", "galton"):
-        found = scores([trial(known, *pair, 0.9) for pair in pairs_of(sets[source])])
+        found = scores([predict(known, *pair, 0.9) for pair in pairs_of(sets[source])])
         errors = {row["method"]: f"{row['log_error']:.2f}" for row in found["errors"] if row["method"][0] != "a"}
         yield {"Learnt on calories, used on": source, **errors, "Coverage at 90%": f"{found['coverage']:.0%}"}
 

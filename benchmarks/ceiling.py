@@ -2,7 +2,7 @@
 
 python -m benchmarks.ceiling
 
-The driver, the dispatcher and the reducer are the real ones, on real Ray. The replicas are stand-ins that take blocks
+The driver, the dispatcher and the reducer are the real ones, on real Ray. The replicas are fakes that lease blocks
 and send ready-made rows as fast as they may, so the figure is samples over the CPU time of the process measured.
 """
 
@@ -20,43 +20,44 @@ import pyarrow as pa
 from tests.helpers import Notes
 from woc_ray.api.compose import compose
 from woc_ray.runtime.startup import ray_started
+from woc_ray.sampling.crowd import Origin
 from woc_ray.sampling.driver import Driver
-from woc_ray.sampling.rows import first_row
-from woc_ray.sampling.sampler import Readiness
-from woc_ray.sampling.session import open_session
+from woc_ray.sampling.prepare import open_run
+from woc_ray.sampling.worker import WorkerInfo
 from woc_ray.types import REQUESTS, SAMPLES, Reply, now
 
-PLACES = 321  # vLLM's with max_num_seqs=256
+CONCURRENCY = 321  # vLLM's with max_num_seqs=256
 # Llama 3.1 8B in FP8 on one H100 under vLLM 0.10.0: Red Hat's MLPerf Inference v5.1 result, offline scenario.
 H100_TOKENS_A_SECOND, TOKENS_A_REPLY = 5777, 300
 H100 = H100_TOKENS_A_SECOND / TOKENS_A_REPLY
 
 
-class StandIns:
+class FakeReplicas:
     """All the replicas, in one actor."""
 
-    async def work(self, dispatcher, reducer, replicas, rows_a_call):
-        self._dispatcher, self._reducer, self._rows_a_call, self._stock = dispatcher, reducer, rows_a_call, {}
+    async def work(self, dispatcher, replicas, rows_a_call):
+        self._dispatcher, self._rows_a_call, self._stock, self._reducer = dispatcher.call, rows_a_call, {}, None
         await asyncio.gather(*map(self._replica, map(str, range(replicas))))
 
     async def _replica(self, name):
         import ray
 
         who = ("application", name)
-        await self._dispatcher.arrive.remote(*who, ray.get_runtime_context().current_actor)
-        await self._dispatcher.begin.remote(*who, Readiness({}, 6 * PLACES, PLACES, fragile=True))
+        await self._dispatcher.arrive(*who, ray.get_runtime_context().current_actor)
+        await self._dispatcher.loaded(*who, WorkerInfo({}, 6 * CONCURRENCY, CONCURRENCY, is_engine=True))
         while True:
             # A real replica asks when it is nearly full, and so gets a block or a few.
-            handout = await self._dispatcher.take.remote(*who, max(0, 2 * PLACES - self._rows_a_call))
-            samples, requests = map(pa.concat_batches, zip(*map(self._rows, handout.blocks.values()), strict=True))
+            blocks = (await self._dispatcher.lease(*who, max(0, 2 * CONCURRENCY - self._rows_a_call))).blocks
+            self._reducer = self._reducer or next(iter(blocks.values())).run.reducer
+            samples, requests = map(pa.concat_batches, zip(*map(self._rows, blocks.values()), strict=True))
             for start in range(0, samples.num_rows, self._rows_a_call):
                 part = pa.array(range(start, min(samples.num_rows, start + self._rows_a_call)))
                 await self._reducer.add(samples.take(part), requests.take(part))
-            await self._dispatcher.finish.remote(*who, dict.fromkeys(handout.blocks))
+            await self._dispatcher.finish(*who, dict.fromkeys(blocks))
 
     def _rows(self, block):
         if block.crowd.id not in self._stock:
-            luck, row = random.Random(1), partial(first_row, block.crowd, 0, seeded=True, attempt=1, request_id="a-1")
+            luck, row = random.Random(1), partial(block.crowd.apply, 0, None, origin=Origin("a-1", 1, True))
             texts = [f"{luck.randbytes(300).hex(' ', 3)}\nFinal answer: {luck.randrange(999)}" for _ in range(128)]
             request = {"request_id": "a-1", "model": block.crowd.model, "event": "ok", "output_tokens": 300}
             self._stock[block.crowd.id] = (
@@ -68,51 +69,55 @@ class StandIns:
         return samples.set_column(position, SAMPLES.field(position), pa.array(block.indexes)), requests
 
 
-class Fed:
-    """Ray's runtime, with the stand-ins in place of Serve."""
+class FakePool:
+    """Ray's runtime, with the fake replicas in place of Serve."""
 
     def __init__(self, replicas, rows_a_call):
-        from woc_ray.runtime.actors import RayRuntime
-
         self.replicas, self._rows_a_call, self.cpu = replicas, rows_a_call, {}
-        runtime = RayRuntime(joined=False, verbose=False, note=print)
-        self.reducer, self._run = runtime.reducer, runtime._run
 
     @asynccontextmanager
-    async def worker(self, spec, reducer, backlog):
+    async def open_run(self, run):
+        from woc_ray.runtime.actors import RayRuntime
+
+        async with RayRuntime(joined=False, verbose=False, note=print).open_run(run) as self._context:
+            yield self._context
+
+    @asynccontextmanager
+    async def open_model(self, spec, backlog):
         import ray
 
         from woc_ray.runtime.dispatcher import DispatcherActor
-        from woc_ray.runtime.metrics import Metered
+        from woc_ray.runtime.metrics import MeteredWorker
+        from woc_ray.runtime.remote import Actor
 
-        self._dispatcher = ray.remote(DispatcherActor).options(max_concurrency=100_000).remote(self._run)
-        stand_ins = ray.remote(StandIns).remote()
-        await self._dispatcher.open.remote("application", spec, [None], None)
-        stand_ins.work.remote(self._dispatcher, reducer, self.replicas, self._rows_a_call)
-        while (roll := await self._dispatcher.roll.remote("application")).running < self.replicas:  # noqa: ASYNC110
+        dispatcher, replicas = Actor.start(DispatcherActor), ray.remote(FakeReplicas).remote()
+        self._dispatcher = dispatcher.call
+        await self._dispatcher.open("application", spec, None)
+        replicas.work.remote(dispatcher, self.replicas, self._rows_a_call)
+        while (status := await self._dispatcher.status("application")).running < self.replicas:  # noqa: ASYNC110
             await asyncio.sleep(0.2)
-        self._readiness, processes = roll.readiness, {"driver": psutil.Process()}
-        for name, actor in {"dispatcher": self._dispatcher, "reducer": reducer._actor}.items():
+        self._info, processes = status.info, {"driver": psutil.Process()}
+        for name, actor in {"dispatcher": dispatcher.handle, "reducer": self._context.reducer._handle}.items():
             processes[name] = psutil.Process(await actor.__ray_call__.remote(lambda _: psutil.Process().pid))
         before, began = {name: sum(each.cpu_times()[:2]) for name, each in processes.items()}, time.perf_counter()
-        yield Metered(self, spec.model.name)
+        yield MeteredWorker(self, spec.model.name)
         self.cpu = {name: sum(each.cpu_times()[:2]) - before[name] for name, each in processes.items()}
         self.seconds = time.perf_counter() - began
-        for actor in (stand_ins, self._dispatcher):
-            ray.kill(actor)
+        ray.kill(replicas)
+        dispatcher.kill()
 
     async def ready(self):
-        return self._readiness
+        return self._info
 
     async def draw(self, block):
-        return await self._dispatcher.draw.remote("application", block)
+        return await self._dispatcher.draw("application", block)
 
 
 def measure(title, replicas, rows_a_call, n):
-    study, runtime = compose("marbles", "openai:unused", n=n), Fed(replicas, rows_a_call)
-    with tempfile.TemporaryDirectory() as out, open_session(study, out, here=True) as session:
-        assert asyncio.run(Driver(session, Notes()).run(runtime)) == []
-    samples = len(session.crowds) * (n + 1)
+    study, runtime = compose("marbles", "openai:unused", n=n), FakePool(replicas, rows_a_call)
+    with tempfile.TemporaryDirectory() as out, open_run(study, out, here=True) as run:
+        assert asyncio.run(Driver(run, Notes()).run(runtime)) == []
+    samples = len(run.crowds) * (n + 1)
     print(f"{title}: {samples:,} samples, {samples / runtime.seconds:,.0f} a second with all on this machine")
     for name, seconds in runtime.cpu.items():
         print(f"  {name}: {samples / seconds:,.0f} samples a CPU-second, or {samples / seconds / H100:,.0f} H100s")

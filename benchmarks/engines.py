@@ -5,7 +5,7 @@
 Both sides get the same MARBLES prompts and seeds, in the order direct, whole, whole, direct. Loading is left out.
 
 By default each turn is a fresh process, and the whole path is `woc_ray.run`, from its first request until its Parquet
-file is sealed. With --keep-loaded both engines stay loaded and take short turns, which a machine whose speed drifts
+file is written. With --keep-loaded both engines stay loaded and take short turns, which a machine whose speed drifts
 needs; the whole path is then timed until a turn's rows are in the journal, and Ray idles beside the direct turns.
 """
 
@@ -18,7 +18,6 @@ import time
 import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -28,28 +27,28 @@ from woc_ray.api.compose import compose
 from woc_ray.backends import provider
 from woc_ray.cli.flags import parse_setting
 from woc_ray.runtime import ray_runtime
-from woc_ray.sampling.crowds import crowds_of
-from woc_ray.sampling.halt import Halt
-from woc_ray.sampling.lane import Lane
-from woc_ray.sampling.session import open_session
+from woc_ray.sampling.cancellation import Cancellation
+from woc_ray.sampling.compiler import compile_crowds
+from woc_ray.sampling.driver import Scheduler
+from woc_ray.sampling.planner import Block
+from woc_ray.sampling.prepare import open_run
 from woc_ray.store.state import read_state
-from woc_ray.types import Block
 
 
 def whole_path(study):
     warnings.simplefilter("ignore")  # of the many replies that the low token cap cuts off
     with tempfile.TemporaryDirectory() as out:
         ledger = woc_ray.run(study, out=out, progress=False).requests
-        sealed = max(file.stat().st_mtime for file in Path(out, "samples").iterdir())
+        compacted = max(file.stat().st_mtime for file in Path(out, "samples").iterdir())
     first_sent = min(row.created_at.timestamp() - row.seconds for row in ledger.itertuples())
-    return ledger.output_tokens.sum(), sealed - first_sent
+    return ledger.output_tokens.sum(), compacted - first_sent
 
 
 def direct(study):
     async def once():
         model = study.models[0]
         engine = provider(model).create(provider(model).prepare(model, here=True))
-        crowds = [crowd for crowd, _ in crowds_of(study, study.seed, {})]
+        crowds = [crowd for crowd, _ in compile_crowds(study, study.seed, {})]
         result = await direct_turn(engine, crowds, range(-1, study.n))
         await engine.close()
         return result
@@ -58,9 +57,7 @@ def direct(study):
 
 
 async def direct_turn(engine, crowds, indexes):
-    requests = [
-        replace(crowd.request({}, greedy=index < 0), seed=crowd.seed(index)) for index in indexes for crowd in crowds
-    ]
+    requests = [crowd.next_request(index, None, {}) for index in indexes for crowd in crowds]
     started = time.perf_counter()
     completions = await asyncio.gather(*map(engine.complete, requests))
     return sum(completion.usage.output_tokens for completion in completions), time.perf_counter() - started
@@ -73,25 +70,25 @@ def in_fresh_processes(study, sides, record):
 
 
 def kept_loaded(study, sides, record):
-    async def take_turns(session, runtime):
-        (spec,), turns = session.specs, Counter()
-        async with runtime.reducer(session.folder) as reducer, runtime.worker(spec, reducer, lambda: 1) as worker:
+    async def take_turns(run, runtime):
+        (spec,), turns = run.specs, Counter()
+        async with runtime.open_run(run) as context, runtime.open_model(spec, lambda: 1) as worker:
             engine = await asyncio.to_thread(provider(spec.model).create, spec)
-            ready = await worker.ready()
+            info = await worker.ready()
 
             def tokens_stored():
-                return int(read_state(session.folder).totals[spec.model.name]["output_tokens"])
+                return int(read_state(run.folder).totals[spec.model.name]["output_tokens"])
 
             for side in sides:
                 indexes = range(turns[side] * study.n, (turns[side] + 1) * study.n)
                 turns[side] += 1
                 if side is direct:
-                    record(side, *await direct_turn(engine, session.crowds, indexes))
+                    record(side, *await direct_turn(engine, run.crowds, indexes))
                     continue
                 before, started = tokens_stored(), time.perf_counter()
-                lane = Lane(spec.model.name, worker, ready, reducer, Halt(), print)
-                blocks = (Block(crowd, indexes) for crowd in session.crowds)
-                await lane.run(SimpleNamespace(next_block=partial(next, blocks, None), has_horizon=lambda _: False))
+                blocks = (Block(context, crowd, indexes) for crowd in run.crowds)
+                planner = SimpleNamespace(next_block=partial(next, blocks, None), has_sample_limit=lambda _: False)
+                await Scheduler(planner, worker, info, Cancellation(), print).run()
                 seconds = time.perf_counter() - started
                 record(side, tokens_stored() - before, seconds)
             await engine.close()
@@ -99,10 +96,10 @@ def kept_loaded(study, sides, record):
     os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "spawn"  # Ray's threads do not survive a fork
     with (
         tempfile.TemporaryDirectory() as out,
-        open_session(study, out, here=True) as session,
+        open_run(study, out, here=True) as run,
         ray_runtime(verbose=False, note=print) as runtime,
     ):
-        asyncio.run(take_turns(session, runtime))
+        asyncio.run(take_turns(run, runtime))
 
 
 def main():
@@ -121,7 +118,7 @@ def main():
         max_tokens=given.max_tokens,
         seed=1,
         extract="never",
-        engine_args=given.engine_arg,
+        engine_args=dict(given.engine_arg or ()),
     )
     results = {direct: [], whole_path: []}
 

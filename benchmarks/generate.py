@@ -18,7 +18,7 @@ from benchmarks.engines import direct_turn
 from tests.helpers import SMALL_MODEL
 from woc_ray.api.compose import compose
 from woc_ray.backends import provider
-from woc_ray.sampling.crowds import crowds_of
+from woc_ray.sampling.compiler import compile_crowds
 
 BATCH = 64  # as in the local engine
 TURNS = {"local_engine": 1.0, "generate": 1.7}  # seconds; uneven, so that both end at about the same time
@@ -40,7 +40,7 @@ def generate(spec, crowds, pipe):
     tokenizer = transformers.AutoTokenizer.from_pretrained(spec.weights, padding_side="left")
     model = transformers.AutoModelForCausalLM.from_pretrained(spec.weights, dtype=torch.float32)
     chats = [
-        [{"role": "system", "content": crowd.system}, {"role": "user", "content": crowd.prompt}]
+        [{"role": message.role, "content": message.text} for message in crowd.template.messages]
         for crowd in crowds
         for _ in range(crowd.n)
     ]
@@ -82,7 +82,7 @@ def main():
         "marbles", given.model, n=given.n, max_tokens=given.max_tokens, engine_args={"device": "cpu"}, extract="never"
     )
     spec = provider(study.models[0]).prepare(study.models[0], here=True)
-    crowds = [crowd for crowd, _ in crowds_of(study, 1, {})]
+    crowds = [crowd for crowd, _ in compile_crowds(study, 1, {})]
     running = {side: loaded_and_suspended(side, spec, crowds) for side in (local_engine, generate)}
     seconds, rates = Counter(), {}
     try:

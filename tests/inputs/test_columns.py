@@ -90,9 +90,8 @@ def test_type_choices_and_scale_are_metadata_only_where_they_mean_something_else
         ("−1..1e6", (-1, 1e6)),
     ],
 )
-def test_a_scale_is_read_with_or_without_a_type_column(cell, scale):
+def test_a_scale_is_read_however_its_numbers_are_written(cell, scale):
     assert read(f'question,type,scale\na,number,"{cell}"')[0].scale == scale
-    assert read(f'question,scale\na,"{cell}"')[0].scale == scale
 
 
 @pytest.mark.parametrize("cell", ["0,10", "0 10", "0:10", "(0; 10)", "0 , 10"])
@@ -101,14 +100,14 @@ def test_a_typed_question_may_separate_its_ends_loosely(cell):
 
 
 def test_stored_ends_are_exact():
-    rows = [{"question": "a", "scale": [0, 1.125], "answer": "0,5"}]
+    rows = [{"question": "a", "type": "number", "scale": [0, 1.125], "answer": "0,5"}]
     assert read(json.dumps(rows))[0].scale == (0, 1.125)
 
 
 def test_in_a_semicolon_file_the_answers_settle_a_scales_decimal_mark():
-    assert read("question;scale;answer\na;0 to 1.000;2,5")[0].scale == (0, 1000)
+    assert read("question;type;scale;answer\na;number;0 to 1.000;2,5")[0].scale == (0, 1000)
     with pytest.raises(InputError, match=r"row 2: the scale's end '1.000' could be 1.000 or 1000"):
-        read("question;scale;answer\na;0 to 1.000;")
+        read("question;type;scale;answer\na;number;0 to 1.000;")
 
 
 @pytest.mark.parametrize(
@@ -118,7 +117,7 @@ def test_in_a_semicolon_file_the_answers_settle_a_scales_decimal_mark():
         "question,type,scale\na,volume,0 to 10",
         "question,scale\na,1:50000",
         'question,scale\na,"1,500"',
-        "question,scale\na,1-10\nb,large",
+        "question,scale\na,0 to 10",
     ],
 )
 def test_a_scale_that_is_not_used_gets_a_warning_and_changes_nothing(content):
@@ -140,11 +139,17 @@ def test_a_parser_is_found_from_the_tables_folder():
     assert (first.answer_type.parse("xyz"), first.answer, second.answer) == ("x", "x", 5)
 
 
+def test_topics_with_colons_are_not_taken_for_parsers():
+    with pytest.warns(UserWarning, match="the column 'type' is not used"):
+        (question,) = read("question,type\na,math:algebra")
+    assert (question.type, question.metadata) == ("number", {"type": "math:algebra"})
+
+
 @pytest.mark.parametrize("name", ["planted:parse", "../planted.py:parse", "{here}/planted.py:parse", "planted.py"])
 def test_a_table_cannot_name_code_outside_its_folder(name, monkeypatch):
     Path("set").mkdir()
     Path("planted.py").write_text("open('ran', 'w').close()\nparse = len\n")
     monkeypatch.syspath_prepend(Path.cwd())
     with pytest.raises(InputError, match=r"row 2.*Write FILE.py:NAME, or name the parser in a study file"):
-        read(f"question,type\na,{name.format(here=Path.cwd())}", "set/q.csv")
+        read(f"question,type\na,{name.format(here=Path.cwd())}\nb,yes_no", "set/q.csv")
     assert not Path("ran").exists()

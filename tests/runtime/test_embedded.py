@@ -61,7 +61,9 @@ def test_a_replica_serves_two_runs_with_parsers_whose_files_it_lacks(tiny_model)
         from woc_ray.sampling.prepare import open_run
 
         sys.path.insert(0, "mine")
-        questions = [woc_ray.Question(question="a", type=name) for name in ("counting:letters", "mine/other.py:letters")]
+        names = ["counting:letters", "mine/other.py:letters"]
+        questions = [woc_ray.Question(question="a", type=name) for name in names]
+        settings = dict(models={tiny_model!r}, n=3, max_tokens=4, extract="always")
         sys.path.remove("mine")
         shutil.rmtree("mine")
 
@@ -72,7 +74,7 @@ def test_a_replica_serves_two_runs_with_parsers_whose_files_it_lacks(tiny_model)
             async with contextlib.AsyncExitStack() as stack:
                 worker = None
                 for out, question in enumerate(questions):
-                    study = woc_ray.Study(questions=[question], models={tiny_model!r}, n=3, max_tokens=4, extract="always")
+                    study = woc_ray.Study(questions=[question], **settings)
                     with open_run(study, str(out), here=True) as run:
                         worker = worker or await stack.enter_async_context(runtime.open_model(run.specs[0], lambda: 1))
                         runtime.open_model = lambda *_: contextlib.nullcontext(worker)

@@ -12,12 +12,12 @@ from tests.fake_api import error, seeded_reply
 from tests.helpers import Notes, assert_every_index_once, draw, sampled, study_of, summary, woc
 from woc_ray.backends.base import Backend, BackendInfo, EngineDied
 from woc_ray.inputs.images import load_image
-from woc_ray.types import Completion, Reply
 from woc_ray.sampling.driver import Driver, InProcess
 from woc_ray.sampling.limits import RateLimiter
 from woc_ray.sampling.prepare import open_run
 from woc_ray.sampling.reducer import Reducer
 from woc_ray.sampling.worker import Worker, WorkerLost
+from woc_ray.types import Completion, Reply
 
 
 def drive(study, runtime):
@@ -188,7 +188,9 @@ def test_one_loaded_model_serves_runs_with_their_own_folders_images_and_caps(api
     (capped,), *others = asyncio.run(all_three())
     assert ("cost cap is reached" in capped.message, others) == (True, [[], []])
     assert 0 < summary("red")["usage"][0]["cost"] <= 0.1
-    shown = {text: call.body["messages"][-1]["content"][0]["image_url"]["url"] for call in api.calls for text in call.texts}
+    shown = {
+        text: call.body["messages"][-1]["content"][0]["image_url"]["url"] for call in api.calls for text in call.texts
+    }
     for out in studies:
         assert {shown[text] for text in sampled(out).text} == {load_image(Path(f"{out}.png")).data_url}
     assert_every_index_once("green", 50)

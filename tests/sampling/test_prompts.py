@@ -126,7 +126,9 @@ def test_a_prompt_names_metadata_and_no_other_braces_or_cells_are_expanded(api):
         "You live in Peru.",
         'Price in {country}? {country} {question}, 2020. As {"a": {n}} \\boxed{}',
     ]
-    assert draw(questions=[question | {"metadata": metadata | {"unused": "y"}}], variants=[variant], n=2, extract="never").run.complete
+    assert draw(
+        questions=[question | {"metadata": metadata | {"unused": "y"}}], variants=[variant], n=2, extract="never"
+    ).run.complete
     with pytest.raises(woc_ray.InputError, match="the metadata was"):
         draw(questions=[question | {"metadata": metadata | {"year": 2021}}], variants=[variant], extract="never")
     assert json.loads(Path("run/run.json").read_text())["study"]["questions"][0]["metadata"]["unused"] == "y"

@@ -47,7 +47,6 @@ _FILE_PARSER = re.compile(r"(.+\.py):\w+")
 _ANY_PARSER = re.compile(r".*\.py\b.*|[^\W\d][\w.]*:[^\W\d][\w.]*", re.S)  # also module:NAME, and a lone FILE.py
 # What may stand between a scale's ends, tried in this order. A space or a comma could also be part of a number.
 _SCALE_SEPARATORS = [r"(?i)to|\.\.+|[…–—;:]|, ", r"(?<=\S) ?-", r" (?!,)", ","]
-_CLEAR_RANGE = re.compile(r"(?i)to|\.\.|[…–—]|[\d%] ?-|^\[")  # unlike a map's 1:100, or the multiplier 1,500
 
 
 class _Row(NamedTuple):
@@ -137,13 +136,13 @@ class _QuestionsTable:
         if not others:
             return bool(named)
         # "number", "colour" and "rating" could be topics. These could not, so a typo in another row is an error.
-        if "yes_no" in named or any(map(_ANY_PARSER.fullmatch, others)):
+        if "yes_no" in named or any(_ANY_PARSER.fullmatch(name) and ".py" in name for name in others):
             return True
         with_choices = {names[row.type] for row in self._rows.values() if row.choices}.intersection(known)
         if any(answers.answer_type(name).takes_choices for name in with_choices):
             return True
         advice = did_you_mean(others[0], known)
-        if len(others) < len(named) or advice.startswith("Did"):
+        if len(others) < len(named) or advice.startswith("Did") or _ANY_PARSER.fullmatch(others[0]):
             warn(
                 f"{self._path}: the column 'type' is not used, since {quoted(others[0])} is no type of answer, so "
                 f"every question asks for a number. {advice}"
@@ -180,12 +179,9 @@ class _QuestionsTable:
         `proven` are the decimal marks that the true answers prove, and `assumed` those to allow if nothing does.
         """
         cells = {number: row.scale for number, row in self._rows.items() if row.scale.lower() not in _BLANK}
+        if not self._has_types:  # the column may then mean anything, and a warning says that it is not used
+            return {}
         ends = {number: found for number, cell in cells.items() if (found := _scale_ends(cell))}
-        if not self._has_types:
-            # The column may then mean anything, so it is used only if all of it is clearly ranges.
-            clear = all(isinstance(cell, ListCell) or _CLEAR_RANGE.search(cell) for cell in cells.values())
-            if not clear or len(ends) < len(cells) or any(row.type for row in self._rows.values()):
-                ends = {}
         marks = (proven | marks_shown_by(end for pair in ends.values() for end in pair)) or assumed
         return {
             number: [_number(end, marks, f"{self._table.place(number)}: the scale's end") for end in pair]
