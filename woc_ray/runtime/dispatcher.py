@@ -116,6 +116,6 @@ class Dispatcher:
         self._watching = handle.watch_driver.options(max_task_retries=-1).remote([self._holding])
 
     def close(self) -> None:
-        self.actor.handle.release.remote()
-        with suppress(RayError):  # it ends by killing its actor
-            ray.get(self._watching, timeout=10)
+        """Tell the actor to clean up and exit, without waiting for that."""
+        with suppress(RayError):
+            ray.get(self.actor.handle.release.remote(), timeout=10)
