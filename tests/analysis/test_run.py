@@ -28,6 +28,16 @@ def test_a_run_does_not_change_when_its_folder_grows(api):
     assert (lazy.estimates.n.tolist(), len(lazy.samples), len(woc_ray.load("run").samples)) == ([5], 6, 20)
 
 
+def test_a_run_that_was_opened_empty_stays_empty(api):
+    api.fault = lambda call: error(401, "bad key")
+    draw(n=3)
+    lazy, eager = opened_twice()
+    api.fault = lambda call: None
+    draw(n=3)
+    assert_same_tables(lazy, eager)
+    assert lazy.samples.empty
+
+
 def test_replies_that_awaited_extraction_stay_pending(api):
     api.reply = lambda call, seed: " 7" if call.prompt.endswith(" is") else "It is a close thing."
     api.fault = lambda call: error(401, "bad key") if call.prompt.endswith(" is") else None

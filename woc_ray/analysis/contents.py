@@ -5,7 +5,9 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from woc_ray.analysis.estimates import CrowdResult, Estimate, crowd_results
 from woc_ray.analysis.summary import RunSummary, summarise
@@ -49,15 +51,13 @@ class Contents:
         """Return a row for each reply that the snapshot holds, however the folder has grown since."""
         rows = self._read(SAMPLE_LOG).to_pandas()
         self._require_same_readers()
-        keys = zip(rows["crowd_id"].tolist(), rows["sample_index"].tolist(), strict=True)
-        rows["when_opened"] = [self._status_when_opened(*key) for key in keys]
+        was_final, was_pending = self._held(rows)
         # A reply's pending row stays in the journal beside the row that replaces it, until compaction drops it.
-        rows["is_other_row"] = (rows["status"] == "pending") != (rows["when_opened"] == "pending")
-        rows = rows[rows["when_opened"] != "absent"].sort_values("is_other_row", kind="stable")
-        rows = rows.drop_duplicates(["crowd_id", "sample_index"])
-        was_pending = rows["when_opened"] == "pending"
+        rows["is_other_row"] = (rows["status"] == "pending") != was_pending
         rows.loc[was_pending, "status"] = "pending"
         rows.loc[was_pending, _SET_BY_EXTRACTION] = None
+        rows = rows[was_final | was_pending].sort_values("is_other_row", kind="stable")
+        rows = rows.drop_duplicates(["crowd_id", "sample_index"])
         order = ["model", "question_id", "variant", "condition", "sample_index"]
         return rows[SAMPLE_LOG.schema.names].sort_values(order, ignore_index=True)
 
@@ -68,12 +68,18 @@ class Contents:
     def _read(self, log: Log) -> pa.Table:
         return pa.Table.from_batches(read_consistently(self.folder, lambda: list(log.scan(self.folder))), log.schema)
 
-    def _status_when_opened(self, crowd_id: str, index: int) -> str:
-        if crowd_id not in self.manifest.crowds:
-            return "absent"
-        if self.state.tallies[crowd_id].has(index):
-            return "final"
-        return "pending" if (crowd_id, index) in self.state.pending else "absent"
+    def _held(self, rows: "pd.DataFrame") -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """Return which rows' replies were final when the folder was opened, and which awaited the extraction step."""
+        tallies = {key: self.state.tallies[key] for key in self.manifest.crowds}
+        # Nearly all rows lie in a prefix without gaps, so only the others are looked up one by one.
+        prefixes = {key: 0 if tally.given_up else tally.frontier for key, tally in tallies.items()}
+        indexes = rows["sample_index"]
+        final = ((indexes >= 0) & (indexes < rows["crowd_id"].map(prefixes).astype(float))).to_numpy(copy=True)
+        pending, others = np.zeros_like(final), np.flatnonzero(~final)
+        for at, key, index in zip(others, rows["crowd_id"].iloc[others], indexes.iloc[others], strict=True):
+            if key in tallies:
+                final[at], pending[at] = tallies[key].has(index), (key, index) in self.state.pending
+        return final, pending
 
     def _require_same_readers(self) -> None:
         """Raise InputError if the stored answers have been replaced, since the old ones cannot be brought back."""

@@ -82,7 +82,8 @@ def _errors(condition: str, questions: list[tuple[AnyRow, list[float | None]]]) 
 
     def averaged(error: stats.Error) -> list[float | None]:
         each = [[error(median, row["answer"]) for median in medians] for row, medians in questions]
-        return [stats.mean_and_se([one for one in errors if one is not None])[0] for errors in each]
+        known = [[one for one in errors if one is not None] for errors in each]
+        return [statistics.mean(errors) if errors else None for errors in known]
 
     of_the_pool = stats.mean_errors("median", [(row["median"], row["answer"]) for row, _ in questions])
     of_a_member = stats.error_row("member", averaged(stats.normalised_error), averaged(stats.log_error))
