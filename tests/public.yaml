@@ -3,34 +3,35 @@
 # A space within a key is written as a dot: token·cap.
 
 python:
-  __all__: IncompleteRun InputError Model Prices Question Run Study Variant ask load read_number run
+  __all__: IncompleteRun InputError Job Model Prices Question Run Study Variant ask load read_number run
   Run(): folder@0
   IncompleteRun: run
   InputError: ""
+  Job: arguments has_gpus options print_results set_defaults
   Model: name max_tokens engine_args start_timeout replicas gpus accelerator base_url api_key_env self_hosted rpm tpm
     concurrency timeout prices request_args path provider alias chat_template
   Prices: input output cache_read cache_write
-  Question: question id type choices scale answer images prompts form metadata
+  Question: question id type choices scale answer images prompts form metadata answer_type
   Run: complete errors estimates folder requests samples to_dict
   Study: questions models variants name n until seed max_tokens extract max_cost batch both_conditions
   Variant: name system prompt temperature max_tokens wording examples reply_start top_p top_k stop thinking
     request_args
   ask(): question@0 models@1 n until images out seed max_tokens extract engine_args replicas rpm tpm max_cost batch
-    calibration progress
-  load(): folder@0 calibration
+    calibration progress prices aggregators verbose
+  load(): folder@0 calibration aggregators
   read_number(): text@0
   run(): study@0 models@1 n until photos out seed max_tokens extract engine_args replicas rpm tpm max_cost batch
-    calibration progress
+    calibration progress prices aggregators verbose
 
 commands:
   woc: -h --help --version ask run show calibrate cognition crowd report reread
   woc ask: -h --help QUESTION --image --json -m --model -n --until --out --seed --max-tokens --extract --extract=missing
     --extract=always --extract=never --engine-arg --replicas --rpm --tpm --max-cost --price --batch --calibration
-    --dry-run -v --verbose
+    --dry-run -v --verbose --aggregator
   woc run: -h --help marbles|QUESTIONS_FILE|STUDY.yaml --photos --json -m --model -n --until --out --seed --max-tokens
     --extract --extract=missing --extract=always --extract=never --engine-arg --replicas --rpm --tpm --max-cost --price
-    --batch --calibration --dry-run -v --verbose
-  woc show: -h --help DIR --json --calibration
+    --batch --calibration --dry-run -v --verbose --aggregator
+  woc show: -h --help DIR --json --calibration --aggregator
   woc calibrate: -h --help DIR --out --level --json
   woc cognition: -h --help run score
   woc cognition run: -h --help EXPERIMENT --json -n --until --seed --max-tokens --engine-arg --replicas --rpm --tpm

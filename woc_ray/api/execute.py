@@ -59,9 +59,6 @@ def execute(
     return Execution(run, reasons, interrupts > 0, thread.is_alive())
 
 
-Ending = Execution  # TRANSITIONAL
-
-
 def _opening_note(prepared: PreparedRun, missing: int) -> str:
     where, total = prepared.folder.location, (prepared.study.n + 1) * len(prepared.crowds)
     if prepared.awaits_batches(prepared.crowds):

@@ -109,7 +109,7 @@ class Dispatcher:
 
     def __init__(self) -> None:
         self.suffix = secrets.token_hex(4)  # ends each application's name, so that jobs never touch each other's
-        self.actor = Actor.start(DispatcherActor, name=_NAME + self.suffix, lifetime="detached")
+        self.actor = Actor.start(DispatcherActor, name=_NAME + self.suffix, namespace="woc-ray", lifetime="detached")
         # Ray sends these two again if the actor restarts. In a list, the reference is passed on without being awaited.
         handle = self.actor.handle
         self._holding = handle.hold.options(max_task_retries=-1).remote()

@@ -41,8 +41,6 @@ class Log:
         matches = (re.fullmatch(r"batches-\d+-(\d+)\.parquet", name) for name in folder.names(self.name))
         return {f"{self.name}/{match[0]}": int(match[1]) for match in matches if match}
 
-    sealed_files = compacted_files  # TRANSITIONAL
-
     def last_compacted(self, folder: Folder) -> int:
         return max(self.compacted_files(folder).values(), default=0)
 
@@ -85,8 +83,6 @@ class Log:
             pa.default_memory_pool().release_unused()  # or each thread that compacts would keep its own
         with suppress(StorageError, OSError):  # readers ignore them, and the next writer deletes them
             folder.delete(*map(self.journal_name, numbers))
-
-    seal = compact  # TRANSITIONAL
 
     def _write_parquet(self, folder: Folder, numbers: Sequence[int]) -> None:
         name = f"{self.name}/batches-{numbers[0]:09d}-{numbers[-1]:09d}.parquet"
@@ -165,8 +161,3 @@ class LogWriter:
 
     def mark_compacted(self, numbers: Sequence[int]) -> None:
         del self._in_journal[: len(numbers)]
-
-    start_sealing, mark_sealed = start_compacting, mark_compacted  # TRANSITIONAL
-
-
-read_sealed = read_parquet  # TRANSITIONAL

@@ -151,9 +151,6 @@ class Manifest(BaseModel):
         self.crowds = kept
         self.study = _merged(self.study, study, kept.values()).model_copy(update={"seed": self.seed})
 
-    def take_in(self, study: BaseStudy, crowds: Mapping[str, CrowdEntry], sampled: Container[str], _: str) -> None:
-        self.add_study(study, crowds, sampled)  # TRANSITIONAL
-
     def confirm_served(self, model: str, served: Fingerprint, sampled: Container[str]) -> None:
         """Record what a model turned out to be, or raise InputError if its stored samples came from another."""
         for crowd_id, entry in self.crowds.items():

@@ -6,8 +6,6 @@ from woc_ray.study.settings import slug, validated
 from woc_ray.study.study import BaseStudy
 from woc_ray.study.variant import Example, Variant, extraction_prompt, fill_prompts
 
-Study = BaseStudy  # TRANSITIONAL
-
 __all__ = [
     "APIS",
     "DEFAULT_MODEL",
@@ -17,7 +15,6 @@ __all__ = [
     "Model",
     "Prices",
     "Question",
-    "Study",
     "Variant",
     "extraction_prompt",
     "fill_prompts",

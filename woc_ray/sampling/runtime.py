@@ -1,1 +1,0 @@
-from woc_ray.sampling.driver import InProcess as InProcess  # TRANSITIONAL
