@@ -279,6 +279,17 @@ def test_a_users_parser_is_neither_loaded_nor_located(tmp_path, answers, truth, 
     repeat_run()
 
 
+@pytest.mark.usefixtures("no_figure_files", "api")
+def test_a_parsers_error_is_quoted_without_its_path():
+    def parse(text):
+        return Path("/home/ann/absent.txt").read_text()
+
+    draw(questions=[{"question": "a", "type": parse}], models=[{"name": "openai:x", "alias": "ours"}], n=2)
+    assert "FileNotFoundError" in report("run").text
+    assert table("counts").model.tolist() == ["ours"]
+    assert_nothing_matches(r"\bann\b")
+
+
 def test_the_page_and_the_figure_file_have_the_same_axis():
     store_run("run", counting_questions(1), lambda *_: [20.0, 0.0, 3.0, 20.0, 450.0, 1e30])
     report("run")

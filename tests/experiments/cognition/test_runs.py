@@ -188,6 +188,17 @@ def test_a_trial_is_known_by_its_metadata_or_else_by_its_released_id(data, least
     assert Path("run/report-files/cognition-michotte.svg").is_file()
 
 
+def test_a_model_whose_alias_is_human_is_not_scored_as_people(data, least_squares, woc):
+    questions = [{"id": f"michotte/counterfactual/{image}", "question": "How far?"} for image in range(1, 7)]
+    models = [{"name": "openai:x", "alias": "human"}]
+    store_run("run", questions, lambda *_: [50.0] * 2, models=models, n=1)
+    _, out, _ = woc("cognition", "score", "run", "--data", data, "--json")
+    notes = {row["method"]: row["note"] for row in out["results"] if row["statistic"] == "b"}
+    assert notes == dict.fromkeys(["greedy", "single", "crowd"], "always gives the same answer (50)") | {
+        "published": None
+    }
+
+
 def test_another_kind_of_run_is_refused(api, data, woc):
     draw(n=1)
     status, _, err = woc("cognition", "score", "run", "--data", data)
