@@ -20,7 +20,7 @@ from tests.cli.test_commands import call  # noqa: F401
 from tests.fake_api import error
 from tests.report.runs import counting_questions, store_run
 from tests.shared_data import shared
-from woc_ray.cli.arguments import parser
+from woc_ray.cli.commands import parser
 from woc_ray.experiments.cognition import scores
 from woc_ray.report import writing
 

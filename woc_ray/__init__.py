@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from woc_ray.analysis.run import IncompleteRun, Run, load
     from woc_ray.answers.numbers import read_number
-    from woc_ray.api.public import ask, run
-    from woc_ray.api.study import Study
+    from woc_ray.api.compose import Study
+    from woc_ray.api.execute import ask, run
     from woc_ray.cli.jobs import Job
     from woc_ray.errors import InputError
     from woc_ray.study import Model, Prices, Question, Variant
@@ -33,8 +33,8 @@ __all__ = [
 
 # Each name is imported from its module on first use, so that `woc --help` imports nothing heavy.
 _MODULES = {
-    "api.public": ("ask", "run"),
-    "api.study": ("Study",),
+    "api.execute": ("ask", "run"),
+    "api.compose": ("Study",),
     "cli.jobs": ("Job",),
     "analysis.run": ("IncompleteRun", "Run", "load"),
     "answers.numbers": ("read_number",),

@@ -7,7 +7,7 @@ import woc_ray
 from tests.report.runs import counting_questions, store_run
 from woc_ray.analysis.calibration_fit import write_calibration
 from woc_ray.analysis.contents import read_contents
-from woc_ray.cli.results import print_run
+from woc_ray.cli.runner import print_run
 
 QUESTIONS = [
     {"id": "beans", "question": "How many?", "answer": 50},

@@ -9,7 +9,7 @@ import pytest
 from tests.helpers import draw, summary
 from woc_ray import stats
 from woc_ray.analysis.pooling import log_median_variance, split_error
-from woc_ray.cli.results import print_run
+from woc_ray.cli.runner import print_run
 
 
 def answer_by_model(api, **answers):

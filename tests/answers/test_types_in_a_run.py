@@ -9,7 +9,7 @@ import pytest
 import woc_ray
 from tests.fake_api import error
 from tests.helpers import draw, sampled, summary
-from woc_ray.cli.results import print_run
+from woc_ray.cli.runner import print_run
 from woc_ray.sampling.crowd import read_answer
 from woc_ray.study import Question, validated
 

@@ -17,7 +17,7 @@ import woc_ray
 from tests.helpers import draw
 from woc_ray import InputError, Question, Study
 from woc_ray.answers import reset_versions
-from woc_ray.cli.results import print_run
+from woc_ray.cli.runner import print_run
 
 PARSERS = """
 from __future__ import annotations

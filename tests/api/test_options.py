@@ -10,7 +10,7 @@ import woc_ray
 from tests.fake_api import error
 from woc_ray import InputError, Model, Prices
 from woc_ray.api.compose import compose
-from woc_ray.cli.arguments import parser
+from woc_ray.cli.commands import parser
 from woc_ray.study import label_of
 
 pytestmark = pytest.mark.usefixtures("no_ray")

@@ -4,12 +4,12 @@ import runpy
 import sys
 from unittest import mock
 
-from woc_ray.cli import process
+from woc_ray.cli import runner
 
 
 def run_script(script, arguments):
     """Run it as `python SCRIPT ARGUMENTS` would, and return its exit status."""
-    with mock.patch.object(sys, "argv", [str(script), *map(str, arguments)]), mock.patch.object(process, "tune_gc"):
+    with mock.patch.object(sys, "argv", [str(script), *map(str, arguments)]), mock.patch.object(runner, "tune_gc"):
         try:
             runpy.run_path(str(script), run_name="__main__")
         except SystemExit as stop:

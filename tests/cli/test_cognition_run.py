@@ -10,7 +10,7 @@ import woc_ray
 from tests.shared_data import shared
 from woc_ray.cli import main
 from woc_ray.cli.commands import cognition
-from woc_ray.cli.sampling import sample
+from woc_ray.cli.runner import sample
 from woc_ray.experiments.cognition import towers
 
 

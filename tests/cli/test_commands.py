@@ -17,7 +17,7 @@ from tests.fake_api import error
 from tests.helpers import draw, sampled, woc
 from woc_ray.backends import machine
 from woc_ray.cli import main
-from woc_ray.cli.histogram import histogram
+from woc_ray.cli.tables import histogram
 
 
 @pytest.fixture
@@ -223,7 +223,7 @@ def test_verbose_lines_go_above_the_live_bar():
     program = """
         import logging
         from woc_ray.api.progress import watching
-        from woc_ray.api.public import verbose_logging
+        from woc_ray.api.execute import verbose_logging
         from woc_ray.sampling.driver import Progress
         with verbose_logging(), watching() as observer:
             observer.progress(Progress(done=1, total=2, crowds=[], sampling=True, steady=True))

@@ -5,8 +5,8 @@ import pytest
 
 from tests.cli.test_commands import call  # noqa: F401
 from tests.helpers import draw, sampled
-from woc_ray.cli.results import print_run
-from woc_ray.cli.tables.run import stopping_notes
+from woc_ray.cli.runner import print_run
+from woc_ray.cli.tables import stopping_notes
 from woc_ray.stats import sequence_interval
 from woc_ray.stopping import Margin
 from woc_ray.store.tally import Outcome, Tally

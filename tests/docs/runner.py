@@ -24,7 +24,7 @@ from tests.shared_data import ROOT
 from woc_ray import Job
 from woc_ray.backends import local
 from woc_ray.cli import main
-from woc_ray.cli.arguments import parser
+from woc_ray.cli.commands import parser
 from woc_ray.study import Model
 
 _ASSIGNMENT = re.compile(r"[A-Z_]+=")

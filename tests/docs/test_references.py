@@ -13,7 +13,7 @@ from tests.docs.checks import require_extras, require_module
 from tests.docs.pages import PAGES, anchors, inline_code, links, text_of, words_in_code
 from tests.helpers import draw
 from tests.shared_data import ROOT
-from woc_ray.cli.arguments import parser
+from woc_ray.cli.commands import parser
 
 
 def flags_by_command(command, name="woc"):

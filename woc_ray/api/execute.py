@@ -1,13 +1,32 @@
-"""Carrying out a study. The event loop gets a thread of its own, so this also works inside a notebook's loop."""
+"""`woc_ray.run` and `woc_ray.ask`, and the path from a study to its results that the commands share."""
 
 import asyncio
+import logging
+import os
+import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout, suppress
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Unpack
 
-from woc_ray.analysis.run import Run, contents_of
+from woc_ray.analysis.aggregators import load_aggregators
+from woc_ray.analysis.run import IncompleteRun, Run, add_aggregates, calibrate, contents_of
+from woc_ray.api.compose import (
+    DEFAULTS,
+    FilePath,
+    Models,
+    Options,
+    StudySource,
+    check_names,
+    compose,
+    one_question,
+    takes_options,
+)
+from woc_ray.api.progress import watching
+from woc_ray.api.terminal import printable
 from woc_ray.errors import InputError, WocError
 from woc_ray.runtime import in_a_job, on_a_cluster, ray_runtime
 from woc_ray.sampling.driver import Driver, InProcess, Observer, Runtime
@@ -15,6 +34,10 @@ from woc_ray.sampling.prepare import PreparedRun, open_run
 from woc_ray.study import APIS, BaseStudy
 from woc_ray.types import Failure
 from woc_ray.wording import counted
+
+if TYPE_CHECKING:
+    from woc_ray.analysis.calibration import Calibrator
+
 
 RAY_START_TIMEOUT = 240.0
 _STOPPED_JOB_WAIT = 20.0  # Ray calls a job stopped while its driver is still storing the last replies
@@ -28,6 +51,153 @@ class Execution:
     reasons: list[str]  # why samples that this study asks for are missing; empty if none are
     interrupted: bool
     abandoned: bool  # the driver's thread is still running
+
+
+@takes_options
+def run(
+    study: StudySource, models: Models | None = None, *, photos: FilePath | None = None, **options: Unpack[Options]
+) -> Run:
+    """Sample a study, or whatever its folder still lacks, and return the results.
+
+    An option that is left out, or is None, leaves the study's own setting.
+
+    Args:
+        study: A `Study`, "marbles", or the path of a questions file or a study file.
+        models: A name such as "openai:gpt-4o-mini", a `Model`, or a list of them, in place of the study's models.
+            The name or alias of one of the study's models selects it with its settings.
+        photos: With "marbles", a folder of photographs. Each question is then asked with and without its own.
+        **options: See `Options`.
+
+    Raises:
+        InputError: The study or an option cannot be used. Nothing has been paid for.
+        IncompleteRun: The run stopped short. The error's `run` holds what was drawn, and the same call goes on.
+
+    Example:
+        run = woc_ray.run("marbles", "openai:gpt-4o-mini", n=100, max_cost=5)
+        print(run.estimates[["question_id", "median", "answer"]])
+    """
+    check_names(options, run)
+    request = RunRequest(study, models, photos=photos, **options)
+    return _result_of(request.carry_out(use_ray=True))
+
+
+@takes_options
+def ask(
+    question: str,
+    models: Models | None = None,
+    *,
+    images: FilePath | Sequence[FilePath] = (),
+    **options: Unpack[Options],
+) -> Run:
+    """Sample one question, 32 times unless `n` is given, and return the results. Ray starts only for vLLM.
+
+    Args:
+        question: The question's text. Its answer should be a number.
+        models: A name such as "openai:gpt-4o-mini", a `Model`, or a list of them. By default, a small local model.
+        images: The paths of images to show with the question.
+        **options: See `Options`.
+
+    Raises:
+        InputError: The question or an option cannot be used. Nothing has been paid for.
+        IncompleteRun: The run stopped short. The error's `run` holds what was drawn, and the same call goes on.
+
+    Example:
+        run = woc_ray.ask("How many beans are in a kilogram?", "openai:gpt-4o-mini", n=50)
+        print(run.estimates["median"].item())
+    """
+    check_names(options, ask)
+    request = RunRequest(one_question(question, images), models, **options)
+    return _result_of(request.carry_out(use_ray=False))
+
+
+class RunRequest:
+    """A study with its options applied, ready to sample.
+
+    Making one loads every file that the options name, so that a mistake in one is found before anything is paid for.
+    """
+
+    def __init__(
+        self, source: StudySource, models: Models | None, *, photos: FilePath | None = None, **options: Unpack[Options]
+    ) -> None:
+        self.study = compose(source, models, photos=photos, **options)
+        self.out = os.fspath(out) if (out := options.get("out")) else None
+        self._options = DEFAULTS | options
+        self._calibrator = _load_calibrator(self.study, options.get("calibration"))
+        self._aggregators = load_aggregators(options.get("aggregators"))
+
+    def carry_out(self, *, use_ray: bool) -> Execution:
+        """Draw the missing samples. Without `use_ray`, Ray starts only if a model cannot run in this process."""
+        use_ray, verbose = use_ray or needs_ray_to_ask(self.study), self._options["verbose"]
+        with verbose_logging() if verbose else nullcontext(), watching(quiet=not self._options["progress"]) as observer:
+            execution = execute(self.study, self.out, observer, use_ray=use_ray, verbose=verbose)
+        if self._aggregators:
+            add_aggregates(execution.run, self._aggregators)
+        if self._calibrator:
+            calibrate(execution.run, self._calibrator)
+        return execution
+
+
+def _load_calibrator(study: BaseStudy, file: FilePath | None) -> "Calibrator | None":
+    """Load a calibration file, and refuse it unless it fits every crowd of the study."""
+    if file is None:
+        return None
+    from woc_ray.analysis.calibration import Calibrator
+    from woc_ray.sampling.compiler import compile_crowds, load_images
+
+    calibrator = Calibrator(file)
+    calibrator.require_fit((entry for _, entry in compile_crowds(study, 0, load_images(study))), of_all=True)
+    return calibrator
+
+
+def _result_of(execution: Execution) -> Run:
+    """Return a complete run, and issue its warnings. Raise for a run that was interrupted or stopped short."""
+    error: BaseException
+    if execution.interrupted:
+        folder = execution.run.folder
+        error = KeyboardInterrupt(f"The samples so far are in {folder}. The same call goes on from there.")
+    elif execution.reasons:
+        error = IncompleteRun("\n".join(execution.reasons), execution.run)
+    else:
+        for warning in execution.run.to_dict()["warnings"]:
+            warnings.warn(warning, stacklevel=3)
+        return execution.run
+    vars(error)["_execution"] = execution
+    raise error
+
+
+def execution_of(error: BaseException) -> Execution | None:
+    """Return how a run ended, if `run` or `ask` raised this error for it. A job prints the results so far from it."""
+    return vars(error).get("_execution")
+
+
+@contextmanager
+def verbose_logging() -> Iterator[None]:
+    """Write the package's debug log to standard error, with the logs of Ray's workers, which Ray prints to stdout."""
+    stderr: Any = _CurrentStderr()
+    handler = logging.StreamHandler(stderr)
+    handler.setFormatter(_PrintableFormatter("%(asctime)s.%(msecs)03d %(message)s", "%H:%M:%S"))
+    logger = logging.getLogger("woc_ray")
+    level = logger.level
+    logger.setLevel(logging.DEBUG)
+    logger.addHandler(handler)
+    try:
+        with redirect_stdout(stderr):
+            yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+class _CurrentStderr:
+    """Whatever `sys.stderr` is at each write. While the progress bar is live, that is a proxy which prints above it."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr, name)
+
+
+class _PrintableFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
 
 
 def execute(

@@ -4,7 +4,7 @@ To add a provider whose models are called `NAME:...`:
 
 1. Write `backends/NAME.py` with a function `create(spec)` that returns a `base.Backend`. A backend needs an `info`
    and an async `complete(request)`.
-2. Add "NAME" to ENGINES (we run the model) or APIS (a server does) in `study/model.py`.
+2. Add "NAME" to ENGINES (we run the model) or APIS (a server does) in `study.py`.
 
 The module may also define any other field of `Provider`. Until it defines `check`, the optional settings of a
 variant, such as `top_p`, are refused for its models, so that none is ignored by accident.

@@ -6,8 +6,8 @@
 import sys
 from collections.abc import Sequence
 
-from woc_ray.cli.arguments import parser
-from woc_ray.cli.process import EXPECTED_ERRORS, escape_unencodable_text, report_error, set_up_process
+from woc_ray.cli.commands import parser
+from woc_ray.cli.runner import EXPECTED_ERRORS, escape_unencodable_text, report_error, set_up_process
 
 
 def main(argv: Sequence[str] | None = None) -> int:

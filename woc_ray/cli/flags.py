@@ -2,11 +2,27 @@
 
 import argparse
 import json
-from typing import Any
+from typing import Any, NoReturn
 
+from woc_ray.cli.runner import BAD_INPUT
 from woc_ray.stopping import Margin
 
+_EXIT_STATUS = "exit status: 0 complete, 1 stopped short, 2 bad input, 130 interrupted"
 _DECIMAL_MARKS = {"point": ".", "comma": ","}
+
+
+class Parser(argparse.ArgumentParser):
+    """A parser that takes no abbreviated flags, and reports a mistake in one line."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, epilog=_EXIT_STATUS, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        unrecognized = message.startswith("unrecognized")
+        if unrecognized and " -" not in message:
+            message += ". Put quotes around text that has spaces"
+        command = "woc COMMAND" if unrecognized and self.prog == "woc" else self.prog
+        self.exit(BAD_INPUT, f"Error: {message}. See `{command} --help`.\n")
 
 
 def add_json_flag(command: argparse.ArgumentParser) -> None:

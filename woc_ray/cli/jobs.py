@@ -9,24 +9,27 @@ from collections.abc import Sequence
 from importlib import util
 from typing import TYPE_CHECKING, Self
 
-from woc_ray.cli.arguments import Parser, parser
-from woc_ray.cli.flags import add_run_flags
-from woc_ray.cli.process import (
+from woc_ray.cli.commands import parser
+from woc_ray.cli.flags import Parser, add_run_flags
+from woc_ray.cli.runner import (
+    COMPLETE,
     EXPECTED_ERRORS,
     escape_unencodable_text,
     interrupt_on_signals,
+    print_dry_run,
+    print_run,
     report_error,
+    report_execution,
+    run_arguments,
+    run_request,
     set_up_process,
     silence_logs,
 )
-from woc_ray.cli.results import COMPLETE, print_run
-from woc_ray.cli.sampling import print_dry_run, report_execution, run_arguments, run_request
 from woc_ray.runtime import cluster_offers_gpus, on_a_cluster
 
 if TYPE_CHECKING:
     from woc_ray.analysis.run import Run
-    from woc_ray.api.options import RunArguments
-    from woc_ray.api.study import StudySource
+    from woc_ray.api.compose import RunArguments, StudySource
 
 
 class Job:
@@ -111,7 +114,7 @@ class Job:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if not isinstance(error, EXPECTED_ERRORS):
             return
-        from woc_ray.api.public import execution_of
+        from woc_ray.api.execute import execution_of
 
         if not (execution := execution_of(error)):
             sys.exit(report_error(error))

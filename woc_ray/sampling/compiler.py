@@ -10,8 +10,7 @@ from woc_ray.inputs.images import load_image
 from woc_ray.inputs.text import read_text
 from woc_ray.sampling.crowd import Crowd
 from woc_ray.store.manifest import READER, CrowdEntry, Fingerprint
-from woc_ray.study import BaseStudy, Model, Question, Variant, fill_prompts, label_of
-from woc_ray.study.variant import Prompts
+from woc_ray.study import BaseStudy, Model, Prompts, Question, Variant, fill_prompts, label_of
 from woc_ray.types import Image, Message, Request, SamplingParams, digest
 
 _SEED_RANGE = 1 << 30  # with any index added, a seed still fits the signed 32 bits of llama.cpp

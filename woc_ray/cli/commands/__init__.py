@@ -3,16 +3,18 @@
 To add a command, write those two and list it in `COMMANDS`. A long command has a module of its own in this package.
 """
 
+import argparse
 import os
 import warnings
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from woc_ray.api.terminal import printable
 from woc_ray.cli.commands import cognition, report
 from woc_ray.cli.flags import (
+    Parser,
     add_aggregator_flag,
     add_calibration_flag,
     add_json_flag,
@@ -21,8 +23,7 @@ from woc_ray.cli.flags import (
     add_survey_flags,
     survey_options,
 )
-from woc_ray.cli.results import COMPLETE, print_results, print_run, tell
-from woc_ray.cli.sampling import sample
+from woc_ray.cli.runner import COMPLETE, print_results, print_run, sample, tell
 from woc_ray.errors import InputError
 from woc_ray.wording import counted
 
@@ -42,7 +43,7 @@ def _ask_flags(command: ArgumentParser) -> None:
 
 
 def _ask(arguments: Namespace) -> int:
-    from woc_ray.api.study import one_question
+    from woc_ray.api.compose import one_question
 
     if os.path.isfile(arguments.question):
         raise InputError(f"'{arguments.question}' is a file, not a question. For a questions file, use `woc run`.")
@@ -103,7 +104,7 @@ def _level(text: str) -> float:
 def _calibrate(arguments: Namespace) -> int:
     from woc_ray.analysis.calibration_fit import write_calibration
     from woc_ray.analysis.contents import read_contents
-    from woc_ray.cli.tables.calibration import print_learnt
+    from woc_ray.cli.tables import print_learnt
 
     learnt = write_calibration(read_contents(arguments.folder), arguments.out, arguments.level)
     print_results(learnt, lambda: print_learnt(learnt), as_json=arguments.json)
@@ -121,8 +122,8 @@ def _crowd_flags(command: ArgumentParser) -> None:
 
 def _crowd(arguments: Namespace) -> int:
     from woc_ray.analysis.people import read_people
-    from woc_ray.api.study import read_study
-    from woc_ray.cli.tables.people import print_people
+    from woc_ray.api.compose import read_study
+    from woc_ray.cli.tables import print_people
 
     with warnings.catch_warnings(record=True) as caught:
         questions = read_study(arguments.questions).questions
@@ -169,3 +170,27 @@ COMMANDS = (
     Command("report", report.PURPOSE, report.add_flags, report.main),
     Command("reread", "read the answers again from a run's stored replies, with no model", _reread_flags, _reread),
 )
+
+
+class _PrintVersion(argparse.Action):
+    """Print the version. Unlike argparse's own action, this looks it up only when asked, which saves start-up time."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
+        from importlib import metadata
+
+        print("woc-ray", metadata.version("woc-ray"))
+        parser.exit()
+
+
+def parser() -> argparse.ArgumentParser:
+    """Build the parser. In what it parses, `main` is the function that runs the chosen command."""
+    woc = Parser(prog="woc", description="Estimate numbers with the median of many samples from a language model.")
+    woc.add_argument("--version", action=_PrintVersion, nargs=0, help="show the version and exit")
+    subparsers = woc.add_subparsers(required=True, metavar="COMMAND")
+    for command in COMMANDS:
+        subparser = subparsers.add_parser(
+            command.name, help=command.purpose, description=command.purpose.capitalize() + "."
+        )
+        subparser.set_defaults(main=command.main)
+        command.add_flags(subparser)
+    return woc

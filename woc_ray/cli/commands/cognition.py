@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from woc_ray.cli.flags import add_json_flag, add_sampling_flags, count
-from woc_ray.cli.results import COMPLETE, INTERRUPTED, print_results, print_run_tables, tell, telling_warnings
-from woc_ray.cli.sampling import sample
+from woc_ray.cli.runner import COMPLETE, INTERRUPTED, print_results, print_run_tables, sample, tell, telling_warnings
 from woc_ray.errors import InputError
 
 if TYPE_CHECKING:
@@ -112,7 +111,7 @@ def _score(arguments: Namespace) -> int:
 
 def _print_scores(stored: "Contents | None", arguments: Namespace, *, published: bool) -> None:
     from woc_ray.api.terminal import console
-    from woc_ray.cli.tables.layout import say, table
+    from woc_ray.cli.tables import say, table
     from woc_ray.experiments.cognition.scores import score_all
     from woc_ray.experiments.cognition.tables import footnotes, score_tables
 

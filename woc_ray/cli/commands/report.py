@@ -7,7 +7,7 @@ from pathlib import Path
 
 from woc_ray.api.terminal import printable
 from woc_ray.cli.flags import add_survey_flags, survey_options
-from woc_ray.cli.results import COMPLETE, tell
+from woc_ray.cli.runner import COMPLETE, tell
 
 PURPOSE = "write a report on one run or several, as a page that opens offline"
 
