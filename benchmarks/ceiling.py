@@ -20,6 +20,7 @@ import pyarrow as pa
 from tests.helpers import Notes
 from woc_ray.api.compose import compose
 from woc_ray.runtime.startup import ray_started
+from woc_ray.runtime.work_queue import WorkQueue
 from woc_ray.sampling.crowd import Origin
 from woc_ray.sampling.driver import Driver
 from woc_ray.sampling.prepare import open_run
@@ -36,24 +37,24 @@ class FakeReplicas:
     """All the replicas, in one actor."""
 
     async def work(self, dispatcher, replicas, rows_a_call):
-        self._dispatcher, self._rows_a_call, self._stock, self._reducer = dispatcher.call, rows_a_call, {}, None
+        self._dispatcher, self._rows_a_call, self._stock, self._reducer = dispatcher, rows_a_call, {}, None
         await asyncio.gather(*map(self._replica, map(str, range(replicas))))
 
     async def _replica(self, name):
         import ray
 
-        who = ("application", name)
-        await self._dispatcher.arrive(*who, ray.get_runtime_context().current_actor)
-        await self._dispatcher.loaded(*who, WorkerInfo({}, 6 * CONCURRENCY, CONCURRENCY, is_engine=True))
+        queue = self._dispatcher.part(WorkQueue, "application")
+        await self._dispatcher.call.arrive("application", name, ray.get_runtime_context().current_actor)
+        await queue.loaded(name, WorkerInfo({}, 6 * CONCURRENCY, CONCURRENCY, is_engine=True))
         while True:
             # A real replica asks when it is nearly full, and so gets a block or a few.
-            blocks = (await self._dispatcher.lease(*who, max(0, 2 * CONCURRENCY - self._rows_a_call))).blocks
+            blocks = (await queue.lease(name, max(0, 2 * CONCURRENCY - self._rows_a_call))).blocks
             self._reducer = self._reducer or next(iter(blocks.values())).run.reducer
             samples, requests = map(pa.concat_batches, zip(*map(self._rows, blocks.values()), strict=True))
             for start in range(0, samples.num_rows, self._rows_a_call):
                 part = pa.array(range(start, min(samples.num_rows, start + self._rows_a_call)))
                 await self._reducer.add(samples.take(part), requests.take(part))
-            await self._dispatcher.finish(*who, dict.fromkeys(blocks))
+            await queue.finish(name, dict.fromkeys(blocks))
 
     def _rows(self, block):
         if block.crowd.id not in self._stock:
@@ -78,8 +79,9 @@ class FakePool:
     @asynccontextmanager
     async def open_run(self, run):
         from woc_ray.runtime.actors import RayRuntime
+        from woc_ray.runtime.remote import RayOptions
 
-        async with RayRuntime(joined=False, verbose=False, note=print).open_run(run) as self._context:
+        async with RayRuntime(RayOptions(False, False, print)).open_run(run) as self._context:
             yield self._context
 
     @asynccontextmanager
@@ -91,10 +93,10 @@ class FakePool:
         from woc_ray.runtime.remote import Actor
 
         dispatcher, replicas = Actor.start(DispatcherActor), ray.remote(FakeReplicas).remote()
-        self._dispatcher = dispatcher.call
-        await self._dispatcher.open("application", spec, None)
+        self._queue = dispatcher.part(WorkQueue, "application")
+        await dispatcher.call.open("application", spec, None)
         replicas.work.remote(dispatcher, self.replicas, self._rows_a_call)
-        while (status := await self._dispatcher.status("application")).running < self.replicas:  # noqa: ASYNC110
+        while (status := await self._queue.status()).running < self.replicas:  # noqa: ASYNC110
             await asyncio.sleep(0.2)
         self._info, processes = status.info, {"driver": psutil.Process()}
         for name, actor in {"dispatcher": dispatcher.handle, "reducer": self._context.reducer._handle}.items():
@@ -110,7 +112,7 @@ class FakePool:
         return self._info
 
     async def draw(self, block):
-        return await self._dispatcher.draw("application", block)
+        return await self._queue.draw(block)
 
 
 def measure(title, replicas, rows_a_call, n):

@@ -27,7 +27,7 @@ from woc_ray.api.compose import compose
 from woc_ray.backends import provider
 from woc_ray.cli.flags import parse_setting
 from woc_ray.runtime import ray_runtime
-from woc_ray.sampling.cancellation import Cancellation
+from woc_ray.sampling.cancellation import Cancellation, Control
 from woc_ray.sampling.compiler import compile_crowds
 from woc_ray.sampling.driver import Scheduler
 from woc_ray.sampling.planner import Block
@@ -88,7 +88,7 @@ def kept_loaded(study, sides, record):
                 before, started = tokens_stored(), time.perf_counter()
                 blocks = (Block(context, crowd, indexes) for crowd in run.crowds)
                 planner = SimpleNamespace(next_block=partial(next, blocks, None), has_sample_limit=lambda _: False)
-                await Scheduler(planner, worker, info, Cancellation(), print).run()
+                await Scheduler(planner, worker, info, Control(Cancellation(), print, print)).run()
                 seconds = time.perf_counter() - started
                 record(side, tokens_stored() - before, seconds)
             await engine.close()

@@ -7,143 +7,92 @@ from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Annotated, Any, Literal, NewType, NotRequired, TypedDict, get_args
 
 import pyarrow as pa
 
 GREEDY_INDEX = -1
 
 Row = dict[str, Any]  # a row of a table that is only displayed
+Milliseconds = NewType("Milliseconds", int)  # since 1970
 Purpose = Literal["sample", "greedy", "extraction"]
 Status = Literal["ok", "unreadable", "cut_off", "refused", "pending"]
 Ending = Literal["stop", "cut_off", "refused", "other"]
 Extract = Literal["missing", "always", "never"]
 
 
-def _column(name: str, kind: pa.DataType, meaning: str, *, required: bool = False) -> pa.Field:
-    return pa.field(name, kind, nullable=not required, metadata={"meaning": meaning})
-
-
-_TEXT, _INT, _FLOAT, _TIME = pa.string(), pa.int64(), pa.float64(), pa.timestamp("ms", tz="UTC")
-
-SAMPLES = pa.schema(
-    [
-        _column("crowd_id", _TEXT, "Hash of the next four columns", required=True),
-        _column("model", _TEXT, "The model's alias, or else its name with its prefix", required=True),
-        _column("question_id", _TEXT, "The question", required=True),
-        _column("variant", _TEXT, "The named prompt", required=True),
-        _column("condition", _TEXT, "`verbal` or `multimodal`", required=True),
-        _column("sample_index", _INT, "0 to n-1; -1 for the greedy reply", required=True),
-        _column("decoding", _TEXT, "`sample` or `greedy`", required=True),
-        _column("seed", _INT, "The seed that was sent, if any"),
-        _column("text", _TEXT, "The reply as it came, after the variant's `reply_start`", required=True),
-        _column("reasoning", _TEXT, "Thinking that the server returned apart from the reply"),
-        _column("finish_reason", _TEXT, "Why the reply ended, in the server's words"),
-        _column("ending", _TEXT, "The same in ours: `stop`, `cut_off`, `refused` or `other`", required=True),
-        _column("status", _TEXT, "`ok`, `unreadable`, `cut_off`, `refused` or `pending`", required=True),
-        _column("value", _FLOAT, "The number read"),
-        _column("label", _TEXT, "The answer, where it is not a number"),
-        _column("source", _TEXT, "Where the answer was read: `reply` or `extraction`"),
-        _column("extraction_text", _TEXT, "The reply to the extraction step, if that ran"),
-        _column("extraction_ending", _TEXT, "How that reply ended"),
-        _column("attempt", _INT, "1 if the first request succeeded", required=True),
-        _column("request_id", _TEXT, "The request's row in the ledger", required=True),
-        _column("created_at", _TIME, "When the reply arrived", required=True),
-    ]
-)
-
-REQUESTS = pa.schema(
-    [
-        _column("request_id", _TEXT, "Unique in the run", required=True),
-        _column("model", _TEXT, "The model's alias, or else its name with its prefix", required=True),
-        _column(
-            "event",
-            _TEXT,
-            "`ok`, `failed`, `given_up`, `unavailable`, `parser_error`, `reservation` or `batch_...`",
-            required=True,
-        ),
-        _column("crowd_id", _TEXT, "The crowd that it was for"),
-        _column("purpose", _TEXT, "`sample`, `greedy` or `extraction`"),
-        _column("first_index", _INT, "The first sample index that it was for"),
-        _column("n", _INT, "How many consecutive indexes it was for"),
-        _column("attempt", _INT, "1 for a first try"),
-        _column("input_tokens", _INT, "All input tokens, cached ones included"),
-        _column("cache_read_tokens", _INT, "Input tokens read from the provider's cache"),
-        _column("cache_write_tokens", _INT, "Input tokens written to it"),
-        _column("output_tokens", _INT, "All output tokens, thinking included"),
-        _column("reasoning_tokens", _INT, "Output tokens spent on thinking"),
-        _column("cost", _FLOAT, "US dollars, where the price and the usage are known"),
-        _column("cost_at_risk", _FLOAT, "The most that it can have cost, where no usage came back"),
-        _column("reserved", _FLOAT, "Change in the money set aside under a cost cap"),
-        _column("served_model", _TEXT, "The model that the server says answered"),
-        _column("batch_id", _TEXT, "The provider's batch, if it was part of one"),
-        _column("error_kind", _TEXT, "The kind of failure"),
-        _column("error", _TEXT, "The failure's message"),
-        _column("seconds", _FLOAT, "From sending to the reply"),
-        _column("created_at", _TIME, "When it ended", required=True),
-    ]
-)
-
-
 class SampleRow(TypedDict):
-    """A row of SAMPLES."""
+    """A row of the samples table. Each column's meaning also goes into the stored schema."""
 
-    crowd_id: str
-    model: str
-    question_id: str
-    variant: str
-    condition: str
-    sample_index: int
-    decoding: Literal["sample", "greedy"]
-    seed: int | None
-    text: str
-    reasoning: str | None
-    finish_reason: str | None
-    ending: Ending
-    status: Status
-    value: float | None
-    label: str | None
-    source: Literal["reply", "extraction"] | None
-    extraction_text: str | None
-    extraction_ending: Ending | None
-    attempt: int
-    request_id: str
-    created_at: int
-    parser_error: NotRequired[str]  # goes to the ledger, not to SAMPLES
+    crowd_id: Annotated[str, "Hash of the next four columns"]
+    model: Annotated[str, "The model's alias, or else its name with its prefix"]
+    question_id: Annotated[str, "The question"]
+    variant: Annotated[str, "The named prompt"]
+    condition: Annotated[str, "`verbal` or `multimodal`"]
+    sample_index: Annotated[int, "0 to n-1; -1 for the greedy reply"]
+    decoding: Annotated[Literal["sample", "greedy"], "`sample` or `greedy`"]
+    seed: Annotated[int | None, "The seed that was sent, if any"]
+    text: Annotated[str, "The reply as it came, after the variant's `reply_start`"]
+    reasoning: Annotated[str | None, "Thinking that the server returned apart from the reply"]
+    finish_reason: Annotated[str | None, "Why the reply ended, in the server's words"]
+    ending: Annotated[Ending, "The same in ours: `stop`, `cut_off`, `refused` or `other`"]
+    status: Annotated[Status, "`ok`, `unreadable`, `cut_off`, `refused` or `pending`"]
+    value: Annotated[float | None, "The number read"]
+    label: Annotated[str | None, "The answer, where it is not a number"]
+    source: Annotated[Literal["reply", "extraction"] | None, "Where the answer was read: `reply` or `extraction`"]
+    extraction_text: Annotated[str | None, "The reply to the extraction step, if that ran"]
+    extraction_ending: Annotated[Ending | None, "How that reply ended"]
+    attempt: Annotated[int, "1 if the first request succeeded"]
+    request_id: Annotated[str, "The request's row in the ledger"]
+    created_at: Annotated[Milliseconds, "When the reply arrived"]
+    parser_error: NotRequired[str]  # not a column: it goes to the ledger
 
 
 class LedgerRow(TypedDict, total=False):
-    """Some or all of a row of REQUESTS."""
+    """Some or all of a row of the ledger."""
 
-    request_id: str
-    model: str
-    event: Literal[
-        "ok", "failed", "given_up", "unavailable", "parser_error", "reservation", "batch_accepted", "batch_closed"
-    ]
-    crowd_id: str
-    purpose: Purpose
-    first_index: int
-    n: int
-    attempt: int
-    input_tokens: int
-    cache_read_tokens: int
-    cache_write_tokens: int
-    output_tokens: int
-    reasoning_tokens: int
-    cost: float
-    cost_at_risk: float | None
-    reserved: float | None
-    served_model: str | None
-    batch_id: str | None
-    error_kind: str
-    error: str
-    seconds: float
-    created_at: int
+    request_id: Annotated[str, "Unique in the run"]
+    model: Annotated[str, "The model's alias, or else its name with its prefix"]
+    event: Annotated[str, "`ok`, `failed`, `given_up`, `unavailable`, `parser_error`, `reservation` or `batch_...`"]
+    crowd_id: Annotated[str | None, "The crowd that it was for"]
+    purpose: Annotated[Purpose | None, "`sample`, `greedy` or `extraction`"]
+    first_index: Annotated[int | None, "The first sample index that it was for"]
+    n: Annotated[int | None, "How many consecutive indexes it was for"]
+    attempt: Annotated[int | None, "1 for a first try"]
+    input_tokens: Annotated[int | None, "All input tokens, cached ones included"]
+    cache_read_tokens: Annotated[int | None, "Input tokens read from the provider's cache"]
+    cache_write_tokens: Annotated[int | None, "Input tokens written to it"]
+    output_tokens: Annotated[int | None, "All output tokens, thinking included"]
+    reasoning_tokens: Annotated[int | None, "Output tokens spent on thinking"]
+    cost: Annotated[float | None, "US dollars, where the price and the usage are known"]
+    cost_at_risk: Annotated[float | None, "The most that it can have cost, where no usage came back"]
+    reserved: Annotated[float | None, "Change in the money set aside under a cost cap"]
+    served_model: Annotated[str | None, "The model that the server says answered"]
+    batch_id: Annotated[str | None, "The provider's batch, if it was part of one"]
+    error_kind: Annotated[str | None, "The kind of failure"]
+    error: Annotated[str | None, "The failure's message"]
+    seconds: Annotated[float | None, "From sending to the reply"]
+    created_at: Annotated[Milliseconds, "When it ended"]
 
 
-def now() -> int:
-    """Return the time in milliseconds, for `created_at`."""
-    return time.time_ns() // 1_000_000
+def _schema(row: type) -> pa.Schema:
+    """Return the Arrow schema of a row type, so that each column is declared once."""
+    arrow_types = {int: pa.int64(), float: pa.float64(), Milliseconds: pa.timestamp("ms", tz="UTC")}
+    fields = []
+    for name, annotation in row.__annotations__.items():
+        if hasattr(annotation, "__metadata__"):
+            python_type, meaning = get_args(annotation)
+            options = get_args(python_type) or (python_type,)  # the sides of `X | None`, or a Literal's texts
+            arrow_type = arrow_types.get(options[0], pa.string())
+            fields.append(pa.field(name, arrow_type, nullable=type(None) in options, metadata={"meaning": meaning}))
+    return pa.schema(fields)
+
+
+SAMPLES, REQUESTS = _schema(SampleRow), _schema(LedgerRow)
+
+
+def now() -> Milliseconds:
+    return Milliseconds(time.time_ns() // 1_000_000)
 
 
 def digest(*parts: object) -> str:
@@ -168,6 +117,9 @@ class Image:
     @property
     def data_url(self) -> str:
         return f"data:{self.media_type};base64,{self.base64}"
+
+
+Images = Mapping[str, Image]  # by digest
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from woc_ray.sampling.compiler import compile_crowds
-from woc_ray.store.folder import Folder
+from woc_ray.store import open_folder
 from woc_ray.store.log import REQUEST_LOG, SAMPLE_LOG, LogWriter
 from woc_ray.store.manifest import Manifest
 from woc_ray.study import BaseStudy, label_of
@@ -37,7 +37,7 @@ def store_run(out, questions, answers=None, text=None, compacted=True, cost=1.25
     """`answers(crowd, question)` gives the greedy answer and then each sample's: None if unreadable, ... if missing."""
     study = BaseStudy(**{"questions": questions, "models": ["openai:x"], "n": 20, "seed": 1} | settings)
     crowds = list(compile_crowds(study, study.seed, defaultdict(lambda: Image("image/png", b"", 1, 1, "0"))))
-    manifest, folder = Manifest(seed=study.seed, study=study), Folder(out)
+    manifest, folder = Manifest(seed=study.seed, study=study), open_folder(out)
     manifest.add_study(study, {crowd.id: entry for crowd, entry in crowds}, ())
     manifest.record_versions()
     manifest.save(folder)

@@ -4,7 +4,6 @@ import asyncio
 import itertools
 from collections import Counter
 from contextlib import asynccontextmanager
-from functools import partial
 
 import pytest
 
@@ -48,21 +47,17 @@ class Replicas(InProcess):
 
     async def ready(self):
         await asyncio.sleep(0)
-        return self._queue.status().info
+        return (await self._queue.status()).info
 
     async def _run_replica(self, spec, generate):
         for name in map(str, self._names):
             worker = Worker(spec, Engine(generate))
-            self._queue.arrive(name)
-            self._queue.loaded(name, worker.info)
-
-            async def finish(results, name=name):
-                self._queue.finish(name, results)
-
+            await self._queue.arrive(name)
+            await self._queue.loaded(name, worker.info)
             try:
-                await work_loop(worker, partial(self._queue.lease, name), finish)
+                await work_loop(worker, self._queue, name, lambda lease: None)
             except* WorkerLost:
-                self._queue.leave(name, "poisoned")
+                await self._queue.leave(name, "poisoned")
 
 
 def drawn_by(runtime, **settings):
@@ -111,19 +106,19 @@ def test_a_block_that_kills_every_replica_is_given_up_and_the_rest_is_drawn(api)
 def test_replicas_of_two_precisions_are_never_mixed():
     queue = WorkQueue("vllm:x")
     for name in "ab":
-        queue.arrive(name)
-    queue.loaded("a", WorkerInfo({"precision": "bfloat16"}, 6, 1, is_engine=True))
+        asyncio.run(queue.arrive(name))
+    asyncio.run(queue.loaded("a", WorkerInfo({"precision": "bfloat16"}, 6, 1, is_engine=True)))
     with pytest.raises(WorkerLost):
-        queue.loaded("b", WorkerInfo({"precision": "float16"}, 6, 1, is_engine=True))
-    assert "bfloat16 on one and float16 on another" in queue.status().error
+        asyncio.run(queue.loaded("b", WorkerInfo({"precision": "float16"}, 6, 1, is_engine=True)))
+    assert "bfloat16 on one and float16 on another" in asyncio.run(queue.status()).error
 
 
 def test_replicas_that_die_while_loading_end_the_model_only_at_the_third():
     queue, errors = WorkQueue("vllm:x"), []
     for name in "abc":
-        queue.arrive(name)
-        queue.leave(name, "killed")
-        errors.append(queue.status().error)
+        asyncio.run(queue.arrive(name))
+        asyncio.run(queue.leave(name, "killed"))
+        errors.append(asyncio.run(queue.status()).error)
     assert errors[:2] == [None, None]
     assert "died while loading" in errors[2]
 

@@ -3,6 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from woc_ray.runtime.replica import Watchdog
+from woc_ray.runtime.work_queue import BlockLease
 from woc_ray.sampling.planner import Block
 from woc_ray.sampling.worker import WorkerLost
 
@@ -12,7 +13,7 @@ LIMIT = START_TIMEOUT + 5 * 1000
 
 def busy(losses=0):
     watchdog = Watchdog()
-    watchdog.expect([Block(None, SimpleNamespace(max_tokens=1000), range(8), losses=losses)], 0)
+    watchdog.expect(BlockLease({0: Block(None, SimpleNamespace(max_tokens=1000), range(8), losses=losses)}, 0), 0)
     watchdog.check(8, 0, START_TIMEOUT)
     return watchdog
 

@@ -5,7 +5,7 @@ import pytest
 import woc_ray
 from tests.helpers import draw
 from woc_ray.sampling.reducer import Reducer
-from woc_ray.store.folder import Folder
+from woc_ray.store import open_folder
 
 
 @pytest.mark.parametrize("restarts", [False, True])
@@ -13,11 +13,11 @@ def test_a_reservation_that_ray_sends_twice_is_made_once(api, restarts):
     draw(n=1)
 
     async def reserve():
-        reducer = Reducer(Folder("run"))
+        reducer = Reducer(open_folder("run"))
         grants = [await reducer.reserve("first", "openai:x", 0.1, 0.75, 1.0)]
         if restarts:
             await reducer.close()
-            reducer = Reducer(Folder("run"), restarted=True)
+            reducer = Reducer(open_folder("run"), restarted=True)
         grants += [await reducer.reserve(name, "openai:x", 0.1, 0.75, 1.0) for name in ("first", "second", "third")]
         await reducer.close()
         return [grant.amount for grant in grants]

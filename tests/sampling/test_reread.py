@@ -13,7 +13,8 @@ from tests.helpers import Notes, assert_every_index_once, draw, sampled, study_o
 from woc_ray.answers import answer_type
 from woc_ray.api.execute import execute
 from woc_ray.sampling import reread
-from woc_ray.store.folder import Folder
+from woc_ray.store import open_folder
+from woc_ray.store.folder import Disk
 
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-1"
 
@@ -100,7 +101,7 @@ def test_stored_extractions_count_as_they_would_in_a_new_run(extract, expected, 
     draw(n=1, **settings)
     upgrade(monkeypatch, lambda text, answer: 7.0 if "fair few" in text else None)
 
-    asked, done = len(api.calls), reread.reread(Folder("run"))
+    asked, done = len(api.calls), reread.reread(open_folder("run"))
     assert len(api.calls) == asked
     found = sampled().sort_values("question_id")[["value", "source"]].astype(object)
     assert [tuple(row) for row in found.where(found.notna(), None).to_numpy()] == expected
@@ -115,7 +116,7 @@ def test_answers_that_are_not_numbers_are_read_as_their_type(api, monkeypatch):
     with monkeypatch.context() as older:
         upgrade(older, lambda text, answer: None)
         draw(questions=[{"question": "Is it?", "type": "yes_no"}], n=2, extract="never")
-    assert reread.reread(Folder("run"))["now_read"] == 3
+    assert reread.reread(open_folder("run"))["now_read"] == 3
     assert sampled().label.tolist() == ["yes", "yes"]
 
 
@@ -128,7 +129,7 @@ def test_a_crowd_that_stopped_early_goes_on_if_its_new_answers_are_not_settled(a
         return next(iter(json.loads(Path("run/run.json").read_text())["crowds"].values()))["stopping_index"]
 
     assert stopping_index() < 200
-    reread.reread(Folder("run"))
+    reread.reread(open_folder("run"))
     assert (stopping_index(), woc_ray.load("run").complete) == (None, False)
 
 
@@ -139,9 +140,9 @@ class Killed(BaseException):
 def test_a_kill_at_any_write_is_never_silent_and_a_second_go_finishes(monkeypatch):
     upgrade(monkeypatch, doubled)
     shutil.copytree(FIXTURE, "whole")
-    reread.reread(Folder("whole"))
+    reread.reread(open_folder("whole"))
 
-    class Doomed(Folder):
+    class Doomed(Disk):
         @contextmanager
         def writing(self, name):
             with super().writing(name) as file:
@@ -162,7 +163,7 @@ def test_a_kill_at_any_write_is_never_silent_and_a_second_go_finishes(monkeypatc
         else:
             with pytest.raises(woc_ray.InputError, match=f"woc reread {out}"):
                 woc_ray.load(out)
-        reread.reread(Folder(out))
+        reread.reread(open_folder(out))
         pd.testing.assert_frame_equal(woc_ray.load(out).samples, woc_ray.load("whole").samples)
     assert fatal >= 4  # run.json twice, the Parquet file and the journal
 
@@ -173,7 +174,7 @@ def test_a_busy_absent_or_damaged_folder_is_refused_and_left_alone(call):  # noq
     shutil.copytree(FIXTURE, "run")
     next(Path("run/samples").iterdir()).write_bytes(b"PAR1")
     before = files()
-    with Folder("run").locked("run"):
+    with open_folder("run").locked("run"):
         assert "Another run is writing" in call("reread", "run")[2]
     assert "is damaged" in call("reread", "run")[2]
     assert files() == before

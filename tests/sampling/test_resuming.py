@@ -10,7 +10,7 @@ from PIL import Image
 import woc_ray
 from tests.helpers import assert_every_index_once, draw, sampled, study_of, summary
 from woc_ray.sampling.prepare import preview_run
-from woc_ray.store.folder import Folder
+from woc_ray.store import open_folder
 
 
 def test_the_same_study_again_sends_nothing(api):
@@ -125,7 +125,7 @@ def test_a_mistake_that_drew_nothing_does_not_stay_in_the_folder(api):
 
 
 def test_a_second_writer_is_refused(api):
-    with Folder("run").locked("run"), pytest.raises(woc_ray.InputError, match="Another run is writing"):
+    with open_folder("run").locked("run"), pytest.raises(woc_ray.InputError, match="Another run is writing"):
         draw()
     assert api.count == 0
 

@@ -18,8 +18,7 @@ from cluster.local import free_port
 from tests.helpers import draw, started, stored, wait_for
 from woc_ray.cli import main
 from woc_ray.errors import StorageError
-from woc_ray.store import lease
-from woc_ray.store.folder import Folder
+from woc_ray.store import lease, open_folder
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("bucket")]
 ACCESS, SECRET = "test-access", "test-secret-0123456789"
@@ -72,10 +71,10 @@ def test_a_run_is_drawn_topped_up_shown_reported_and_loaded(api, server, out, ca
     assert main(["show", out, "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["estimates"][0]["n"] == 100
     assert main(["report", out]) == main(["reread", out]) == 0
-    assert b"How many beans?" in Folder(out).read("report.html")
+    assert b"How many beans?" in open_folder(out).read("report.html")
     rows = pd.read_parquet(f"{out.removeprefix('s3://')}/samples", filesystem=server[1])
     assert sorted(rows.sample_index) == list(range(-1, 100))
-    assert Folder(out).names("journal") == []
+    assert open_folder(out).names("journal") == []
     assert os.listdir() == ["on-disk"]
 
 
@@ -96,7 +95,7 @@ def test_a_second_writer_is_refused_and_a_killed_one_frees_the_folder(api, out):
 def test_a_silent_holder_elsewhere_is_waited_out_and_can_then_write_nothing(out, monkeypatch):
     monkeypatch.setattr(lease, "LIFETIME", 3.0)
     monkeypatch.setattr(lease, "RENEWAL", 0.3)
-    asleep, awake = Folder(out), Folder(out)
+    asleep, awake = open_folder(out), open_folder(out)
     with monkeypatch.context() as patch:
         patch.setattr(lease, "_machine", lambda: "elsewhere")
         patch.setattr(lease.Lease, "_keep_renewing", lambda self: None)
@@ -113,15 +112,15 @@ def test_claimants_never_hold_the_lease_together(out, monkeypatch):
     monkeypatch.setattr(lease, "RENEWAL", 0.3)
 
     def add_one():
-        with (folder := Folder(out)).locked("run", wait=120):
+        with (folder := open_folder(out)).locked("run", wait=120):
             folder.write("count", folder.read("count") + b"1")
 
-    Folder(out).write("count", b"")
+    open_folder(out).write("count", b"")
     threads = [threading.Thread(target=add_one) for _ in range(4)]
     for step in (threading.Thread.start, threading.Thread.join):
         for thread in threads:
             step(thread)
-    assert Folder(out).read("count") == b"1111"
+    assert open_folder(out).read("count") == b"1111"
 
 
 def test_a_server_that_stalls_loses_no_reply(api, server, out):

@@ -17,6 +17,7 @@ from woc_ray.analysis.contents import Contents, settings_of
 from woc_ray.analysis.estimates import AnyRow, Estimate, group_columns, group_of, grouped, is_quantity, member_name
 from woc_ray.analysis.summary import CalibratedError, RunSummary
 from woc_ray.errors import InputError, one_line
+from woc_ray.store import open_folder
 from woc_ray.store.folder import Folder
 from woc_ray.store.manifest import CrowdEntry, Fingerprint
 from woc_ray.types import digest
@@ -117,7 +118,7 @@ def question_of(entry: CrowdEntry) -> str:
 def place_of(file: str | os.PathLike[str]) -> tuple[Folder, str]:
     """Return the folder and the name of a file, which may be in a bucket."""
     parent, name = os.path.split(os.fspath(file))
-    return Folder(parent or "."), name
+    return open_folder(parent or "."), name
 
 
 def read_calibration(file: str | os.PathLike[str]) -> Calibration:

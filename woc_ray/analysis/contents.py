@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from woc_ray.analysis.estimates import CrowdResult, Estimate, crowd_results
 from woc_ray.analysis.summary import RunSummary, summarise
 from woc_ray.errors import InputError
+from woc_ray.store import open_folder
 from woc_ray.store.folder import Folder
 from woc_ray.store.log import REQUEST_LOG, SAMPLE_LOG, Log
 from woc_ray.store.manifest import QUESTION_KEYS, READER, CrowdEntry, Fingerprint, Manifest, read_manifest
@@ -94,7 +95,7 @@ class Contents:
 
 def read_contents(location: str | os.PathLike[str]) -> Contents:
     """Open a run folder, or raise InputError if it holds no run."""
-    folder = Folder(location)
+    folder = open_folder(location)
     manifest = _require_manifest(folder)
     state = read_state(folder, manifest)
     results = crowd_results(manifest, state)

@@ -17,6 +17,7 @@ from woc_ray.report.export import Header, as_csv, as_latex, render
 from woc_ray.report.figures import figure_files
 from woc_ray.report.questions import questions_section
 from woc_ray.report.run_details import settings_section, usage_section
+from woc_ray.store import open_folder
 from woc_ray.store.folder import Folder
 from woc_ray.study import BaseStudy, Question
 from woc_ray.wording import counted
@@ -48,7 +49,7 @@ def write_report(
     people's estimates, which `read_people` reads with `survey_options`.
     """
     place, page = _destination(out) if out else (folders[0], _PAGE)
-    folder, files = Folder(place), f"{page.rpartition('.')[0]}-files"
+    folder, files = open_folder(place), f"{page.rpartition('.')[0]}-files"
     folder.names(files)  # fails now, not after the slow work, if a file is in the folder's place
     places = [os.path.realpath(each) for each in folders]
     if repeated := [each for each, real in zip(folders, places, strict=True) if places.count(real) > 1]:

@@ -20,8 +20,9 @@ def ray_runtime(*, verbose: bool, note: Callable[[str], None]) -> Iterator["Runt
     joined = on_a_cluster()
     with ray_started(join=joined, verbose=verbose):
         from woc_ray.runtime.actors import RayRuntime
+        from woc_ray.runtime.remote import RayOptions
 
-        with closing(RayRuntime(joined=joined, verbose=verbose, note=note)) as runtime:
+        with closing(RayRuntime(RayOptions(joined, verbose, note))) as runtime:
             yield runtime
 
 

@@ -1,10 +1,9 @@
 """The runtime on Ray: a reducer actor for each run, an actor for each API model, and a replica pool for each engine."""
 
 import asyncio
-import itertools
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import Any, cast
 
@@ -18,7 +17,7 @@ from woc_ray.errors import InputError, WocError, one_line
 from woc_ray.runtime import metrics
 from woc_ray.runtime.dispatcher import Dispatcher
 from woc_ray.runtime.process import tune_gc
-from woc_ray.runtime.remote import Actor, last_line, log_scheduling, through_restarts
+from woc_ray.runtime.remote import Actor, RayOptions, last_line, log_scheduling, through_restarts
 from woc_ray.runtime.startup import ARROW_SETTINGS
 from woc_ray.sampling.crowd import Crowd
 from woc_ray.sampling.driver import Backlog, WorkerHandle
@@ -28,15 +27,14 @@ from woc_ray.sampling.reducer import Reducer
 from woc_ray.sampling.worker import Worker, WorkerInfo, WorkerLost
 from woc_ray.store.folder import Folder
 from woc_ray.study import APIS, label_of
-from woc_ray.types import REQUESTS, SAMPLES, Failure, Image
+from woc_ray.types import REQUESTS, SAMPLES, Failure, Images
 
 
 class RayRuntime:
     """Runs reducers and workers on a Ray that is already started. Its models can serve any of its runs."""
 
-    def __init__(self, *, joined: bool, verbose: bool, note: Callable[[str], None]) -> None:
-        self._joined, self._verbose, self._note = joined, verbose, note
-        self._numbers = itertools.count(1)
+    def __init__(self, options: RayOptions) -> None:
+        self._options = options
         self._dispatcher: Dispatcher | None = None
 
     @asynccontextmanager
@@ -44,7 +42,7 @@ class RayRuntime:
         _check_parsers_travel(run.crowds)
         run_id = secrets.token_hex(4)
         name = f"woc-reducer-{run_id}"
-        environment = {"runtime_env": {"env_vars": ARROW_SETTINGS}} if self._joined else {}
+        environment = {"runtime_env": {"env_vars": ARROW_SETTINGS}} if self._options.joined else {}
         actor = Actor.start(ReducerActor, name=name, max_task_retries=-1, **environment)
         holding = actor.handle.hold.remote(run.folder)
         reducer = cast(Reducer, RemoteReducer(name, ray.get_runtime_context().namespace, actor.handle))
@@ -57,30 +55,22 @@ class RayRuntime:
 
     @asynccontextmanager
     async def open_model(self, spec: ModelSpec, backlog: Backlog) -> AsyncIterator[WorkerHandle]:
-        opening = self._open_api(spec) if spec.model.provider in APIS else self._open_pool(spec, backlog)
-        async with opening as worker:
+        async with AsyncExitStack() as stack:
+            worker: WorkerHandle
+            if spec.model.provider in APIS:
+                actor = Actor.start(ApiActor)
+                stack.callback(actor.kill)
+                worker = _ApiWorker(actor, spec, self._options.verbose)
+            else:
+                self._dispatcher = self._dispatcher or Dispatcher()  # first, so that it starts while Serve is imported
+                from woc_ray.runtime.pool import open_pool
+
+                worker = await stack.enter_async_context(open_pool(spec, backlog, self._dispatcher, self._options))
             yield metrics.MeteredWorker(worker, label_of(spec.model))
 
     def close(self) -> None:
         if self._dispatcher:
             self._dispatcher.close()
-
-    @asynccontextmanager
-    async def _open_api(self, spec: ModelSpec) -> AsyncIterator[WorkerHandle]:
-        actor = Actor.start(ApiActor)
-        try:
-            yield _ApiWorker(actor, spec, self._verbose)
-        finally:
-            actor.kill()
-
-    def _open_pool(self, spec: ModelSpec, backlog: Backlog) -> AbstractAsyncContextManager[WorkerHandle]:
-        self._dispatcher = self._dispatcher or Dispatcher()  # before Serve is imported, so that the two overlap
-        from woc_ray.runtime.pool import open_pool
-
-        number = next(self._numbers)
-        return open_pool(
-            spec, backlog, self._dispatcher, number, self._note, joined=self._joined, verbose=self._verbose
-        )
 
 
 def _check_parsers_travel(crowds: Sequence[Crowd]) -> None:
@@ -98,7 +88,7 @@ def _check_parsers_travel(crowds: Sequence[Crowd]) -> None:
             ) from None
 
 
-async def _fetch_images(reference: Awaitable[Mapping[str, Image]] | None) -> Mapping[str, Image]:
+async def _fetch_images(reference: Awaitable[Images] | None) -> Images:
     return await reference if reference else {}
 
 

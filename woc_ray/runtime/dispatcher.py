@@ -1,6 +1,7 @@
 """The actor that holds the engines' work queues. It outlives a killed driver, to give the GPUs back."""
 
 import asyncio
+import itertools
 import secrets
 from collections import defaultdict
 from contextlib import suppress
@@ -12,18 +13,16 @@ from ray.exceptions import RayError
 from woc_ray.backends.base import ModelSpec
 from woc_ray.runtime import private
 from woc_ray.runtime.remote import Actor, last_line
-from woc_ray.runtime.work_queue import BlockLease, PoolStatus, Results, WorkQueue
-from woc_ray.sampling.planner import Block
+from woc_ray.runtime.work_queue import WorkQueue
 from woc_ray.sampling.worker import WorkerInfo, WorkerLost
-from woc_ray.study import label_of
-from woc_ray.types import Failure
+from woc_ray.study import Model, label_of, slug
 
 _PING_INTERVAL = 0.5
 _NAME = "woc-dispatcher-"
 
 
 class DispatcherActor:
-    """Has a work queue for each Serve application. The methods are WorkQueue's, with the application's name first."""
+    """Has a work queue for each Serve application."""
 
     def __init__(self) -> None:
         self._queues: dict[str, WorkQueue] = {}
@@ -54,38 +53,17 @@ class DispatcherActor:
             self._queues[application], self._specs[application] = WorkQueue(label_of(spec.model), info), spec
             self._opened[application].set()
 
-    async def draw(self, application: str, block: Block) -> Failure | None:
-        return await self._queue(application).draw(block)
-
-    async def stop_run(self, application: str, run_id: str) -> None:
-        self._queue(application).stop_run(run_id)
-
-    async def status(self, application: str) -> PoolStatus:
-        return self._queue(application).status()
+    async def forward(self, application: str, method: str, *arguments: object) -> Any:
+        if application not in self._queues:
+            raise WorkerLost("the process that hands out its work was restarted")
+        return await getattr(self._queues[application], method)(*arguments)
 
     async def arrive(self, application: str, replica: str, actor: Any) -> ModelSpec:
         await self._opened[application].wait()
-        self._queue(application).arrive(replica)
+        await self._queues[application].arrive(replica)
         self._watchers.add(watcher := asyncio.create_task(self._watch_replica(application, replica, actor)))
         watcher.add_done_callback(self._watchers.discard)
         return self._specs[application]
-
-    async def loaded(self, application: str, replica: str, info: WorkerInfo) -> None:
-        self._queue(application).loaded(replica, info)
-
-    async def lease(self, application: str, replica: str, load: int) -> BlockLease:
-        return await self._queue(application).lease(replica, load)
-
-    async def finish(self, application: str, replica: str, results: Results) -> None:
-        self._queue(application).finish(replica, results)
-
-    async def leave(self, application: str, replica: str, why: str, refused: bool) -> None:
-        self._queue(application).leave(replica, why, refused=refused)
-
-    def _queue(self, application: str) -> WorkQueue:
-        if application not in self._queues:
-            raise WorkerLost("the process that hands out its work was restarted")
-        return self._queues[application]
 
     async def _watch_replica(self, application: str, replica: str, actor: Any) -> None:
         try:
@@ -93,7 +71,7 @@ class DispatcherActor:
                 await private.ping(actor)
                 await asyncio.sleep(_PING_INTERVAL)
         except RayError as error:
-            self._queue(application).leave(replica, f"its process died ({last_line(error)})")
+            await self._queues[application].leave(replica, f"its process died ({last_line(error)})")
 
     def _delete_applications(self) -> None:
         from ray import serve
@@ -108,12 +86,16 @@ class Dispatcher:
     """The driver's handle on its dispatcher."""
 
     def __init__(self) -> None:
-        self.suffix = secrets.token_hex(4)  # ends each application's name, so that jobs never touch each other's
-        self.actor = Actor.start(DispatcherActor, name=_NAME + self.suffix, namespace="woc-ray", lifetime="detached")
+        self._suffix, self._numbers = secrets.token_hex(4), itertools.count(1)
+        self.actor = Actor.start(DispatcherActor, name=_NAME + self._suffix, namespace="woc-ray", lifetime="detached")
         # Ray sends these two again if the actor restarts. In a list, the reference is passed on without being awaited.
         handle = self.actor.handle
         self._holding = handle.hold.options(max_task_retries=-1).remote()
         self._watching = handle.watch_driver.options(max_task_retries=-1).remote([self._holding])
+
+    def application_name(self, model: Model) -> str:
+        """Return a new name that ends in this dispatcher's own suffix, so that jobs never touch each other's."""
+        return f"woc-{slug(model.path[-40:], 40)}-{next(self._numbers)}-{self._suffix}"
 
     def close(self) -> None:
         """Tell the actor to clean up and exit, without waiting for that."""

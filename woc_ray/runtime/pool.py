@@ -19,14 +19,14 @@ from woc_ray.errors import InputError, WocError
 from woc_ray.runtime import metrics, private
 from woc_ray.runtime.dispatcher import Dispatcher
 from woc_ray.runtime.placement import CapacityWait, Placement, has_node_for
-from woc_ray.runtime.remote import last_line, through_restarts
+from woc_ray.runtime.remote import RayOptions, last_line, through_restarts
 from woc_ray.runtime.replica import Replica
-from woc_ray.runtime.work_queue import PoolStatus
+from woc_ray.runtime.work_queue import PoolStatus, WorkQueue
 from woc_ray.sampling.cancellation import Cancellation, Stopped
-from woc_ray.sampling.driver import Backlog
+from woc_ray.sampling.driver import Backlog, WorkerHandle
 from woc_ray.sampling.planner import Block, RunContext
 from woc_ray.sampling.worker import WorkerInfo, WorkerLost
-from woc_ray.study import label_of, slug
+from woc_ray.study import label_of
 from woc_ray.types import Failure
 from woc_ray.wording import counted
 
@@ -43,24 +43,17 @@ _SERVE_ERRORS = (RayError, RayServeException, RuntimeError, TimeoutError, ValueE
 
 @asynccontextmanager
 async def open_pool(
-    spec: ModelSpec,
-    backlog: Backlog,
-    dispatcher: Dispatcher,
-    number: int,
-    note: Callable[[str], None],
-    *,
-    joined: bool,
-    verbose: bool,
-) -> AsyncIterator["ReplicaPool"]:
-    """Deploy a model's replicas, and delete them afterwards. `number` tells the pools of one driver apart."""
-    placement = await asyncio.to_thread(Placement.of, spec.model, can_grow=joined)
-    if not (joined or has_node_for(placement.needs)):
+    spec: ModelSpec, backlog: Backlog, dispatcher: Dispatcher, options: RayOptions
+) -> AsyncIterator[WorkerHandle]:
+    """Deploy a model's replicas, and delete them afterwards."""
+    placement = await asyncio.to_thread(Placement.of, spec.model, can_grow=options.joined)
+    if not (options.joined or has_node_for(placement.needs)):
         raise placement.no_node_error("")
-    application = Application(f"woc-{slug(spec.model.path[-40:], 40)}-{number}-{dispatcher.suffix}", placement)
+    application = Application(dispatcher.application_name(spec.model), placement)
     autoscaler = Autoscaler(spec.model.replicas, placement.autoscales, time.monotonic())
-    pool = ReplicaPool(placement.applied_to(spec), application, dispatcher, note)
+    pool = ReplicaPool(placement.applied_to(spec), application, dispatcher, options.note)
     await pool.open_queue()
-    async with application.deployed(dispatcher, autoscaler.initial(backlog()), verbose=verbose):
+    async with application.deployed(dispatcher, autoscaler.initial(backlog()), verbose=options.verbose):
         pool.tasks["autoscale"] = asyncio.create_task(pool.autoscale(autoscaler, backlog))
         try:
             yield pool
@@ -80,6 +73,7 @@ class ReplicaPool:
         self.tasks: dict[str, asyncio.Task[None]] = {}  # the autoscaling, and one for each run
         self._spec, self._label, self._application = spec, label_of(spec.model), application
         self._dispatcher, self._note = dispatcher.actor.call, note
+        self._queue = dispatcher.actor.part(WorkQueue, application.name)
         self._info: WorkerInfo | None = None
         self._has_loaded = asyncio.Event()
         self._failed = Cancellation()
@@ -105,7 +99,7 @@ class ReplicaPool:
             self.tasks[block.run.id] = asyncio.create_task(self._stop_with(block.run))
         try:
             async with self._unless_failed():
-                return await self._dispatcher.draw(self._application.name, block)
+                return await self._queue.draw(block)
         except WorkerLost:
             await self.open_queue()
             raise
@@ -133,12 +127,12 @@ class ReplicaPool:
         with suppress(WocError):  # the reducer has died, which ends the run too
             await run.reducer.until_stopped()
         with suppress(WorkerLost):  # the queue is gone, and the run's blocks with it
-            await self._dispatcher.stop_run(self._application.name, run.id)
+            await self._queue.stop_run(run.id)
 
     async def _status(self) -> PoolStatus:
         while True:
             with suppress(WorkerLost):
-                return await self._dispatcher.status(self._application.name)
+                return await self._queue.status()
             await self.open_queue()
 
     def _update(self, status: PoolStatus) -> None:

@@ -4,7 +4,9 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, Generic, TypeVar, cast
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import ray
 from ray.exceptions import RayError, RayTaskError
@@ -14,16 +16,23 @@ from woc_ray.errors import WocError, one_line
 from woc_ray.sampling.worker import WorkerLost
 
 T = TypeVar("T")
+P = TypeVar("P")
 
 _MAX_RESTARTS = 20
 _RESTART_WAIT = 60  # seconds
 
 
+class RayOptions(NamedTuple):
+    joined: bool  # the Ray is a cluster that others may use and that may grow, not a private one
+    verbose: bool
+    note: Callable[[str], None]
+
+
+@dataclass
 class Actor(Generic[T]):
     """A handle to an actor of class T, all of whose methods are async."""
 
-    def __init__(self, handle: Any) -> None:
-        self.handle = handle
+    handle: Any
 
     @classmethod
     def start(cls, kind: type[T], **options: Any) -> "Actor[T]":
@@ -38,28 +47,32 @@ class Actor(Generic[T]):
     @property
     def call(self) -> T:
         """The actor's methods. They raise the actor's own WocError, and WorkerLost for anything else."""
-        return cast(T, _Methods(self.handle))
+        return cast(T, _Methods(self._invoke))
+
+    def part(self, kind: type[P], key: str) -> P:
+        """Return the methods of an object in the actor, whose `forward(key, name, ...)` passes calls on to it."""
+        return cast(P, _Methods(partial(self._invoke, "forward", key)))
 
     def kill(self) -> None:
         ray.kill(self.handle)
 
+    async def _invoke(self, name: str, *arguments: object, **keywords: object) -> Any:
+        try:
+            return await getattr(self.handle, name).remote(*arguments, **keywords)
+        except RayTaskError as error:
+            if isinstance(error.cause, WocError):
+                raise type(error.cause)(*error.cause.args) from None
+            raise WorkerLost(last_line(error.cause)) from None
+        except RayError as error:
+            raise WorkerLost(f"its process died ({last_line(error)})") from None
 
+
+@dataclass
 class _Methods:
-    def __init__(self, handle: Any) -> None:
-        self._handle = handle
+    invoke: Callable[..., Awaitable[Any]]
 
     def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
-        async def call(*arguments: object, **keywords: object) -> Any:
-            try:
-                return await getattr(self._handle, name).remote(*arguments, **keywords)
-            except RayTaskError as error:
-                if isinstance(error.cause, WocError):
-                    raise type(error.cause)(*error.cause.args) from None
-                raise WorkerLost(last_line(error.cause)) from None
-            except RayError as error:
-                raise WorkerLost(f"its process died ({last_line(error)})") from None
-
-        return call
+        return partial(self.invoke, name)
 
 
 async def through_restarts(call: Callable[[], Awaitable[T]]) -> T:

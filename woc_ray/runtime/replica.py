@@ -7,9 +7,8 @@ import re
 import secrets
 import tempfile
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -22,8 +21,7 @@ from woc_ray.errors import WocError, one_line
 from woc_ray.runtime import private
 from woc_ray.runtime.dispatcher import DispatcherActor
 from woc_ray.runtime.remote import Actor, log_scheduling
-from woc_ray.runtime.work_queue import BlockLease, work_loop
-from woc_ray.sampling.planner import Block
+from woc_ray.runtime.work_queue import BlockLease, WorkQueue, work_loop
 from woc_ray.sampling.worker import Worker, WorkerLost
 from woc_ray.types import digest
 
@@ -35,11 +33,10 @@ class Replica:
     async def __init__(self, dispatcher: Actor[DispatcherActor], application: str, verbose: bool) -> None:  # type: ignore[misc]
         if verbose:
             log_scheduling()
-        self._dispatcher, self._application, self._name = dispatcher.call, application, secrets.token_hex(8)
         self._worker: Worker | None = None
         self._watchdog = Watchdog()
         # This is not awaited, because Serve cannot stop a replica in its constructor and loading can take minutes.
-        self._task = asyncio.create_task(self._run())
+        self._task = asyncio.create_task(self._run(dispatcher, application))
 
     async def check_health(self) -> None:
         if self._worker:
@@ -52,15 +49,15 @@ class Replica:
             with suppress(WocError):  # the reducer has gone
                 await worker.close()
 
-    async def _run(self) -> None:
-        dispatcher, application, name = self._dispatcher, self._application, self._name
+    async def _run(self, dispatcher: Actor[DispatcherActor], application: str) -> None:
+        queue, name = dispatcher.part(WorkQueue, application), secrets.token_hex(8)
         try:
-            spec = await dispatcher.arrive(application, name, ray.get_runtime_context().current_actor)
+            spec = await dispatcher.call.arrive(application, name, ray.get_runtime_context().current_actor)
             self._worker = await _start_worker(spec)
-            await dispatcher.loaded(application, name, self._worker.info)
+            await queue.loaded(name, self._worker.info)
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._watch(self._worker, spec.model.start_timeout))
-                await work_loop(self._worker, self._lease, partial(dispatcher.finish, application, name))
+                await work_loop(self._worker, queue, name, lambda lease: self._watchdog.expect(lease, time.monotonic()))
         except Exception as error:
             logging.getLogger(__name__).exception("The replica cannot go on")
             cause = error
@@ -68,13 +65,8 @@ class Replica:
                 cause = cause.exceptions[0]
             refused = isinstance(cause, WocError) and not self._worker
             with suppress(WorkerLost):
-                await dispatcher.leave(application, name, str(cause) if refused else one_line(cause), refused)
+                await queue.leave(name, str(cause) if refused else one_line(cause), refused)
             _exit_with_the_engine()  # Serve starts another
-
-    async def _lease(self, load: int) -> BlockLease:
-        lease = await self._dispatcher.lease(self._application, self._name, load)
-        self._watchdog.expect(lease.blocks.values(), time.monotonic())
-        return lease
 
     async def _watch(self, worker: Worker, start_timeout: float) -> None:
         while True:
@@ -89,9 +81,9 @@ class Watchdog:
         self._since = self._longest_reply = 0.0
         self._load: int | None = None
 
-    def expect(self, blocks: Iterable[Block], now: float) -> None:
+    def expect(self, lease: BlockLease, now: float) -> None:
         self._since = now
-        for block in blocks:
+        for block in lease.blocks.values():
             # A block that was lost gets twice as long, so that an even slower machine does not lose its long replies.
             self._longest_reply = max(self._longest_reply, _SLOWEST_TOKEN * block.crowd.max_tokens * 2**block.losses)
 

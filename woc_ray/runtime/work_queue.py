@@ -8,14 +8,12 @@ import asyncio
 import itertools
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from woc_ray.sampling.planner import Block
 from woc_ray.sampling.worker import Worker, WorkerInfo, WorkerLost
 from woc_ray.types import Failure
-
-Results = Mapping[int, Failure | None]  # by the number of the block in its lease
 
 _MAX_FAILED_STARTS = 3  # in a row; one or two may only be spot nodes that were taken away
 
@@ -53,6 +51,8 @@ class _ReplicaState:
 
 
 class WorkQueue:
+    """The blocks that wait for a model's replicas. Its methods are async, since it is called in another process."""
+
     def __init__(self, model: str, info: WorkerInfo | None = None) -> None:
         """`info` is given when this replaces a queue whose process died."""
         self._model, self._info = model, info
@@ -75,7 +75,7 @@ class WorkQueue:
         self._has_blocks.set()
         return await asyncio.shield(queued.result)
 
-    def stop_run(self, run_id: str) -> None:
+    async def stop_run(self, run_id: str) -> None:
         """Drop the run's blocks that no replica has leased. Their indexes stay missing."""
         self._stopped_runs.add(run_id)
         for queued in self._queue:
@@ -84,18 +84,18 @@ class WorkQueue:
                 queued.result.set_result(None)
         self._queue = deque(queued for queued in self._queue if not queued.result.done())
 
-    def status(self) -> PoolStatus:
+    async def status(self) -> PoolStatus:
         loads = [time.monotonic() - replica.arrived_at for replica in self._replicas.values() if not replica.info]
         running, longest = len(self._replicas) - len(loads), max(loads, default=0)
         return PoolStatus(running, len(loads), longest, self._drawn, self._info, self._error, self._arrivals)
 
     # The replicas' calls
 
-    def arrive(self, replica: str) -> None:
+    async def arrive(self, replica: str) -> None:
         self._replicas[replica] = _ReplicaState()
         self._arrivals += 1
 
-    def loaded(self, replica: str, info: WorkerInfo) -> None:
+    async def loaded(self, replica: str, info: WorkerInfo) -> None:
         self._info = self._info or info
         for name, value in info.served.items():
             if value != (first := self._info.served.get(name)):
@@ -106,13 +106,13 @@ class WorkQueue:
                 raise WorkerLost(self._error)
         self._state_of(replica).info, self._failed_starts = info, 0
 
-    def leave(self, replica: str, why: str, *, refused: bool = False) -> None:
+    async def leave(self, replica: str, why: str, refused: bool = False) -> None:
         """Remove a replica. `refused` says that its engine would not load, which trying again will not change."""
         if (state := self._replicas.pop(replica, None)) is None:
             return
         for queued in state.leased.values():
             queued.result.set_exception(WorkerLost(why))
-        if not (state.info or self.status().running):
+        if not (state.info or any(other.info for other in self._replicas.values())):
             self._failed_starts += 1
             if (refused and not self._info) or self._failed_starts >= _MAX_FAILED_STARTS:
                 died = f"{self._model} could not start: it died while loading, most often for want of memory."
@@ -138,7 +138,7 @@ class WorkQueue:
             self._queued -= queued.block.size
         return BlockLease(blocks, own if self._queued >= others else own - state.info.max_block)
 
-    def finish(self, replica: str, results: Results) -> None:
+    async def finish(self, replica: str, results: Mapping[int, Failure | None]) -> None:
         for number, failure in results.items():
             queued = self._state_of(replica).leased.pop(number)
             self._drawn += queued.block.size
@@ -150,9 +150,7 @@ class WorkQueue:
         return self._replicas[replica]
 
 
-async def work_loop(
-    worker: Worker, lease: Callable[[int], Awaitable[BlockLease]], finish: Callable[[Results], Awaitable[None]]
-) -> None:
+async def work_loop(worker: Worker, queue: WorkQueue, replica: str, on_lease: Callable[[BlockLease], None]) -> None:
     """Lease and draw blocks until cancelled. If the engine dies, raise an exception group that holds WorkerLost."""
     results: dict[int, Failure | None] = {}
     has_results = asyncio.Event()
@@ -166,12 +164,12 @@ async def work_loop(
             has_results.clear()
             ended = results.copy()
             results.clear()
-            await finish(ended)
+            await queue.finish(replica, ended)
 
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(report())
         while True:
-            leased = await lease(worker.load)
+            on_lease(leased := await queue.lease(replica, worker.load))
             for number, block in leased.blocks.items():
                 tasks.create_task(draw(number, block))
             await asyncio.sleep(0)  # let those tasks add to the load

@@ -1,8 +1,11 @@
-"""Ending waits early when a run stops."""
+"""Stopping a run: ending its waits early, and saying why."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from woc_ray.types import Failure
 
 
 class Stopped(Exception):
@@ -42,3 +45,12 @@ class Cancellation:
     async def sleep(self, seconds: float) -> None:
         async with self.scope():
             await asyncio.sleep(seconds)
+
+
+@dataclass(frozen=True)
+class Control:
+    """How the driver's parts learn of a stop, tell the user something, and report why samples are missing."""
+
+    stop: Cancellation
+    note: Callable[[str], None]
+    report: Callable[[Failure], None]

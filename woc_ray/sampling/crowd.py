@@ -3,14 +3,13 @@
 These steps send and store nothing, so live requests and batches share them.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from woc_ray.answers import AnswerType, visible
 from woc_ray.errors import one_line
 from woc_ray.study import extraction_prompt
-from woc_ray.types import GREEDY_INDEX, Image, Message, Reply, Request, SampleRow, SamplingParams, now
+from woc_ray.types import GREEDY_INDEX, Images, Message, Reply, Request, SampleRow, SamplingParams, now
 
 EXTRACTION_TOKENS = 64
 
@@ -43,9 +42,7 @@ class Crowd:
     def max_tokens(self) -> int:
         return self.template.params.max_tokens
 
-    def next_request(
-        self, index: int, sample: SampleRow | None, images: Mapping[str, Image], *, thinks: bool = False
-    ) -> Request:
+    def next_request(self, index: int, sample: SampleRow | None, images: Images, *, thinks: bool = False) -> Request:
         """Return the request for an index: its question or, if `sample` is its pending row, the extraction step.
 
         `thinks` says that the model thinks unseen, and so needs the whole token cap even for the extraction step.

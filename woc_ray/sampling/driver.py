@@ -5,23 +5,23 @@ import logging
 import secrets
 import time
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 from woc_ray.backends.base import ModelSpec
 from woc_ray.errors import InputError, WocError
-from woc_ray.sampling.batches.executor import run_batches
-from woc_ray.sampling.cancellation import Cancellation, Stopped
+from woc_ray.sampling.batches.executor import BatchExecutor
+from woc_ray.sampling.cancellation import Cancellation, Control, Stopped
 from woc_ray.sampling.crowd import Crowd
 from woc_ray.sampling.planner import Block, Planner, RunContext, block_size, index_ranges
 from woc_ray.sampling.prepare import PreparedRun
 from woc_ray.sampling.recorder import MAX_GIVE_UPS
 from woc_ray.sampling.reducer import CrowdProgress, Reducer, WriteBuffer
-from woc_ray.sampling.worker import GRACE, Worker, WorkerInfo, WorkerLost
+from woc_ray.sampling.worker import GRACE, Worker, WorkerInfo, WorkerLost, open_backend
 from woc_ray.study import APIS, label_of
-from woc_ray.types import Failure, Image
+from woc_ray.types import Failure, Images
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ class InProcess:
 
     @asynccontextmanager
     async def open_run(self, run: PreparedRun) -> AsyncIterator[RunContext]:
-        async def load_images() -> Mapping[str, Image]:
+        async def load_images() -> Images:
             return run.images
 
         yield RunContext(secrets.token_hex(4), Reducer(run.folder), load_images)
@@ -110,6 +110,7 @@ class Driver:
     def __init__(self, run: PreparedRun, observer: Observer) -> None:
         self._run, self._observer = run, observer
         self._stop = Cancellation()
+        self._control = Control(self._stop, observer.note, self._report)
         self._sampling = self._in_batches = False
         self._failures: dict[Failure, None] = {}  # in order, without repeats
         labels = [label_of(spec.model) for spec in run.specs]
@@ -147,18 +148,23 @@ class Driver:
         run, label = self._run, label_of(spec.model)
         context = replace(context, max_cost=run.max_cost)
         try:
-            needs_live = True
             if spec.model.provider in APIS and (run.study.batch or label in run.models_with_batches):
                 self._in_batches = True
-                can_go_on = await run_batches(run, spec, context, self._stop, self._observer.note, self._report)
-                needs_live = can_go_on and not run.study.batch and run.n_missing(run.crowds_of(label)) > 0
-            if needs_live:
+                backend = await open_backend(spec)
+                try:
+                    can_go_on = await BatchExecutor(run, spec, backend, context, self._control).run()
+                finally:
+                    await backend.close()
+                if run.study.batch or not can_go_on:
+                    return
+            if run.n_missing(run.crowds_of(label)):
                 await self._draw_live(runtime, replace(context, served_model=run.state.served_models.get(label)), spec)
         except Stopped:
             pass
         except WocError as error:
             self._report(Failure("model", str(error), bad_input=isinstance(error, InputError)))
-        await context.reducer.write_off(label)
+        finally:
+            await context.reducer.write_off(label)
 
     async def _draw_live(self, runtime: Runtime, context: RunContext, spec: ModelSpec) -> None:
         run, label = self._run, label_of(spec.model)
@@ -172,7 +178,7 @@ class Driver:
             size = min(info.max_block, block_size(crowds, info.window))
             log.debug("%s is ready: blocks of up to %d, and %d samples in flight a replica", label, size, info.window)
             planner = Planner(context, crowds, run.state.tallies, run.pending, size)
-            await Scheduler(planner, worker, info, self._stop, self._report).run()
+            await Scheduler(planner, worker, info, self._control).run()
 
     async def _relay_stop(self, reducer: Reducer, models: list[asyncio.Task[None]]) -> None:
         with suppress(Stopped):
@@ -218,15 +224,9 @@ class Driver:
 class Scheduler:
     """Sends one model's blocks to its workers, a bounded number at a time, and sends again what a dead worker lost."""
 
-    def __init__(
-        self,
-        planner: Planner,
-        worker: WorkerHandle,
-        info: WorkerInfo,
-        stop: Cancellation,
-        report: Callable[[Failure], None],
-    ) -> None:
-        self._planner, self._worker, self._info, self._stop, self._report = planner, worker, info, stop, report
+    def __init__(self, planner: Planner, worker: WorkerHandle, info: WorkerInfo, control: Control) -> None:
+        self._planner, self._worker, self._info = planner, worker, info
+        self._stop, self._report = control.stop, control.report
         self._waiting: deque[Block] = deque()
         self._running: dict[asyncio.Task[None], Block] = {}
         self._ended: asyncio.Queue[asyncio.Task[None]] = asyncio.Queue()

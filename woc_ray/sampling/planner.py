@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from woc_ray.sampling.crowd import Crowd
 from woc_ray.sampling.reducer import Reducer
-from woc_ray.store.state import Key
+from woc_ray.store.state import Pending
 from woc_ray.store.tally import Tally
-from woc_ray.types import GREEDY_INDEX, Image, SampleRow
+from woc_ray.types import GREEDY_INDEX, Images, SampleRow
 
 MAX_BLOCK = 128  # the most choices that OpenAI gives for one request
 _FIRST_BLOCK = 8
@@ -22,7 +22,7 @@ class RunContext:
 
     id: str
     reducer: Reducer  # where the results go
-    load_images: Callable[[], Awaitable[Mapping[str, Image]]]  # by digest
+    load_images: Callable[[], Awaitable[Images]]
     max_cost: float | None = None  # of the whole run, less what the ledger cannot price
     served_model: str | None = None  # what answered to this model's name in the stored requests
 
@@ -60,12 +60,7 @@ class Planner:
     """
 
     def __init__(
-        self,
-        run: RunContext,
-        crowds: Sequence[Crowd],
-        tallies: Mapping[str, Tally],
-        pending: Mapping[Key, SampleRow],
-        max_size: int,
+        self, run: RunContext, crowds: Sequence[Crowd], tallies: Mapping[str, Tally], pending: Pending, max_size: int
     ) -> None:
         self._run, self._tallies = run, tallies
         self._crowds = {crowd.id: crowd for crowd in crowds}
@@ -118,7 +113,7 @@ def block_size(crowds: Sequence[Crowd], window: int) -> int:
     return min(MAX_BLOCK, max(1, fair_share, min(_FIRST_BLOCK, crowds[0].n // 16)))
 
 
-def undrawn(crowd: Crowd, tally: Tally, pending: Mapping[Key, SampleRow]) -> Iterator[int]:
+def undrawn(crowd: Crowd, tally: Tally, pending: Pending) -> Iterator[int]:
     """Yield the crowd's indexes that have no reply yet."""
     return (index for index in tally.missing(crowd.n) if (crowd.id, index) not in pending)
 

@@ -15,12 +15,13 @@ from woc_ray.sampling.compiler import compile_crowds, load_images, seeded
 from woc_ray.sampling.crowd import Crowd
 from woc_ray.sampling.limits import require_fit
 from woc_ray.sampling.reducer import JOURNAL_LOCK_WAIT
+from woc_ray.store import open_folder
 from woc_ray.store.batches import read_batch_records
 from woc_ray.store.folder import Folder, default_location
 from woc_ray.store.manifest import HALF_REREAD, READER, CrowdEntry, Manifest, read_manifest
-from woc_ray.store.state import Key, RunState, read_pending, read_state
+from woc_ray.store.state import Pending, RunState, read_pending, read_state
 from woc_ray.study import APIS, ENGINES, BaseStudy, Model, Prices, label_of, slug
-from woc_ray.types import Image, Request, SampleRow, Usage, digest
+from woc_ray.types import Images, Request, Usage, digest
 from woc_ray.wording import counted
 
 
@@ -32,9 +33,9 @@ class PreparedRun:
     folder: Folder
     manifest: Manifest
     state: RunState  # as it was at the start, apart from what batches have added
-    pending: dict[Key, SampleRow]
+    pending: Pending
     crowds: list[Crowd]
-    images: Mapping[str, Image]  # by digest
+    images: Images
     specs: list[ModelSpec] = field(default_factory=list)  # of the models that have something left to draw
     models_with_batches: set[str] = field(default_factory=set)  # that an earlier command left at a provider
     max_cost: float | None = None  # the cap, less the cost of requests that the ledger could not price
@@ -129,7 +130,7 @@ class _Compiled:
         for model in study.models:
             self._check_each_variant(model, provider(model).check)
             self._check_limits(model)
-        self.folder = Folder(out or self._default_folder())
+        self.folder = open_folder(out or self._default_folder())
 
     def prepare_models(self, here: bool) -> list[ModelSpec]:
         """Find each model's key or weights. For a self-hosted model, this may download them."""

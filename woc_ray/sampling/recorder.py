@@ -5,7 +5,6 @@ Live requests and batches both end here, so they cannot differ in what they stor
 
 import logging
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import cast
 
@@ -17,7 +16,7 @@ from woc_ray.sampling.crowd import Crowd, Origin, read_answer
 from woc_ray.sampling.planner import index_ranges
 from woc_ray.sampling.reducer import WriteBuffer
 from woc_ray.sampling.retry import RetryPolicy
-from woc_ray.types import GREEDY_INDEX, Completion, Failure, Image, LedgerRow, Purpose, Request, SampleRow
+from woc_ray.types import GREEDY_INDEX, Completion, Failure, Images, LedgerRow, Purpose, Request, SampleRow
 
 log = logging.getLogger(__name__)
 
@@ -56,12 +55,7 @@ class Recorder:
     """Turns the results of one model's requests in one run into rows and further jobs."""
 
     def __init__(
-        self,
-        buffer: WriteBuffer,
-        info: BackendInfo,
-        policy: RetryPolicy,
-        images: Mapping[str, Image],
-        served_model: str | None,
+        self, buffer: WriteBuffer, info: BackendInfo, policy: RetryPolicy, images: Images, served_model: str | None
     ) -> None:
         self.served_model = served_model
         self.failure: Failure | None = None  # why the model cannot go on
@@ -69,7 +63,7 @@ class Recorder:
         self.answered_crowds: set[str] = set()
         self.closed_crowds: set[str] = set()  # nothing more is sent for these
         self.crowd_failures: dict[str, str] = {}
-        self._buffer, self._info, self._policy, self._images = buffer, info, policy, images
+        self._buffer, self.info, self.policy, self._images = buffer, info, policy, images
         self._give_ups: Counter[str] = Counter()
         self._parser_errors: set[str] = set()
         self._thinks = False  # the model thinks unseen, so the extraction step needs the whole token cap
@@ -77,7 +71,7 @@ class Recorder:
     def request(self, job: Job) -> Request:
         """Return the request that the job needs now."""
         request = job.crowd.next_request(job.indexes.start, job.pending, self._images, thinks=self._thinks)
-        if job.pending and self._info.no_greedy:
+        if job.pending and self.info.no_greedy:
             return replace(request, params=replace(request.params, temperature=1))
         return request if len(job.indexes) == 1 else replace(request, n=len(job.indexes))
 
@@ -136,7 +130,7 @@ class Recorder:
             self._log_event(job, {"event": "unavailable"}, failure, request_id)
         elif kind == "rejected" and job.pending:  # the reply stands without its extraction step
             self._store(crowd, read_answer(job.pending.copy(), crowd.answer_type))
-        elif self._policy.allows(kind, job.faults[kind], job.attempt):
+        elif self.policy.allows(kind, job.faults[kind], job.attempt):
             log.debug("%s: trying %r #%d again after %r", crowd.model, crowd.question_id, job.indexes.start, failure)
             job.attempt += 1
             return True

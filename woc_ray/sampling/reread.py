@@ -7,7 +7,6 @@ the folder opens only for a command that finishes the job.
 import secrets
 from collections import Counter
 from collections.abc import Mapping
-from typing import TypedDict
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -29,20 +28,8 @@ _TEXT_COLUMNS = ("text", "ending", "extraction_text", "extraction_ending")
 Changes = dict[int, tuple[object, ...]]  # the new answer columns, by the row's number in its batch
 
 
-class RereadSummary(TypedDict):
-    """What `woc reread --json` prints."""
-
-    folder: str
-    reader_version: int
-    replies: int
-    changed: int
-    different: int
-    now_read: int
-    now_unread: int
-
-
-def reread(folder: Folder) -> RereadSummary:
-    """Read all replies again. Those of a user's own parser are left alone, since a folder never runs code."""
+def reread(folder: Folder) -> dict[str, object]:
+    """Read the replies again, apart from those of a user's own parser. Return what `woc reread --json` prints."""
     _manifest_of(folder)  # first, since taking a lock would create the folder
     with folder.locked("run"), folder.locked("journal", JOURNAL_LOCK_WAIT):
         folder.delete_drafts()
@@ -56,15 +43,8 @@ def reread(folder: Folder) -> RereadSummary:
                 "Repeat the command that drew them: if the parser has changed, it reads them again at no cost."
             )
         counts = Rereader(folder, manifest, types).run()
-    return {
-        "folder": folder.location,
-        "reader_version": max(int(answer_type.version) for answer_type in types.values()),
-        "replies": counts["replies"],
-        "changed": counts["changed"],
-        "different": counts["different"],
-        "now_read": counts["now_read"],
-        "now_unread": counts["now_unread"],
-    }
+    newest = max(int(answer_type.version) for answer_type in types.values())
+    return {"folder": folder.location, "reader_version": newest} | counts
 
 
 def _manifest_of(folder: Folder) -> Manifest:
@@ -78,11 +58,11 @@ class Rereader:
 
     def __init__(self, folder: Folder, manifest: Manifest, types: Mapping[str, AnswerType]) -> None:
         self._folder, self._manifest, self._types = folder, manifest, types
-        self._counts: Counter[str] = Counter()
+        self._counts = Counter(replies=0, changed=0, different=0, now_read=0, now_unread=0)
         self._parser_errors: dict[str, LedgerRow] = {}
 
     def run(self) -> Counter[str]:
-        """Replace the files whose answers change, and return how many did, under the keys of RereadSummary."""
+        """Replace the files whose answers change, and return how many did."""
         folder, crowds = self._folder, self._manifest.crowds
         for name in SAMPLE_LOG.compacted_files(folder):
             self._reread_parquet(name)

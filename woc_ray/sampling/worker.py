@@ -18,7 +18,7 @@ from woc_ray.sampling.planner import MAX_BLOCK, Block, RunContext
 from woc_ray.sampling.recorder import Job, Recorder
 from woc_ray.sampling.reducer import WriteBuffer
 from woc_ray.study import label_of
-from woc_ray.types import Completion, Failure, Image, LedgerRow, Request
+from woc_ray.types import Completion, Failure, Images, LedgerRow, Request
 
 GRACE = 10.0  # seconds that an orderly stop waits for the requests in flight
 
@@ -120,9 +120,7 @@ async def open_backend(spec: ModelSpec) -> Backend:
 class Sampler:
     """A worker's requests for one run. `_try` is the main loop: wait for a turn, pay, send, record."""
 
-    def __init__(
-        self, worker: Worker, run: RunContext, images: Mapping[str, Image], on_end: Callable[[], object]
-    ) -> None:
+    def __init__(self, worker: Worker, run: RunContext, images: Images, on_end: Callable[[], object]) -> None:
         self._worker, self._backend, self._limiter = worker, worker.backend, worker.limiter
         self._buffer = WriteBuffer(run.reducer, label_of(worker.model), lambda: self._stop.set())
         self._budget = Budget(worker.model, run, worker.sizes, self._buffer)

@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -16,6 +16,7 @@ from pyarrow import fs
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_exponential
 
 from woc_ray.errors import InputError, StorageError, busy, one_line
+from woc_ray.store.folder import Folder
 from woc_ray.store.lease import Lease
 
 T = TypeVar("T")
@@ -27,7 +28,7 @@ _SETTINGS = ("AWS_", "GOOGLE_", "STORAGE_EMULATOR_")
 _PERMANENT = re.compile(r"ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE_DOES|NO_SUCH_BUCKET|PERMISSION_DENIED|UNAUTHENTIC")
 
 
-class Bucket:
+class Bucket(Folder):
     def __init__(self, location: str) -> None:
         url = urlsplit(location)
         if url.scheme not in ("s3", "gs"):
@@ -37,7 +38,7 @@ class Bucket:
                 f"Name object storage as {url.scheme}://BUCKET/FOLDER and no more. Credentials and the endpoint "
                 "come from the environment, as AWS_ACCESS_KEY_ID and AWS_ENDPOINT_URL do."
             )
-        self._location, self._root = location, location.partition("://")[2]
+        self.location, self._root = location, location.partition("://")[2]
         if not url.netloc or any(part in ("", ".", "..") for part in self._root.split("/")):
             raise InputError(f"{location} names no folder in a bucket. Write it as {url.scheme}://BUCKET/FOLDER.")
         self._leases: list[Lease] = []
@@ -45,9 +46,9 @@ class Bucket:
             self._store = _s3(url.netloc) if url.scheme == "s3" else _gcs()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopened, (self._location, {key: os.environ[key] for key in os.environ if key.startswith(_SETTINGS)})
+        return _reopened, (self.location, {key: os.environ[key] for key in os.environ if key.startswith(_SETTINGS)})
 
-    def names(self, directory: str) -> list[str]:
+    def _list(self, directory: str) -> list[str]:
         with self._reading():
             return list(self._with_retry(self.modified_times, directory))
 
@@ -66,25 +67,19 @@ class Bucket:
         with self._changing():
             self._with_retry(self._under_lease, self.put, name, draft.getbuffer())
 
-    def delete(self, names: Sequence[str]) -> None:
+    def delete(self, *names: str) -> None:
         with self._changing(), ThreadPoolExecutor(_PARALLEL_DELETES) as pool:
             list(pool.map(partial(self._with_retry, self._under_lease, self.remove), names))
 
-    def delete_drafts(self) -> None:
-        pass
-
-    def spare_space(self, size: int) -> IO[bytes]:
-        return io.BytesIO()
-
     @contextmanager
-    def locked(self, role: str, wait: float) -> Iterator[None]:
+    def locked(self, role: str, wait: float = 0) -> Iterator[None]:
         lease = Lease(self, f"{_LEASES}/{role}")
         try:
             taken = lease.take(wait)
         except OSError as error:
             raise InputError(self._error_message("write to", error)) from None
         if not taken:
-            raise busy(self._location)
+            raise busy(self.location)
         self._leases.append(lease)
         try:
             yield
@@ -128,7 +123,7 @@ class Bucket:
     def _under_lease(self, change: Callable[..., None], *arguments: object) -> None:
         if not all(lease.is_held() for lease in self._leases):
             raise StorageError(
-                f"{self._location} could not be reached for a while, and another run has taken it over meanwhile."
+                f"{self.location} could not be reached for a while, and another run has taken it over meanwhile."
             )
         change(*arguments)
 
@@ -149,10 +144,10 @@ class Bucket:
             raise StorageError(self._error_message("write to", error)) from None
 
     def _error_message(self, action: str, error: Exception) -> str:
-        is_s3 = self._location.startswith("s3:")
+        is_s3 = self.location.startswith("s3:")
         settings = "AWS_ACCESS_KEY_ID, AWS_REGION, AWS_ENDPOINT_URL" if is_s3 else "GOOGLE_APPLICATION_CREDENTIALS"
         return (
-            f"Cannot {action} {self._location}: {one_line(error, 300).rstrip('.')}. "
+            f"Cannot {action} {self.location}: {one_line(error, 300).rstrip('.')}. "
             f"Check that the bucket exists, and the credentials and the network ({settings})."
         )
 

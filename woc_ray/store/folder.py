@@ -1,11 +1,13 @@
 """The files of a run folder, on a disk or in object storage. Each appears whole or not at all."""
 
+import io
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Protocol
+from typing import IO
 
 import pyarrow as pa
 from filelock import FileLock, Timeout
@@ -16,80 +18,59 @@ _UNFINISHED = ".unfinished"
 _RAY_CACHE = ("runtime_resources", "working_dir_files")
 
 
-class _Files(Protocol):
-    """What Folder needs of a disk or a bucket."""
+class Folder(ABC):
+    """A run folder. File names are relative to it. `woc_ray.store.open_folder` returns the right kind."""
 
-    def names(self, directory: str) -> list[str]: ...
-    def read(self, name: str) -> bytes: ...
-    def open(self, name: str) -> pa.NativeFile: ...
-    def writing(self, name: str) -> AbstractContextManager[IO[bytes]]: ...
-    def delete(self, names: Sequence[str]) -> None: ...
-    def delete_drafts(self) -> None: ...
-    def spare_space(self, size: int) -> IO[bytes]: ...
-    def locked(self, role: str, wait: float) -> AbstractContextManager[None]: ...
-    def raise_if_unreachable(self, error: Exception) -> None: ...
-
-
-class Folder:
-    """A run folder. File names are relative to it."""
-
-    def __init__(self, location: str | os.PathLike[str]) -> None:
-        self.location = durable_location(str(location))
-        self._files: _Files
-        if is_remote(self.location):
-            from woc_ray.store.bucket import Bucket
-
-            self.location = self.location.rstrip("/")
-            self._files = Bucket(self.location)
-        elif self.location.startswith(("s3:/", "gs:/")):  # what pathlib makes of a URL
-            raise InputError(f"{location} has lost a slash. Give it as text, as in 's3://bucket/folder'.")
-        else:
-            self._files = Disk(self.location)
+    location: str
 
     def names(self, directory: str = "") -> list[str]:
         """List a directory in order, leaving out hidden files such as a file manager's."""
-        return sorted(name for name in self._files.names(directory) if not name.startswith("."))
-
-    def read(self, name: str) -> bytes:
-        return self._files.read(name)
-
-    def open(self, name: str) -> pa.NativeFile:
-        return self._files.open(name)
+        return sorted(name for name in self._list(directory) if not name.startswith("."))
 
     def write(self, name: str, content: bytes) -> None:
         with self.writing(name) as file:
             file.write(content)
 
-    def writing(self, name: str) -> AbstractContextManager[IO[bytes]]:
-        return self._files.writing(name)
+    @abstractmethod
+    def _list(self, directory: str) -> Iterable[str]: ...
 
-    def delete(self, *names: str) -> None:
-        self._files.delete(names)
+    @abstractmethod
+    def read(self, name: str) -> bytes: ...
 
-    def delete_drafts(self) -> None:
-        self._files.delete_drafts()
+    @abstractmethod
+    def open(self, name: str) -> pa.NativeFile: ...
 
-    def spare_space(self, size: int) -> IO[bytes]:
-        """Hold disk space until the returned file is closed or its process dies."""
-        return self._files.spare_space(size)
+    @abstractmethod
+    def writing(self, name: str) -> AbstractContextManager[IO[bytes]]: ...
 
+    @abstractmethod
+    def delete(self, *names: str) -> None: ...
+
+    @abstractmethod
     def locked(self, role: str, wait: float = 0) -> AbstractContextManager[None]:
         """Keep other writers out, waiting up to `wait` seconds for one. The lock ends with its process."""
-        return self._files.locked(role, wait)
 
-    def raise_if_unreachable(self, error: Exception) -> None:
+    def delete_drafts(self) -> None:  # noqa: B027
+        """Delete any half-written files that a killed run left."""
+
+    def spare_space(self, size: int) -> IO[bytes]:
+        """Hold space, where it can run out, until the returned file is closed or its process dies."""
+        return io.BytesIO()
+
+    def raise_if_unreachable(self, error: Exception) -> None:  # noqa: B027
         """Raise InputError if this error in reading a file is the network's fault, not the file's."""
-        self._files.raise_if_unreachable(error)
 
 
-class Disk:
+class Disk(Folder):
     """A run folder on a disk."""
 
     def __init__(self, location: str) -> None:
-        self.location = location
-        self._root = Path(os.path.expanduser(location)).absolute()
+        if location.startswith(("s3:/", "gs:/")):  # what pathlib makes of a URL
+            raise InputError(f"{location} has lost a slash. Give it as text, as in 's3://bucket/folder'.")
+        self.location = durable_location(location)
+        self._root = Path(os.path.expanduser(self.location)).absolute()
 
-    def names(self, directory: str) -> list[str]:
+    def _list(self, directory: str) -> list[str]:
         try:
             return os.listdir(self._root / directory)
         except FileNotFoundError:
@@ -124,7 +105,7 @@ class Disk:
                 draft.unlink()
             raise self._write_error(error) from None
 
-    def delete(self, names: Sequence[str]) -> None:
+    def delete(self, *names: str) -> None:
         for name in names:
             (self._root / name).unlink(missing_ok=True)
 
@@ -146,7 +127,7 @@ class Disk:
         return spare
 
     @contextmanager
-    def locked(self, role: str, wait: float) -> Iterator[None]:
+    def locked(self, role: str, wait: float = 0) -> Iterator[None]:
         lock = FileLock(self._root / f".{role}.lock", thread_local=False)
         try:
             self._root.mkdir(parents=True, exist_ok=True)
@@ -159,9 +140,6 @@ class Disk:
             yield
         finally:
             lock.release()
-
-    def raise_if_unreachable(self, error: Exception) -> None:
-        pass
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[None]:
@@ -189,10 +167,6 @@ def _sync_directory(directory: Path) -> None:
             os.close(descriptor)
 
 
-def is_remote(location: str) -> bool:
-    return "://" in location
-
-
 def default_location(name: str) -> str:
     """Return where a run of this name goes when no --out is given."""
     return f"{(os.environ.get('WOC_RUNS') or 'runs').rstrip('/')}/{name}"
@@ -200,8 +174,6 @@ def default_location(name: str) -> str:
 
 def durable_location(location: str) -> str:
     """Move a path in a Ray job's working directory, which Ray deletes, to the same path under the home folder."""
-    if is_remote(location):
-        return location
     parts = Path(os.path.abspath(os.path.expanduser(location))).parts
     for position in range(len(parts) - 1):
         if parts[position : position + 2] == _RAY_CACHE:

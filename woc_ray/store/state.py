@@ -18,6 +18,7 @@ from woc_ray.types import SampleRow
 
 T = TypeVar("T")
 Key = tuple[str, int]  # a crowd's id and a sample's index
+Pending = dict[Key, SampleRow]  # stored replies that await the extraction step
 
 TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens")
 MONEY = ("cost", "cost_at_risk", "reserved")
@@ -123,8 +124,7 @@ def read_state(folder: Folder, manifest: Manifest | None = None) -> RunState:
     return read_consistently(folder, read)
 
 
-def read_pending(folder: Folder, state: RunState) -> dict[Key, SampleRow]:
-    """Read the stored replies that still await the extraction step."""
+def read_pending(folder: Folder, state: RunState) -> Pending:
     pending = {}
     for rows in SAMPLE_LOG.read_journal(folder, SAMPLE_LOG.journal_numbers(folder) if state.pending else []):
         for row in rows.filter(pc.field("status") == "pending").to_pylist():

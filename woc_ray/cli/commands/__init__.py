@@ -140,9 +140,9 @@ def _reread_flags(command: ArgumentParser) -> None:
 
 def _reread(arguments: Namespace) -> int:
     from woc_ray.sampling.reread import reread
-    from woc_ray.store.folder import Folder
+    from woc_ray.store import open_folder
 
-    done = reread(Folder(arguments.folder))
+    done = reread(open_folder(arguments.folder))
     print_results(done, lambda: _print_changes(done), as_json=arguments.json)
     return COMPLETE
 

@@ -8,7 +8,6 @@ from itertools import groupby
 
 import pyarrow as pa
 
-from woc_ray.backends.base import BackendInfo
 from woc_ray.lazy import pc
 from woc_ray.sampling.crowd import Crowd
 from woc_ray.sampling.planner import index_ranges, undrawn
@@ -25,15 +24,15 @@ _FIRST_TRY = (1, 0)  # an item's attempt and faults
 class Backlog:
     """All that is missing, less what is in a batch already or was given up."""
 
-    def __init__(self, run: PreparedRun, model: str, recorder: Recorder, info: BackendInfo) -> None:
+    def __init__(self, run: PreparedRun, model: str, recorder: Recorder) -> None:
         self.crowds = {crowd.id: crowd for crowd in run.crowds_of(model)}
-        self._run, self._recorder, self._info = run, recorder, info
+        self._run, self.recorder, self._info = run, recorder, recorder.info
         self._taken: defaultdict[str, set[int]] = defaultdict(set)
         self._tries: defaultdict[str, dict[int, tuple[int, int]]] = defaultdict(dict)
 
     def items(self) -> Iterator[BatchItem]:
         """Yield the extraction steps, then the crowds by turns, so that any first part is a fair share of each."""
-        crowds = {key: crowd for key, crowd in self.crowds.items() if key not in self._recorder.closed_crowds}
+        crowds = {key: crowd for key, crowd in self.crowds.items() if key not in self.recorder.closed_crowds}
         for (crowd_id, index), sample in list(self._run.pending.items()):
             if crowd_id in crowds and index not in self._taken[crowd_id]:
                 yield self._item(Job.extraction(crowds[crowd_id], sample))
@@ -50,7 +49,7 @@ class Backlog:
 
     def request(self, item: BatchItem) -> Request:
         """Return an item's request as it was sent, whatever has been learnt of the model since."""
-        request = self._recorder.request(self.job(item))
+        request = self.recorder.request(self.job(item))
         params = replace(request.params, temperature=item.temperature, max_tokens=item.max_tokens)
         return replace(request, params=params)
 
@@ -78,7 +77,7 @@ class Backlog:
         return (index for index in indexes if index not in self._taken[crowd.id])
 
     def _item(self, job: Job) -> BatchItem:
-        params, first = self._recorder.request(job).params, job.indexes.start
+        params, first = self.recorder.request(job).params, job.indexes.start
         tries = self._tries[job.crowd.id].get(first, _FIRST_TRY)
         return BatchItem(
             job.crowd.id, job.purpose, first, len(job.indexes), params.temperature, params.max_tokens, *tries

@@ -8,10 +8,11 @@ import asyncio
 import re
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import aclosing
+from dataclasses import replace
 
-from woc_ray.backends.base import ModelSpec, RequestFailed
+from woc_ray.backends.base import Backend, ModelSpec, RequestFailed
 from woc_ray.backends.hosted.batches import BatchBackend, BatchCallFailed, BatchLookup, BatchRejection, BatchStatus
 from woc_ray.backends.hosted.costs import BATCH_PRICE_FACTOR, PromptSizes
 from woc_ray.backends.hosted.errors import ErrorResponse
@@ -21,11 +22,10 @@ from woc_ray.sampling.batches.backlog import Backlog, BatchBuffer
 from woc_ray.sampling.batches.poller import BatchGone, Poller
 from woc_ray.sampling.batches.results import ResultReader
 from woc_ray.sampling.budget import Budget, cap_reached
-from woc_ray.sampling.cancellation import Cancellation, Stopped
+from woc_ray.sampling.cancellation import Control, Stopped
 from woc_ray.sampling.planner import RunContext
 from woc_ray.sampling.prepare import PreparedRun
 from woc_ray.sampling.recorder import Recorder
-from woc_ray.sampling.worker import open_backend
 from woc_ray.store.batches import BatchItem, BatchRecord, read_batch_records
 from woc_ray.store.state import read_consistently
 from woc_ray.study import APIS, label_of, public_url
@@ -41,45 +41,24 @@ _NAMES_SHOWN = 3
 _QUEUE_FULL = re.compile(r"token_limit_exceeded|request_limit_exceeded|queue", re.I)
 
 
-async def run_batches(
-    run: PreparedRun,
-    spec: ModelSpec,
-    context: RunContext,
-    stop: Cancellation,
-    note: Callable[[str], None],
-    report: Callable[[Failure], None],
-) -> bool:
-    """Collect a model's open batches, and draw the rest in batches if the study says so. Return False on failure."""
-    backend = await open_backend(spec)
-    try:
+class BatchExecutor:
+    """Collects a model's open batches, and draws the rest in batches if the study says so."""
+
+    def __init__(
+        self, run: PreparedRun, spec: ModelSpec, backend: Backend, context: RunContext, control: Control
+    ) -> None:
         if not isinstance(backend, BatchBackend):
             raise InputError(f"{spec.model.name} has no Batch API. Leave out --batch.")
-        return await BatchExecutor(run, spec, backend, context, stop, note, report).run()
-    finally:
-        await backend.close()
-
-
-class BatchExecutor:
-    def __init__(
-        self,
-        run: PreparedRun,
-        spec: ModelSpec,
-        backend: BatchBackend,
-        context: RunContext,
-        stop: Cancellation,
-        note: Callable[[str], None],
-        report: Callable[[Failure], None],
-    ) -> None:
-        self._run, self._backend, self._reducer, self._report = run, backend, context.reducer, report
+        self._run, self._backend, self._reducer, self._report = run, backend, context.reducer, control.report
         self._model, self._base_url, self._policy = label_of(spec.model), spec.model.base_url, retry.BATCH_POLICY
-        self._note = lambda message: note(f"{self._model}: {message}")
+        self._note = lambda message: control.note(f"{self._model}: {message}")
         self._buffer = BatchBuffer(run, context.reducer, self._model)
         self._budget = Budget(spec.model, context, PromptSizes(spec.model.name), self._buffer, BATCH_PRICE_FACTOR)
         served_model = run.state.served_models.get(self._model)
         self._recorder = Recorder(self._buffer, backend.info, self._policy, run.images, served_model)
-        self._backlog = Backlog(run, self._model, self._recorder, backend.info)
+        self._backlog = Backlog(run, self._model, self._recorder)
         self._recorder.answered_crowds = {key for key in self._backlog.crowds if run.state.tallies[key].n_stored}
-        self._poller = Poller(backend, spec.secret, self._policy, stop, self._note)
+        self._poller = Poller(backend, spec.secret, replace(control, note=self._note))
         self._open: dict[str, BatchRecord] = {}  # the batches that this run is waiting for, by token
         self._may_have_more = True  # there may be requests to submit, or room for them, since the last try
         self._max_requests = self._poller.api.max_requests  # in one batch
@@ -90,6 +69,7 @@ class BatchExecutor:
         self._noted_cap = False
 
     async def run(self) -> bool:
+        """Work until nothing is left to submit or collect, and return whether the model can go on."""
         try:
             await self._resume()
             await self._poll()
@@ -268,9 +248,9 @@ class BatchExecutor:
             await self._withdraw(record)
             self._max_requests = size // 2
         else:
-            reader = ResultReader(record, self._backend, self._backlog, self._recorder, self._budget)
+            reader = ResultReader(record, self._backend, self._backlog, self._budget)
             named = [(0, error)] if error.status == 413 else rejections
-            failure = reader.read_rejections(named, self._policy)
+            failure = reader.read_rejections(named)
             if not any(position in range(size) for position, _ in named):
                 kind = failure.kind if failure else "adapted"
                 self._buffer.add_event(record, "refused", {"event": "failed", "error_kind": kind, "error": said})
@@ -314,10 +294,8 @@ class BatchExecutor:
                 await self._lost(record, gone)
 
     async def _collect(self, record: BatchRecord, status: BatchStatus) -> None:
-        name, succeeded = self._poller.name_of(record), status.succeeded > 0
-        reader = ResultReader(
-            record, self._backend, self._backlog, self._recorder, self._budget, any_succeeded=succeeded
-        )
+        name, reader = self._poller.name_of(record), ResultReader(record, self._backend, self._backlog, self._budget)
+        reader.any_succeeded = status.succeeded > 0
         if lacking := await self._download(record, status, reader):
             self._note(f"the results of {name} leave out {lacking:,} of its requests.")
         reader.finish(status.ended_early, maybe_billed=lacking > 0)

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from woc_ray.backends.hosted.batches import BatchBackend, BatchCallFailed, BatchLookup, BatchStatus
-from woc_ray.sampling.cancellation import Cancellation
-from woc_ray.sampling.retry import RetryPolicy
+from woc_ray.sampling import retry
+from woc_ray.sampling.cancellation import Control
 from woc_ray.store.batches import BatchRecord
 from woc_ray.types import digest
 from woc_ray.wording import counted
@@ -29,17 +29,11 @@ class BatchGone(Exception):
 class Poller:
     """Makes the calls to a Batch API that cost nothing, and so can be repeated."""
 
-    def __init__(
-        self,
-        backend: BatchBackend,
-        secret: str | None,
-        policy: RetryPolicy,
-        stop: Cancellation,
-        note: Callable[[str], None],
-    ) -> None:
+    def __init__(self, backend: BatchBackend, secret: str | None, control: Control) -> None:
         self.api = backend.batches()
         self.has_answered = False
-        self._backend, self._secret, self._policy, self._stop, self._note = backend, secret, policy, stop, note
+        self._backend, self._secret, self._policy = backend, secret, retry.BATCH_POLICY
+        self._stop, self._note = control.stop, control.note
         self._missed_since: dict[str, float] = {}
         self._last_noted: dict[str, tuple[BatchStatus, float]] = {}
         self._noted_undecided: set[str] = set()

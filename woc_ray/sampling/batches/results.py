@@ -9,8 +9,8 @@ from woc_ray.backends.hosted.client import PARSE_ERRORS, Body
 from woc_ray.backends.hosted.errors import ErrorResponse
 from woc_ray.sampling.batches.backlog import Backlog
 from woc_ray.sampling.budget import Budget
-from woc_ray.sampling.recorder import Job, Recorder
-from woc_ray.sampling.retry import ADAPTATIONS, RetryPolicy
+from woc_ray.sampling.recorder import Job
+from woc_ray.sampling.retry import ADAPTATIONS
 from woc_ray.store.batches import BatchItem, BatchRecord
 from woc_ray.types import Completion, LedgerRow, Request
 
@@ -18,18 +18,10 @@ from woc_ray.types import Completion, LedgerRow, Request
 class ResultReader:
     """Reads one batch. Requests for crowds that this command does not name are left for a command that does."""
 
-    def __init__(
-        self,
-        record: BatchRecord,
-        backend: BatchBackend,
-        backlog: Backlog,
-        recorder: Recorder,
-        budget: Budget,
-        *,
-        any_succeeded: bool = False,
-    ) -> None:
+    def __init__(self, record: BatchRecord, backend: BatchBackend, backlog: Backlog, budget: Budget) -> None:
+        self.any_succeeded = False
         self._record, self._backend, self._backlog = record, backend, backlog
-        self._recorder, self._budget, self._any_succeeded = recorder, budget, any_succeeded
+        self._recorder, self._budget = backlog.recorder, budget
         self._backend_as_sent = backend.with_capabilities(record.capabilities)
         self._unread = {record.request_id(position): position for position in range(len(record.items))}
         self._answered_crowds: set[str] = set()
@@ -65,7 +57,7 @@ class ResultReader:
         # Results come in any order, so failures that were read in a row say nothing about a crowd that was answered.
         self._recorder.closed_crowds -= self._answered_crowds
 
-    def read_rejections(self, rejections: Sequence[BatchRejection], policy: RetryPolicy) -> RequestFailed | None:
+    def read_rejections(self, rejections: Sequence[BatchRejection]) -> RequestFailed | None:
         """Handle a batch of which nothing was run. Return the failure if there is no point in sending another."""
         items, first_error = self._record.items, rejections[0][1]
         wanted = list(filter(self._is_wanted, self._unread.values()))
@@ -84,7 +76,7 @@ class ResultReader:
             for _, position in sorted(kinds.items(), reverse=True):
                 if (failure := self._classify(items[position], first_error)).kind in ADAPTATIONS:
                     break
-        return None if policy.allows(failure.kind, attempts, attempts) else failure
+        return None if self._recorder.policy.allows(failure.kind, attempts, attempts) else failure
 
     def _is_wanted(self, position: int) -> bool:
         crowd_id = self._record.items[position].crowd_id
@@ -118,7 +110,7 @@ class ResultReader:
         item = self._record.items[position]
         if job := self._log(position, self._backlog.request(item), failure, {"error_kind": error_kind or failure.kind}):
             # A provider that gets through part of each batch is making progress, so that costs no faults.
-            counts = failure.kind not in ADAPTATIONS and (failure.maybe_billed or not self._any_succeeded)
+            counts = failure.kind not in ADAPTATIONS and (failure.maybe_billed or not self.any_succeeded)
             job.faults[failure.kind] = item.faults
             if self._recorder.failed(job, failure, self._record.request_id(position), counts=counts):
                 self._backlog.put_back(item.crowd_id, item.indexes, job.attempt, job.faults[failure.kind])
