@@ -6,19 +6,10 @@ from collections.abc import Sequence
 from contextlib import aclosing
 from urllib.parse import quote, urlsplit
 
-from woc_ray.backends.base import BackendInfo, ModelSpec, check_no_collision, request_args, unsupported
-from woc_ray.backends.hosted.batches import (
-    BatchApi,
-    BatchBackend,
-    BatchCallFailed,
-    BatchLookup,
-    BatchRejection,
-    BatchResult,
-    BatchStatus,
-    identifier,
-    upload_timeout,
-)
-from woc_ray.backends.hosted.client import ApiBackend, Body, Service, count
+from woc_ray.backends.base import BackendInfo, ModelSpec, check_no_collision, unsupported
+from woc_ray.backends.hosted import batches
+from woc_ray.backends.hosted.batches import BatchCallFailed, BatchLookup, BatchRejection, BatchResult, BatchStatus
+from woc_ray.backends.hosted.client import ApiBackend, Body, Service, SettingFields, count, identifier
 from woc_ray.backends.hosted.costs import worth_caching
 from woc_ray.backends.hosted.errors import ErrorResponse
 from woc_ray.study import Model
@@ -51,6 +42,8 @@ _STATUS_OF_ERROR = {
 }
 _NOT_RUN = {"expired": "expired", "canceled": "cancelled"}
 
+fingerprint, prepare = SERVICE.fingerprint, SERVICE.prepare
+
 
 def check(model: Model, request: Request) -> None:
     params, start = request.params, request.reply_start
@@ -67,28 +60,17 @@ def check(model: Model, request: Request) -> None:
         raise unsupported(model, "reply_start", "Claude cannot think before a prefill. Set thinking to false.")
     if params.thinking and _needs_thinking_budget(model) and params.max_tokens <= _MIN_THINKING_BUDGET:
         raise unsupported(model, "thinking", f"it needs max_tokens above {_MIN_THINKING_BUDGET}. Raise that.")
-    check_no_collision(model, request, _setting_fields(model, request))
-
-
-def fingerprint(model: Model) -> dict[str, object]:
-    return SERVICE.fingerprint(model)
-
-
-def prepare(model: Model, *, here: bool) -> ModelSpec:
-    return SERVICE.prepare(model)
+    check_no_collision(model, request, AnthropicBackend.setting_fields(model, request))
 
 
 def create(spec: ModelSpec) -> "AnthropicBackend":
-    return AnthropicBackend(spec)
+    return AnthropicBackend(spec, INFO, "anthropic", "AsyncAnthropic")
 
 
-class AnthropicBackend(BatchBackend):
+class AnthropicBackend(batches.BatchBackend):
     path = "/v1/messages"
 
-    def __init__(self, spec: ModelSpec) -> None:
-        super().__init__(spec, INFO, "anthropic", "AsyncAnthropic")
-
-    def body(self, request: Request) -> Body:
+    def basic_body(self, request: Request) -> Body:
         body: Body = {"model": self._model.path, "max_tokens": request.params.max_tokens}
         turns = request.messages
         if turns[0].role == "system":
@@ -97,40 +79,31 @@ class AnthropicBackend(BatchBackend):
         if worth_caching(request):
             question = messages[-2 if request.reply_start else -1]
             question["content"][-1]["cache_control"] = {"type": "ephemeral"}
-        body |= request_args(self._model, request)
-        for fields in self.setting_fields(request).values():
-            body |= fields
         return body
 
-    def setting_fields(self, request: Request) -> dict[str, Body]:
-        return _setting_fields(self._model, request)
+    @staticmethod
+    def setting_fields(model: Model, request: Request) -> SettingFields:
+        params = request.params
+        fields: SettingFields = {}
+        if params.stop:
+            fields["stop"] = {"stop_sequences": list(params.stop)}
+        if params.thinking and _needs_thinking_budget(model):
+            budget = max(_MIN_THINKING_BUDGET, params.max_tokens // 2)
+            fields["thinking"] = {"thinking": {"type": "enabled", "budget_tokens": budget}}
+        elif params.thinking is not None:
+            fields["thinking"] = {"thinking": {"type": "adaptive" if params.thinking else "disabled"}}
+        return fields
 
     def parse(self, reply: Body, request: Request, sent: Body) -> Completion:
-        def joined(kind: str) -> str:
-            return "".join(block[kind] for block in reply["content"] if block["type"] == kind)
-
+        text = "".join(block["text"] for block in reply["content"] if block["type"] == "text")
+        thinking = "".join(block["thinking"] for block in reply["content"] if block["type"] == "thinking")
         reason = reply["stop_reason"]
-        answer = Reply(
-            joined("text"), _ENDINGS.get(reason, "other"), reason and str(reason), joined("thinking") or None
-        )
+        answer = Reply(text, _ENDINGS.get(reason, "other"), reason and str(reason), thinking or None)
         served = str(reply.get("model") or "") or None
         return Completion([answer], _usage(reply.get("usage")), seeded=False, served_model=served)
 
     def batches(self) -> "AnthropicBatches":
         return AnthropicBatches(self)
-
-
-def _setting_fields(model: Model, request: Request) -> dict[str, Body]:
-    params = request.params
-    fields: dict[str, Body] = {}
-    if params.stop:
-        fields["stop"] = {"stop_sequences": list(params.stop)}
-    if params.thinking and _needs_thinking_budget(model):
-        budget = max(_MIN_THINKING_BUDGET, params.max_tokens // 2)
-        fields["thinking"] = {"thinking": {"type": "enabled", "budget_tokens": budget}}
-    elif params.thinking is not None:
-        fields["thinking"] = {"thinking": {"type": "adaptive" if params.thinking else "disabled"}}
-    return fields
 
 
 def _version(model: Model) -> tuple[int, int] | None:
@@ -164,7 +137,7 @@ def _usage(usage: Body | None) -> Usage | None:
     )
 
 
-class AnthropicBatches(BatchApi):
+class AnthropicBatches(batches.BatchApi):
     """The Message Batches API. A batch has no label, so we can recognise ours only by the ids in its results."""
 
     max_requests = 100_000
@@ -187,14 +160,7 @@ class AnthropicBatches(BatchApi):
             return None  # a gateway may pass batches on, and yet not list them
 
     async def create(self, token: str, lines: Sequence[bytes], recovery_id: str | None) -> str:
-        async with self._calling():
-            response = await self._client.post(
-                _BATCHES,
-                content=b'{"requests": [%b]}' % b",".join(lines),
-                cast_to=self._backend.response_class,
-                options={"timeout": upload_timeout(lines)},
-            )
-            return identifier(response.json()["id"])
+        return await self._post_batch(_BATCHES, b'{"requests": [%b]}' % b",".join(lines))
 
     async def find(self, token: str, size: int, recovery_id: str | None, sent_at: float) -> BatchLookup:
         undecided = False
@@ -254,6 +220,5 @@ class AnthropicBatches(BatchApi):
         if result["type"] in _NOT_RUN:
             return BatchResult(custom_id, not_run=_NOT_RUN[result["type"]])
         error = result["error"].get("error", result["error"])
-        return BatchResult(
-            custom_id, error=ErrorResponse.from_body(_STATUS_OF_ERROR.get(error.get("type"), 500), error)
-        )
+        status = _STATUS_OF_ERROR.get(error.get("type"), 500)
+        return BatchResult(custom_id, error=ErrorResponse.from_body(status, error))

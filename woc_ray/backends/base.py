@@ -21,21 +21,29 @@ FailureKind = Literal[
     "fatal",  # nothing will succeed with this model
 ]
 
+# Engines fill omitted sampling fields with defaults that truncate the distribution. These values leave it whole.
+NEUTRAL_FIELDS = {
+    "top_p": 1.0,
+    "top_k": 0,
+    "min_p": 0.0,
+    "frequency_penalty": 0.0,
+    "presence_penalty": 0.0,
+    "repetition_penalty": 1.0,
+}
 
+
+@dataclass(eq=False)
 class RequestFailed(Exception):
     """A request gave no reply. Its `kind` tells the caller what to do next."""
 
-    def __init__(
-        self,
-        kind: FailureKind,
-        message: str,
-        *,
-        retry_after: float | None = None,
-        maybe_billed: bool = False,
-        limits: dict[str, float] | None = None,
-    ) -> None:
-        super().__init__(message)
-        self.kind, self.retry_after, self.maybe_billed, self.limits = kind, retry_after, maybe_billed, limits or {}
+    kind: FailureKind
+    message: str
+    retry_after: float | None = None  # the seconds that the server asks us to wait
+    maybe_billed: bool = False
+    limits: dict[str, float] = field(default_factory=dict)  # per minute, as the server states them
+
+    def __str__(self) -> str:
+        return self.message
 
 
 class EngineDied(Exception):

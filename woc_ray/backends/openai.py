@@ -5,20 +5,11 @@ import re
 from collections.abc import Sequence
 from urllib.parse import quote
 
-from woc_ray.backends.base import BackendInfo, FailureKind, ModelSpec, check_no_collision, request_args, unsupported
-from woc_ray.backends.hosted.batches import (
-    CALL_TIMEOUT,
-    BatchApi,
-    BatchBackend,
-    BatchCallFailed,
-    BatchLookup,
-    BatchRejection,
-    BatchResult,
-    BatchStatus,
-    identifier,
-    upload_timeout,
-)
-from woc_ray.backends.hosted.client import Body, Service, count
+from woc_ray.backends import base
+from woc_ray.backends.base import BackendInfo, FailureKind, ModelSpec, request_args, unsupported
+from woc_ray.backends.hosted import batches
+from woc_ray.backends.hosted.batches import BatchCallFailed, BatchLookup, BatchRejection, BatchResult, BatchStatus
+from woc_ray.backends.hosted.client import Body, Service, SettingFields, count, identifier
 from woc_ray.backends.hosted.errors import ErrorResponse
 from woc_ray.study import Model
 from woc_ray.types import Completion, Ending, Message, Reply, Request, Usage
@@ -26,16 +17,7 @@ from woc_ray.types import Completion, Ending, Message, Reply, Request, Usage
 SERVICE = Service("OPENAI", "https://api.openai.com/v1")
 INFO = BackendInfo(hosted=True, max_choices=128, counts_max_tokens=True)
 
-# Self-hosted servers fill omitted fields with defaults that truncate the distribution. The last is llama.cpp's name.
-_NEUTRAL = {
-    "top_p": 1.0,
-    "top_k": 0,
-    "min_p": 0.0,
-    "frequency_penalty": 0.0,
-    "presence_penalty": 0.0,
-    "repetition_penalty": 1.0,
-    "repeat_penalty": 1.0,
-}
+_NEUTRAL = base.NEUTRAL_FIELDS | {"repeat_penalty": 1.0}  # llama.cpp's name
 _MAX_STOP_STRINGS = 4  # on OpenAI's own API
 _CAP_NAMES = ("max_tokens", "max_completion_tokens")
 _ENDINGS: dict[str | None, Ending] = {
@@ -54,15 +36,16 @@ _BATCH_LABEL = "woc_ray_ticket"  # outstanding batches carry this key in their m
 _MAX_CLOCK_ERROR = 2 * 86400  # seconds by which this machine's clock may be off
 _NOT_RUN = {"batch_expired": "expired", "batch_cancelled": "cancelled"}
 
+prepare = SERVICE.prepare
+
 
 def is_self_hosted(model: Model) -> bool:
     return not SERVICE.is_official(model) if model.self_hosted is None else model.self_hosted
 
 
 def check(model: Model, request: Request) -> None:
-    self_hosted = is_self_hosted(model)
-    fields = _setting_fields(model, request, self_hosted)
-    if not self_hosted:
+    fields = OpenAIBackend.setting_fields(model, request)
+    if not is_self_hosted(model):
         for setting in ("reply_start", "top_k"):
             if setting in fields:
                 fix = "Leave it out, or use a self-hosted model."
@@ -75,22 +58,18 @@ def check(model: Model, request: Request) -> None:
         if not isinstance(variables, dict) or "enable_thinking" in variables:
             fix = "must be a mapping without enable_thinking. Leave one of them out."
             raise unsupported(model, "thinking", f"chat_template_kwargs in request_args {fix}")
-    check_no_collision(model, request, fields)
+    base.check_no_collision(model, request, fields)
 
 
 def fingerprint(model: Model) -> dict[str, object]:
     return SERVICE.fingerprint(model) | {"self_hosted setting": is_self_hosted(model)}
 
 
-def prepare(model: Model, *, here: bool) -> ModelSpec:
-    return SERVICE.prepare(model)
-
-
 def create(spec: ModelSpec) -> "OpenAIBackend":
     return OpenAIBackend(spec)
 
 
-class OpenAIBackend(BatchBackend):
+class OpenAIBackend(batches.BatchBackend):
     """A client that learns from a server's refusals which fields, and how many choices, the server takes."""
 
     path = "/chat/completions"
@@ -105,13 +84,9 @@ class OpenAIBackend(BatchBackend):
         self._n_works = False
         self._prompt_tried_without_n: str | None = None
 
-    def body(self, request: Request) -> Body:
-        params = request.params
-        body = {
-            "model": self._model.path,
-            "messages": [_message(message) for message in request.messages],
-            self._cap_name: params.max_tokens,
-        }
+    def basic_body(self, request: Request) -> Body:
+        params, messages = request.params, [_message(message) for message in request.messages]
+        body = {"model": self._model.path, "messages": messages, self._cap_name: params.max_tokens}
         if self._self_hosted:
             optional = self._neutral | {"temperature": 1.0, "seed": request.seed}
             body |= {name: value for name, value in optional.items() if name not in self._left_out}
@@ -119,13 +94,24 @@ class OpenAIBackend(BatchBackend):
             body["temperature"] = params.temperature
         if request.n > 1:
             body["n"] = request.n
-        body |= request_args(self._model, request)
-        for fields in self.setting_fields(request).values():
-            body |= fields
         return body
 
-    def setting_fields(self, request: Request) -> dict[str, Body]:
-        return _setting_fields(self._model, request, self._self_hosted)
+    @staticmethod
+    def setting_fields(model: Model, request: Request) -> SettingFields:
+        params = request.params
+        fields: SettingFields = {}
+        if request.reply_start:
+            fields["reply_start"] = {"continue_final_message": True, "add_generation_prompt": False}
+        for name, value in (("top_p", params.top_p), ("top_k", params.top_k), ("stop", list(params.stop) or None)):
+            if value is not None:
+                fields[name] = {name: value}
+        if params.thinking is not None and is_self_hosted(model):
+            others = request_args(model, request).get("chat_template_kwargs")
+            variables = (others if isinstance(others, dict) else {}) | {"enable_thinking": params.thinking}
+            fields["thinking"] = {"chat_template_kwargs": variables}
+        elif params.thinking is not None:
+            fields["thinking"] = {"reasoning_effort": "medium" if params.thinking else "none"}
+        return fields
 
     def parse(self, reply: Body, request: Request, sent: Body) -> Completion:
         choices = reply["choices"][: request.n]
@@ -157,11 +143,8 @@ class OpenAIBackend(BatchBackend):
 
     def restore(self, saved: Body) -> None:
         self.info.max_choices, self.info.no_greedy = saved["choices"], saved["no_greedy"]
-        self._cap_name, self._neutral, self._left_out = (
-            saved["cap_name"],
-            dict(saved["neutral"]),
-            set(saved["left_out"]),
-        )
+        self._cap_name = saved["cap_name"]
+        self._neutral, self._left_out = dict(saved["neutral"]), set(saved["left_out"])
 
     def adapt(self, error: ErrorResponse, request: Request, sent: Body) -> tuple[FailureKind, str] | None:
         complaint, temperature = error.complaint(request), request.params.temperature
@@ -169,19 +152,18 @@ class OpenAIBackend(BatchBackend):
         def is_about(name: str) -> bool:
             return name in sent and error.names(name, request)
 
-        refused = error.status in (400, 422)
         about_n = error.field == "n" or (error.status in (400, 422, 500, 501) and _ABOUT_N.search(complaint))
         if request.n > 1 and (about_n or error.is_too_large_for_the_limit):
             self.info.max_choices = min(self.info.max_choices, request.n // 2)
             return "adapted", f"the server refused n={request.n}"
-        if not refused:
+        if error.status not in (400, 422):
             return None
         wrong_name = any(map(is_about, _CAP_NAMES)) and _UNKNOWN_FIELD.search(complaint + error.codes)
         if wrong_name and self._use_other_cap_name(sent):
             return "adapted", f"the server wants {self._cap_name}"
         if is_about("temperature") and temperature == 0 and _BAD_VALUE.search(complaint + error.codes):
             return "unavailable", "it cannot be run at temperature 0"
-        if _without_messages(sent) != _without_messages(self.body(request)):
+        if sent != self.body(request) | {"messages": sent.get("messages")}:
             return "adapted", "it was sent before the server's capabilities were known"
         if self._has_answered:
             return self._try_without_n(request)  # it has taken these fields before, so they are not the cause
@@ -210,35 +192,11 @@ class OpenAIBackend(BatchBackend):
         return None
 
 
-def _setting_fields(model: Model, request: Request, self_hosted: bool) -> dict[str, Body]:
-    params = request.params
-    fields: dict[str, Body] = {}
-    if request.reply_start:
-        fields["reply_start"] = {"continue_final_message": True, "add_generation_prompt": False}
-    if params.top_p is not None:
-        fields["top_p"] = {"top_p": params.top_p}
-    if params.top_k is not None:
-        fields["top_k"] = {"top_k": params.top_k}
-    if params.stop:
-        fields["stop"] = {"stop": list(params.stop)}
-    if params.thinking is not None and self_hosted:
-        others = request_args(model, request).get("chat_template_kwargs")
-        variables = (others if isinstance(others, dict) else {}) | {"enable_thinking": params.thinking}
-        fields["thinking"] = {"chat_template_kwargs": variables}
-    elif params.thinking is not None:
-        fields["thinking"] = {"reasoning_effort": "medium" if params.thinking else "none"}
-    return fields
-
-
 def _message(message: Message) -> Body:
     if not message.images:
         return {"role": message.role, "content": message.text}
     images = [{"type": "image_url", "image_url": {"url": image.data_url}} for image in message.images]
     return {"role": message.role, "content": [*images, {"type": "text", "text": message.text}]}
-
-
-def _without_messages(body: Body) -> Body:
-    return {name: value for name, value in body.items() if name != "messages"}
 
 
 def _reply(choice: Body) -> Reply | None:
@@ -268,7 +226,7 @@ def _usage(usage: Body | None) -> Usage | None:
     )
 
 
-class OpenAIBatches(BatchApi):
+class OpenAIBatches(batches.BatchApi):
     """The Batch API: upload a file of requests, and later download a file of replies and a file of errors."""
 
     max_requests = 50_000
@@ -278,29 +236,20 @@ class OpenAIBatches(BatchApi):
         return json.dumps(line).encode() + b"\n"
 
     async def prepare(self, token: str, lines: Sequence[bytes]) -> str:
+        content = b"".join(lines)
+        file = (f"woc-ray-{token}.jsonl", content, "application/jsonl")
         async with self._calling():
-            file = (f"woc-ray-{token}.jsonl", b"".join(lines), "application/jsonl")
-            uploaded = await self._client.files.create(file=file, purpose="batch", timeout=upload_timeout(lines))
-            return identifier(uploaded.id)
+            upload = self._client.files.create(file=file, purpose="batch", timeout=batches.upload_timeout(content))
+            return identifier((await upload).id)
 
     async def create(self, token: str, lines: Sequence[bytes], recovery_id: str | None) -> str:
+        batch: Body = {"input_file_id": recovery_id, "endpoint": _BATCH_ENDPOINT, "completion_window": "24h"}
         try:
-            return await self._create(recovery_id, metadata={_BATCH_LABEL: token})
+            return await self._post_batch("/batches", json.dumps(batch | {"metadata": {_BATCH_LABEL: token}}).encode())
         except BatchCallFailed as failure:
             if failure.status in (400, 422) and "metadata" in str(failure):  # its file identifies the batch too
-                return await self._create(recovery_id)
+                return await self._post_batch("/batches", json.dumps(batch).encode())
             raise
-
-    async def _create(self, file_id: str | None, **optional: object) -> str:
-        async with self._calling():
-            batch = await self._client.batches.create(
-                input_file_id=file_id,
-                endpoint=_BATCH_ENDPOINT,
-                completion_window="24h",
-                timeout=CALL_TIMEOUT,
-                **optional,
-            )
-            return identifier(batch.id)
 
     async def find(self, token: str, size: int, recovery_id: str | None, sent_at: float) -> BatchLookup:
         async with self._calling():
@@ -322,17 +271,10 @@ class OpenAIBatches(BatchApi):
             files = filter(None, [batch.get("output_file_id"), batch.get("error_file_id")])
             paths = [f"/files/{quote(file, safe='')}/content" for file in files]
             ended_early = state if state in ("failed", "expired", "cancelled") else None
-            succeeded = count(counts.get("completed"))
-            return BatchStatus(
-                batch_id,
-                state,
-                ended=state == "completed" or bool(ended_early),
-                succeeded=succeeded,
-                failed=count(counts.get("failed")),
-                files=paths,
-                ended_early=ended_early,
-                rejections=_rejections(batch) if state == "failed" and not (paths or succeeded) else (),
-            )
+            ended = state == "completed" or bool(ended_early)
+            succeeded, failed = count(counts.get("completed")), count(counts.get("failed"))
+            rejections = _rejections(batch) if state == "failed" and not (paths or succeeded) else ()
+            return BatchStatus(batch_id, state, ended, succeeded, failed, paths, ended_early, rejections)
 
     def _result(self, line: Body) -> BatchResult:
         custom_id, response = identifier(line["custom_id"]), line.get("response")
@@ -340,9 +282,8 @@ class OpenAIBatches(BatchApi):
         if code in _NOT_RUN:
             return BatchResult(custom_id, not_run=_NOT_RUN[code])
         if not response:
-            return BatchResult(
-                custom_id, error=ErrorResponse.from_body(400 if "invalid" in code else 500, line["error"])
-            )
+            status = 400 if "invalid" in code else 500
+            return BatchResult(custom_id, error=ErrorResponse.from_body(status, line["error"]))
         if (status := int(response["status_code"])) == 200:
             return BatchResult(custom_id, reply=response.get("body") or {})
         return BatchResult(custom_id, error=ErrorResponse.from_body(status, response.get("body") or line.get("error")))
@@ -350,10 +291,9 @@ class OpenAIBatches(BatchApi):
 
 def _rejections(batch: Body) -> list[BatchRejection]:
     errors = (batch.get("errors") or {}).get("data") or [{"code": "server_error", "message": "no reason was given"}]
-    return [
-        (
-            count(error["line"]) - 1 if error.get("line") else None,
-            ErrorResponse.from_body(500 if error.get("code") in ("server_error", "internal_error") else 400, error),
-        )
-        for error in errors
-    ]
+    found = []
+    for error in errors:
+        position = count(error["line"]) - 1 if error.get("line") else None
+        status = 500 if error.get("code") in ("server_error", "internal_error") else 400
+        found.append((position, ErrorResponse.from_body(status, error)))
+    return found

@@ -4,14 +4,14 @@ import copy
 import json
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from woc_ray.backends.hosted.client import PARSE_ERRORS, ApiBackend, Body
+from woc_ray.backends.hosted.client import PARSE_ERRORS, ApiBackend, Body, identifier
 from woc_ray.backends.hosted.errors import ErrorResponse
 
-CALL_TIMEOUT = 60.0
+_CALL_TIMEOUT = 60.0
 _MIN_UPLOAD_SPEED = 100_000  # bytes a second
 
 # Why a whole batch was not run: the position of the request to blame, if the provider names one, and the error.
@@ -71,7 +71,7 @@ class BatchApi(ABC):
     max_requests: int  # in one batch
 
     def __init__(self, backend: ApiBackend) -> None:
-        self._backend, self._client = backend, backend.client
+        self._backend, self._client, self._raw = backend, backend.client, backend.response_class
 
     @abstractmethod
     def line(self, custom_id: str, body: Body) -> bytes:
@@ -101,33 +101,23 @@ class BatchApi(ABC):
 
     async def results(self, status: BatchStatus) -> AsyncGenerator[BatchResult, None]:
         """Stream the batch's results. An unreadable line is skipped, so the caller has to notice missing ones."""
+        options = {"timeout": _CALL_TIMEOUT, "headers": {"Accept": "application/binary"}}
         for path in status.files:
-            async with aclosing(self._lines(path)) as lines:
+            download = self._client.get(path, cast_to=self._raw, options=options, stream=True)
+            async with self._calling(), aclosing(await download) as response, aclosing(_lines(response)) as lines:
                 async for line in lines:
-                    try:
-                        result = self._result(json.loads(line))
-                    except PARSE_ERRORS:
-                        continue
-                    yield result
-
-    async def _lines(self, path: str) -> AsyncGenerator[bytes, None]:
-        async with self._calling():
-            options = {"timeout": CALL_TIMEOUT, "headers": {"Accept": "application/binary"}}
-            response = await self._client.get(path, cast_to=self._backend.response_class, options=options, stream=True)
-            try:
-                rest = b""
-                # Not `aiter_lines`, which also breaks at the Unicode line separators that a reply may hold.
-                async for chunk in response.aiter_bytes():
-                    *lines, rest = (rest + chunk).split(b"\n")
-                    for line in lines:
-                        yield line
-                yield rest
-            finally:
-                await response.aclose()
+                    with suppress(*PARSE_ERRORS):
+                        yield self._result(json.loads(line))
 
     async def _get(self, path: str, **query: object) -> Any:
-        options = {"timeout": CALL_TIMEOUT, "params": {name: value for name, value in query.items() if value}}
-        return (await self._client.get(path, cast_to=self._backend.response_class, options=options)).json()
+        options = {"timeout": _CALL_TIMEOUT, "params": {name: value for name, value in query.items() if value}}
+        return (await self._client.get(path, cast_to=self._raw, options=options)).json()
+
+    async def _post_batch(self, path: str, content: bytes) -> str:
+        async with self._calling():
+            options = {"timeout": upload_timeout(content)}
+            response = await self._client.post(path, content=content, cast_to=self._raw, options=options)
+            return identifier(response.json()["id"])
 
     @asynccontextmanager
     async def _calling(self) -> AsyncIterator[None]:
@@ -138,7 +128,7 @@ class BatchApi(ABC):
         except BatchCallFailed:
             raise
         except backend.sdk.APIStatusError as error:
-            response = ErrorResponse.parse(error.response.status_code, error.response.content, error.response.headers)
+            response = ErrorResponse.from_response(error.response)
             raise BatchCallFailed(backend.describe(response), response) from None
         except PARSE_ERRORS:
             raise BatchCallFailed("the server's answer was not that of a Batch API") from None
@@ -168,12 +158,15 @@ class BatchBackend(ApiBackend):
         return backend
 
 
-def upload_timeout(lines: Sequence[bytes]) -> float:
-    return CALL_TIMEOUT + sum(map(len, lines)) / _MIN_UPLOAD_SPEED
+def upload_timeout(content: bytes) -> float:
+    return _CALL_TIMEOUT + len(content) / _MIN_UPLOAD_SPEED
 
 
-def identifier(value: object) -> str:
-    """Return an id from a response, or raise one of PARSE_ERRORS if it is not text."""
-    if not (isinstance(value, str) and value):
-        raise TypeError("not an id")
-    return value
+async def _lines(response: Any) -> AsyncGenerator[bytes, None]:
+    """Split at newlines only. `aiter_lines` also splits at the Unicode line separators that a reply may hold."""
+    rest = b""
+    async for chunk in response.aiter_bytes():
+        *lines, rest = (rest + chunk).split(b"\n")
+        for line in lines:
+            yield line
+    yield rest

@@ -19,6 +19,7 @@ from woc_ray.study import Model, public_url
 from woc_ray.types import Completion, Request
 
 Body = dict[str, Any]
+SettingFields = dict[str, Body]  # for each optional setting in use, the fields of the body that carry it
 PARSE_ERRORS = (ValueError, LookupError, TypeError, AttributeError)  # what reading a body of another shape raises
 MAX_CONNECTIONS = 1000  # the size of both SDKs' pools
 
@@ -55,24 +56,18 @@ class Service:
         extra = {f"request argument {key}": value for key, value in model.request_args.items()}
         return {"endpoint": public_url(self.url(model)), **extra}
 
-    def prepare(self, model: Model) -> ModelSpec:
+    def prepare(self, model: Model, *, here: bool) -> ModelSpec:
         """Resolve the address and the key in the driver, since a worker may have another environment."""
-        key, resolved = self._key(model), model.model_copy(update={"base_url": self.url(model)})
-        withheld = () if self._is_the_usual_server(model) else self._account_headers()
-        return ModelSpec(resolved, secret=key, withheld_headers=withheld)
-
-    def _is_the_usual_server(self, model: Model) -> bool:
-        """Return whether the usual credentials may go to this server. A study file alone must not redirect them."""
-        return self.is_official(model) or self.url(model) == self.url(model.model_copy(update={"base_url": None}))
-
-    def _account_headers(self) -> tuple[str, ...]:
+        resolved = model.model_copy(update={"base_url": self.url(model)})
+        if self.is_official(model) or resolved.base_url == self.url(model.model_copy(update={"base_url": None})):
+            return ModelSpec(resolved, secret=self._key(model))
+        # Only the study names this server, and a study file alone must not redirect the usual credentials.
         custom = os.environ.get(f"{self.variable_prefix}_CUSTOM_HEADERS", "").splitlines()
-        return ("OpenAI-Organization", "OpenAI-Project", *(line.partition(":")[0].strip() for line in custom if line))
+        headers = ("OpenAI-Organization", "OpenAI-Project", *(line.split(":")[0].strip() for line in custom if line))
+        return ModelSpec(resolved, secret=self._key(model) if model.api_key_env else None, withheld_headers=headers)
 
     def _key(self, model: Model) -> str | None:
         variable = model.api_key_env or f"{self.variable_prefix}_API_KEY"
-        if not (model.api_key_env or self._is_the_usual_server(model)):
-            return None
         key = os.environ.get(variable, "").strip()
         if not key and (model.api_key_env or self.is_official(model)):
             raise InputError(f"{model.name} needs a key. Set the environment variable {variable}.")
@@ -94,10 +89,11 @@ class ApiBackend(Backend):
             sdk = importlib.import_module(sdk_name)
         _allow_many_connections()
         self.info = replace(info, concurrency=spec.model.concurrency or MAX_CONNECTIONS)
-        self._model, self.sdk, self._secrets = spec.model, sdk, _secrets_of(spec)
-        self.response_class = httpx2.Response
+        self._model, self.sdk, self.response_class = spec.model, sdk, httpx2.Response
         self._has_answered = False
         url = urlsplit(spec.model.base_url or "")
+        secrets = [spec.secret or "", *(value for _, value in parse_qsl(url.query))]
+        self._secrets = [text for text in secrets if len(text) >= 6]  # a placeholder such as "none" is not hidden
         pool = httpx2.Limits(max_connections=self.info.concurrency, max_keepalive_connections=self.info.concurrency)
         # Retries and time-outs are left to the caller, so that every try counts in the budget and the ledger.
         self.client = getattr(sdk, client_name)(
@@ -112,12 +108,12 @@ class ApiBackend(Backend):
         self._url = str(self.client.base_url).rstrip("/") + self.path  # or the SDK would join them for each request
 
     @abstractmethod
-    def body(self, request: Request) -> Body:
-        """Return the JSON to send, live or in a batch."""
+    def basic_body(self, request: Request) -> Body:
+        """Return the JSON to send, without the user's `request_args` and optional settings."""
 
-    def setting_fields(self, request: Request) -> dict[str, Body]:
-        """Return, for each optional setting that the request uses, the fields of the body that carry it."""
-        return {}
+    @staticmethod
+    @abstractmethod
+    def setting_fields(model: Model, request: Request) -> SettingFields: ...
 
     @abstractmethod
     def parse(self, reply: Body, request: Request, sent: Body) -> Completion:
@@ -127,19 +123,26 @@ class ApiBackend(Backend):
         """Change how bodies are built if that can avoid the error. Return the kind of failure and what changed."""
         return None
 
+    def body(self, request: Request) -> Body:
+        """Return the JSON to send, live or in a batch."""
+        body = self.basic_body(request) | request_args(self._model, request)
+        for fields in self.setting_fields(self._model, request).values():
+            body |= fields
+        return body
+
     async def complete(self, request: Request) -> Completion:
         sent = self.body(request)
         try:
             # `post` skips the SDK's typed layer, which costs more CPU than the rest of a request.
             response = await self.client.post(self._url, content=json.dumps(sent).encode(), cast_to=self.response_class)
         except self.sdk.APIStatusError as error:
-            raise self.failure(_error_response(error.response), request, sent) from None
+            raise self.failure(ErrorResponse.from_response(error.response), request, sent) from None
         except Exception as error:  # the SDKs let some of aiohttp's errors through
             raise self.connection_failure(error) from None
         try:
             completion = self.completion(json.loads(response.content), request, sent)
         except PARSE_ERRORS:
-            raise self.failure(_error_response(response), request, sent) from None
+            raise self.failure(ErrorResponse.from_response(response), request, sent) from None
         return replace(completion, limits=rate_limits(response.headers))
 
     def completion(self, reply: Body, request: Request, sent: Body) -> Completion:
@@ -166,13 +169,8 @@ class ApiBackend(Backend):
             message = f"the server's answer was not a completion: {message}"
         if kind == "unavailable":
             self.info.no_greedy = message
-        return RequestFailed(
-            kind,
-            message,
-            retry_after=error.retry_after,
-            maybe_billed=error.status in (200, 504, 524),
-            limits=rate_limits(error.headers),
-        )
+        maybe_billed = error.status in (200, 504, 524)
+        return RequestFailed(kind, message, error.retry_after, maybe_billed, rate_limits(error.headers))
 
     def _refused_setting(self, error: ErrorResponse, request: Request) -> str | None:
         """Return the name of the user's setting that the server refused, if any. Those are never dropped."""
@@ -181,7 +179,8 @@ class ApiBackend(Backend):
         if request.reply_start and _ABOUT_PREFILL.search(error.complaint(request)):
             return "reply_start"
         settings = {field: f"'{field}' in request_args" for field in request_args(self._model, request)}
-        settings |= {field: name for name, fields in self.setting_fields(request).items() for field in fields}
+        for name, fields in self.setting_fields(self._model, request).items():
+            settings |= dict.fromkeys(fields, name)
         if request.params.temperature not in (0, 1):
             settings["temperature"] = "temperature"
         return next((setting for field, setting in settings.items() if error.names(field, request)), None)
@@ -219,17 +218,6 @@ def _load_certificates() -> ssl.SSLContext:
     return httpx2.create_ssl_context()
 
 
-def _error_response(response: Any) -> ErrorResponse:
-    return ErrorResponse.parse(response.status_code, response.content, response.headers)
-
-
-def _secrets_of(spec: ModelSpec) -> list[str]:
-    """Return the texts to hide in messages. Short placeholder keys, such as "none", are ordinary words and stay."""
-    url = urlsplit(spec.model.base_url or "")
-    found = [spec.secret, *(value for _, value in parse_qsl(url.query))]
-    return [secret for secret in found if secret and len(secret) >= 6]
-
-
 def _allow_many_connections() -> None:
     """Raise the limit on open files, whose usual value is too low for a high rate limit."""
     if sys.platform != "win32":
@@ -244,3 +232,10 @@ def _allow_many_connections() -> None:
 def count(value: object) -> int:
     """Read a token count, which a server may give as null or as nonsense."""
     return int(value) if isinstance(value, int | float) and 0 <= value < 1e12 else 0
+
+
+def identifier(value: object) -> str:
+    """Read an id, and raise one of PARSE_ERRORS if it is not text."""
+    if not (isinstance(value, str) and value):
+        raise TypeError("not an id")
+    return value

@@ -108,9 +108,4 @@ def _bytes(request: Request) -> int:
 
 def _key(request: Request) -> int:
     """Hash all that can change the count: `thinking` changes the template, and `request_args` can add tools."""
-    parts: list[object] = [request.params.thinking, str(request.params.request_args)]
-    for message in request.messages:
-        parts.append(message.text)
-        for image in message.images:
-            parts.append(image.digest)
-    return hash(tuple(parts))
+    return hash((request.messages, request.params.thinking, str(request.params.request_args)))

@@ -28,6 +28,7 @@ _ACCOUNT_IN_WORDS = re.compile(
     r"(?:invalid|unknown|not a valid) model|model.{0,80}(?:does not exist|not found)",
     re.I,
 )
+_TOO_LARGE = re.compile(r"request too large for|exceeds? .{0,30}per.request", re.I)
 _MODERATION = re.compile(r"moderation|flagged|content.?(?:policy|filter)", re.I)
 
 # These match a refusal of all images. "Unsupported image" or "does not support images over 5 MB" is about one question.
@@ -69,29 +70,27 @@ class ErrorResponse:
     headers: Mapping[str, str]
 
     @classmethod
-    def parse(cls, status: int, content: bytes, headers: Mapping[str, str]) -> Self:
+    def from_response(cls, response: Any) -> Self:
         try:
-            body: Any = json.loads(content)
+            body = json.loads(response.content)
         except ValueError:
-            page = re.sub(r"<[^<>]*>", " ", content[:4000].decode(errors="replace"))
-            return cls(status, page.strip() or "(an empty body)", "", None, False, headers)
+            page = re.sub(r"<[^<>]*>", " ", response.content[:4000].decode(errors="replace"))
+            return cls(response.status_code, page.strip() or "(an empty body)", "", None, False, response.headers)
+        return cls.from_body(response.status_code, body, response.headers)
+
+    @classmethod
+    def from_body(cls, status: int, body: Any, headers: Mapping[str, str] | None = None) -> Self:
+        """Read decoded JSON: a response's body, or a line of a batch's results."""
         body = body[0] if isinstance(body, list) and body else body
         error = body.get("error", body) if isinstance(body, dict) else body
         if not isinstance(error, dict):
             error = {"message": error}
         details = error["details"] if isinstance(error.get("details"), dict) else {}
-        codes = " ".join(
-            str(code) for code in (error.get("type"), error.get("code"), details.get("error_code")) if code
-        )
+        codes = " ".join(map(str, filter(None, [error.get("type"), error.get("code"), details.get("error_code")])))
         if status == 200 and isinstance(error.get("code"), int):
             status = error["code"]  # routers pass an upstream error on inside a 200
         message = str(error.get("message") or error.get("detail") or json.dumps(body))
-        return cls(status, message, codes, str(error["param"]) if error.get("param") else None, True, headers)
-
-    @classmethod
-    def from_body(cls, status: int, body: object) -> Self:
-        """Build one from decoded JSON, such as a line of a batch's results."""
-        return cls.parse(status, json.dumps(body).encode(), {})
+        return cls(status, message, codes, str(error["param"]) if error.get("param") else None, True, headers or {})
 
     @property
     def retry_after(self) -> float | None:
@@ -103,9 +102,7 @@ class ErrorResponse:
 
     @property
     def is_too_large_for_the_limit(self) -> bool:
-        return self.status in (413, 429) and bool(
-            re.search(r"request too large for|exceeds? .{0,30}per.request", self.message, re.I)
-        )
+        return self.status in (413, 429) and bool(_TOO_LARGE.search(self.message))
 
     def complaint(self, request: Request) -> str:
         """Return the message up to where it quotes the request or lists the valid fields.
@@ -156,7 +153,7 @@ class ErrorResponse:
             return "Lower --max-tokens in a new run, or raise the account's limit."
         if (wait := self.retry_after or 0) > MAX_RETRY_AFTER:
             return f"The server asks for a wait of {wait / 60:,.0f} minutes; go on after that."
-        if self.status == 404 or re.search(r"model", self.codes):
+        if self.status == 404 or "model" in self.codes:
             return "Check the model's name and the base URL."
         if self.status == 401 or "key" in self.codes:
             return "Check the API key."
@@ -173,32 +170,31 @@ def rate_limits(headers: Mapping[str, str]) -> dict[str, float]:
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
-    if (milliseconds := _number(headers.get("retry-after-ms"))) is not None:
+    if (milliseconds := _number(headers.get("retry-after-ms", ""))) is not None:
         return milliseconds / 1000
-    return _delay(headers.get("retry-after"))
+    return _delay(headers.get("retry-after", ""))
 
 
 def until_refilled(headers: Mapping[str, str]) -> float | None:
     """Return the seconds until every exhausted limit resets."""
     names = [header for group in _RATE_HEADERS.values() for header in group]
-    delays = (
-        _delay(headers.get(name.format("reset"))) for name in names if headers.get(name.format("remaining")) == "0"
-    )
+    exhausted = [name for name in names if headers.get(name.format("remaining")) == "0"]
+    delays = [_delay(headers.get(name.format("reset"), "")) for name in exhausted]
     return max(filter(None, delays), default=None)
 
 
-def _number(text: str | None) -> float | None:
+def _number(text: str) -> float | None:
     try:
-        number = float(text or "")
+        number = float(text)
     except ValueError:
         return None
     return number if 0 <= number < math.inf else None
 
 
-def _delay(text: str | None) -> float | None:
+def _delay(text: str) -> float | None:
     """Read seconds from a number, a duration such as 6m0s, an HTTP date or an RFC 3339 time."""
-    if not text or (seconds := _number(text)) is not None:
-        return seconds if text else None
+    if (seconds := _number(text)) is not None:
+        return seconds
     if re.fullmatch(r"(?:\d+(?:\.\d+)?(?:ms|[smhd]))+", text):
         return sum(float(amount) * _SECONDS[unit] for amount, unit in re.findall(r"([\d.]+)(ms|[smhd])", text))
     for parse in (datetime.fromisoformat, parsedate_to_datetime):
