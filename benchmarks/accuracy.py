@@ -10,8 +10,7 @@ import numpy as np
 from real_crowds import by_source, crowds_of, parser, print_table
 
 from woc_ray import stats
-from woc_ray.analysis.calibration_fit import held_out, predict, scores
-from woc_ray.analysis.conformal import Known, questions_needed
+from woc_ray.analysis.conformal import Known, held_out, predict, questions_needed, scores
 from woc_ray.analysis.pooling import split_error
 
 LEVELS, SPLITS = (0.8, 0.9, 0.95), 1000

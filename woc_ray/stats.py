@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
 from itertools import accumulate
-from typing import TypedDict, TypeVar
+from typing import Any, TypedDict, TypeVar
 
 from woc_ray.stopping import sequence_rank
 from woc_ray.types import digest
@@ -111,6 +111,15 @@ def log_error(estimate: float | None, truth: float | None) -> float | None:
     """Return |ln(estimate / truth)|, by which half and double are equally wrong."""
     ratio = log_ratio(estimate, truth)
     return None if ratio is None else abs(ratio)
+
+
+def expected_error(counts: Mapping[Any, int], truth: float | None, measure: Error) -> float | None:
+    """Return the expected error of one answer, drawn at random from those that have such an error."""
+    errors: Counter[float] = Counter()
+    for answer, count in counts.items():
+        if (error := measure(answer, truth)) is not None:
+            errors[error] += count
+    return mean(errors)
 
 
 def mean_errors(method: str, pairs: Sequence[tuple[float | None, float | None]]) -> MethodErrors:

@@ -5,7 +5,7 @@ import pytest
 
 import woc_ray
 from tests.report.runs import counting_questions, store_run
-from woc_ray.analysis.calibration_fit import write_calibration
+from woc_ray.analysis.calibration import write_calibration
 from woc_ray.analysis.contents import read_contents
 from woc_ray.cli.runner import print_run
 

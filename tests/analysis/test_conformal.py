@@ -5,8 +5,8 @@ import pytest
 from scipy import stats as reference
 
 from woc_ray.analysis import conformal
-from woc_ray.analysis.calibration_fit import held_out, narrow_pass_warning, scores
-from woc_ray.analysis.conformal import Known, questions_needed
+from woc_ray.analysis.calibration import narrow_pass_warning
+from woc_ray.analysis.conformal import Known, held_out, questions_needed, scores
 
 
 def questions(rng, n, factor=1.0, exponent=1.0, spread=0.3):

@@ -54,30 +54,25 @@ def _load(spec: str | Aggregator) -> tuple[str, Aggregator]:
     return name, aggregator
 
 
-def aggregate(
-    name: str, aggregator: Aggregator, crowds: Sequence[CrowdResult]
-) -> tuple[list[Answer | None], list[str]]:
-    """Return an aggregator's answer for each crowd, and at most one warning about the crowds on which it failed."""
-    if name in DEFAULT_METHODS:  # taken from the row, where the run's seed has broken any tie
-        rows: list[AnyRow] = [crowd.row for crowd in crowds]
-        return [row[name] for row in rows], []
-    results, failures = [], []
+def aggregate(name: str, aggregator: Aggregator, crowds: Sequence[CrowdResult]) -> list[str]:
+    """Add an aggregator's answer to each crowd's row. Return at most one warning, about the crowds where it failed."""
+    failures = []
     for crowd in crowds:
+        row: AnyRow = crowd.row
         try:
-            results.append(_call(aggregator, crowd.counts))
+            # A default method's answer is in the row already, where the run's seed has broken any tie.
+            answer = row[name] if name in DEFAULT_METHODS else _call(aggregator, crowd.counts)
         except Exception as error:
-            results.append(None)
+            answer = None
             failures.append(f"On '{crowd.question.id}': {user_code.describe(error)}")
-    if not failures:
-        return results, []
+        crowd.row.setdefault("aggregates", {})[name] = answer
     failed = counted(len(failures), "crowd")
-    return results, [f"The aggregator {name} failed on {failed}, and has no value there. {failures[0]}"]
+    return [f"The aggregator {name} failed on {failed}, and has no value there. {failures[0]}"] if failures else []
 
 
 def _call(aggregator: Aggregator, counts: Mapping[Any, int]) -> Answer | None:
-    if not counts:
-        return None
-    returned = aggregator(dict(sorted(counts.items())))  # a copy, in an order that does not depend on arrival
+    # It gets a copy, in an order that does not depend on arrival.
+    returned = aggregator(dict(sorted(counts.items()))) if counts else None
     answer = user_code.as_answer(returned)
     if answer is None and returned is not None:
         raise ValueError(f"it returned {returned!r}")

@@ -1,4 +1,4 @@
-"""From questions with true answers to a corrected median, and a conformal interval for the true value.
+"""From questions with true answers to a corrected median, and a conformal interval for the truth, and their scores.
 
 The interval is full conformal prediction (Vovk, Gammerman and Shafer) of the whole procedure. A candidate for the
 truth joins the known questions, the choice whether to correct is made again, and the candidate stays unless its
@@ -6,25 +6,27 @@ residual is among the largest. Every question is treated alike, so the choice co
 """
 
 import math
+import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from woc_ray.stats import log_ratio
+from woc_ray.stats import MethodErrors, log_error, log_ratio, mean_errors
 
 Array = NDArray[np.float64]
+Pair = tuple[float, float]  # a median and its true answer
 
 MIN_QUESTIONS_TO_CORRECT = 5
 _CONFIDENCE = 0.95  # that the correction's gain is not due to chance
 _RIDGE = 1e-6  # if all the medians are equal, this makes the fit a constant factor
 _ROUNDING = 1e-9
 _CELLS = 32
+_MAX_HELD_OUT = 500  # each costs a pass over all the others
 
 
 def questions_needed(level: float, n_beyond: int = 0) -> int:
@@ -32,29 +34,22 @@ def questions_needed(level: float, n_beyond: int = 0) -> int:
     return math.ceil((1 + n_beyond) / (1 - Fraction(str(level)))) - 1
 
 
-def logs_of(pairs: Sequence[tuple[float, float]]) -> Array:
-    """Return a (size, gap) row for each (median, truth) pair. The gap is NaN where no factor gives the truth."""
-    logs = [(math.log(abs(median)), log_ratio(truth, median)) for median, truth in pairs]
-    return np.array(logs, dtype=float).reshape(-1, 2)
-
-
-@dataclass(frozen=True)
 class Known:
     """Questions with a true answer. Sizes are logs of medians, and gaps are logs of truth / median."""
 
-    sizes: Array
-    gaps: Array
-    n_beyond: int = 0  # those whose truth is zero or of the other sign, which no factor reaches
+    def __init__(self, logs: Array) -> None:
+        self._logs = logs  # a size and a gap for each question
+        self.sizes, self.gaps = logs[~np.isnan(logs[:, 1])].T
+        self.n_beyond = len(logs) - len(self.gaps)  # their truth is zero or of the other sign, so they have no gap
 
     @classmethod
-    def of(cls, pairs: Sequence[tuple[float, float]]) -> Self:
+    def of(cls, pairs: Sequence[Pair]) -> Self:
         """Build from (median, truth) pairs. No median may be zero."""
-        return cls.of_logs(logs_of(pairs))
+        logs = [(math.log(abs(median)), log_ratio(truth, median)) for median, truth in pairs]
+        return cls(np.array(logs, dtype=float).reshape(-1, 2))
 
-    @classmethod
-    def of_logs(cls, logs: Array) -> Self:
-        sizes, gaps = logs[~np.isnan(logs[:, 1])].T
-        return cls(sizes, gaps, len(logs) - len(gaps))
+    def without(self, indexes: Sequence[int]) -> "Known":
+        return Known(np.delete(self._logs, indexes, axis=0)) if indexes else self
 
     @cached_property
     def correction_helps(self) -> bool:
@@ -111,6 +106,50 @@ class Known:
             stays = np.flatnonzero(evidence + slack > 0 if corrects else evidence - slack <= 0)
             if len(stays):
                 yield from (float(edges[stays[0]]), float(edges[stays[-1] + 1]))
+
+
+class Prediction(NamedTuple):
+    """What a calibration on the other questions predicts for a held-out one."""
+
+    median: float
+    truth: float
+    always_corrected: float | None
+    calibrated: float | None
+    interval: tuple[float, float] | None
+
+
+class HeldOutScores(TypedDict):
+    errors: list[MethodErrors]
+    n_intervals: int
+    coverage: float | None
+    width: float | None
+
+
+def held_out(pairs: Sequence[Pair], level: float) -> Iterator[Prediction]:
+    """Predict each question from the others. The choice whether to correct is also made again without it."""
+    known = Known.of(pairs)
+    for index in range(0, len(pairs), math.ceil(len(pairs) / _MAX_HELD_OUT)):
+        yield predict(known.without([index]), *pairs[index], level)
+
+
+def predict(known: Known, median: float, truth: float, level: float) -> Prediction:
+    corrected = known.corrected(median) if len(known.gaps) >= MIN_QUESTIONS_TO_CORRECT else None
+    return Prediction(median, truth, corrected, known.estimate(median), known.interval(median, level))
+
+
+def scores(predictions: Sequence[Prediction]) -> HeldOutScores:
+    """Return the errors of the predictions, and the coverage and typical width of their intervals."""
+    bounded = [(*each.interval, each.truth) for each in predictions if each.interval]
+    widths = [width for low, high, _ in bounded if (width := log_error(high, low)) is not None]
+    return {
+        "errors": [
+            mean_errors(method, [(getattr(each, method), each.truth) for each in predictions])
+            for method in ("median", "always_corrected", "calibrated")
+        ],
+        "n_intervals": len(bounded),
+        "coverage": statistics.fmean(low <= truth <= high for low, high, truth in bounded) if bounded else None,
+        "width": math.exp(min(700, statistics.median(widths))) if widths else None,
+    }
 
 
 class _Line:

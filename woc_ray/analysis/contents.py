@@ -32,7 +32,7 @@ class Contents:
     manifest: Manifest
     state: RunState
     results: list[CrowdResult]
-    summary: RunSummary
+    summary: RunSummary  # its estimates are the rows of `results`, not copies
 
     @property
     def complete(self) -> bool:
@@ -46,7 +46,7 @@ class Contents:
     @property
     def crowds(self) -> list[tuple[CrowdEntry, Estimate]]:
         """Each crowd's settings, with its estimate."""
-        return list(zip(self.manifest.crowds.values(), self.summary["estimates"], strict=True))
+        return [(crowd.entry, crowd.row) for crowd in self.results]
 
     def read_samples(self) -> "pd.DataFrame":
         """Return a row for each reply that the snapshot holds, however the folder has grown since."""

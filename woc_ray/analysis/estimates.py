@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, NotRequired, TypedDict, TypeVar
@@ -21,6 +21,8 @@ GROUP = ("model", "variant", "condition")  # the keys that identify a member
 Group = tuple[str, ...]
 AnyRow = Mapping[str, Any]
 R = TypeVar("R", bound=AnyRow)
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
 
 
 class GroupColumns(TypedDict):
@@ -29,21 +31,13 @@ class GroupColumns(TypedDict):
     condition: str
 
 
-class Estimate(GroupColumns):
-    """One crowd's row of results. docs/results.md explains each key."""
+class BaseEstimate(GroupColumns):
+    """The keys that a model's row of results shares with a human crowd's."""
 
     question_id: str
     n: int
     n_read: int
-    n_extracted: int
-    n_cut_off: int
-    n_refused: int
     n_unreadable: int
-    n_given_up: int
-    n_ahead: int
-    n_missing: int
-    n_agreeing: int
-    n_correct: int | None
     type: str
     estimate: Answer | None
     median: float | None
@@ -51,18 +45,31 @@ class Estimate(GroupColumns):
     mean: float | None
     low: float | None
     high: float | None
+    greedy: Answer | None
+    question: str
+    answer: Answer | None
+
+
+class Estimate(BaseEstimate):
+    """One crowd's row of results. docs/results.md explains each key."""
+
+    n_extracted: int
+    n_cut_off: int
+    n_refused: int
+    n_given_up: int
+    n_ahead: int
+    n_missing: int
+    n_agreeing: int
+    n_correct: int | None
     until: str | None
     stopping: str | None
     stopping_index: int | None
     n_saved: int | None
-    greedy: Answer | None
     greedy_status: str | None
     greedy_reason: str | None
     max_tokens: int
     extract: str
     wording: str | None
-    question: str
-    answer: Answer | None
     aggregates: NotRequired[dict[str, Answer | None]]
     calibrated: NotRequired[float | None]
     truth_low: NotRequired[float | None]
@@ -95,8 +102,9 @@ class CrowdResult:
     def is_correct(self, answer: Answer | None) -> bool:
         if answer is None or self.question.answer is None:
             return False
-        if self._judged_correct is not None and self._was_given(answer):
-            return self._in_kind(answer) in self._judged_correct
+        # The run has judged only the answers that replies gave, and an aggregator's may be none of them.
+        if self._judged_correct is not None and (answer in self.counts or answer == self._greedy):
+            return answer in self._judged_correct
         return self.question.answer_type.is_correct(answer, self.question.answer)
 
     @cached_property
@@ -138,7 +146,7 @@ class CrowdResult:
             "stopping": stopping,
             "stopping_index": tally.stopping_index,
             "n_saved": n_saved,
-            "greedy": self._in_kind(_greedy_answer(tally)),
+            "greedy": self._greedy,
             "greedy_status": greedy.status if greedy else "unavailable" if tally.greedy_unavailable else None,
             "greedy_reason": None if greedy else tally.greedy_unavailable,
             "max_tokens": entry.fingerprint["token cap"],
@@ -154,9 +162,9 @@ class CrowdResult:
         stored = self.entry.correct_answers
         return None if stored is None else set(map(self._in_kind, stored))
 
-    def _was_given(self, answer: Answer) -> bool:
-        """Return False for an answer that no reply gave, such as an aggregator's, which the run cannot have judged."""
-        return answer in self.counts or answer == self._in_kind(_greedy_answer(self.tally))
+    @property
+    def _greedy(self) -> Answer | None:
+        return self._in_kind(_greedy_answer(self.tally))
 
     def _in_kind(self, answer: Answer | None) -> Answer | None:
         """Return an answer as it appears in `counts`."""
@@ -182,16 +190,15 @@ class CrowdResult:
 
 def crowd_results(manifest: Manifest, state: RunState) -> list[CrowdResult]:
     """Return the results of a run's crowds, in the manifest's order."""
-    questions, tallies = {question.id: question for question in manifest.study.questions}, defaultdict(list)
-    for crowd_id, entry in manifest.crowds.items():
-        tallies[entry.question_id].append(state.tallies[crowd_id])
-    numeric = {key: _has_numeric_answers(questions[key], theirs) for key, theirs in tallies.items()}
-    return [
-        CrowdResult(
-            entry, questions[entry.question_id], state.tallies[key], numeric[entry.question_id], (manifest.seed, key)
-        )
-        for key, entry in manifest.crowds.items()
-    ]
+    questions, results = {question.id: question for question in manifest.study.questions}, {}
+    for question_id, keys in group_by(manifest.crowds, lambda key: manifest.crowds[key].question_id).items():
+        question = questions[question_id]
+        numeric = _has_numeric_answers(question, [state.tallies[key] for key in keys])
+        for key in keys:
+            results[key] = CrowdResult(
+                manifest.crowds[key], question, state.tallies[key], numeric, (manifest.seed, key)
+            )
+    return [results[key] for key in manifest.crowds]
 
 
 def may_be_numeric(question: Question) -> bool:
@@ -266,19 +273,20 @@ def group_columns(group: Group) -> GroupColumns:
     return {"model": model, "variant": variant, "condition": condition}
 
 
+def group_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
 def grouped(rows: Iterable[R], keys: Sequence[str] = GROUP) -> dict[Group, list[R]]:
     """Group rows by their values for `keys`: by member, unless told otherwise."""
-    groups = defaultdict(list)
-    for row in rows:
-        groups[tuple(row[key] for key in keys)].append(row)
-    return dict(groups)
+    return group_by(rows, lambda row: tuple(row[key] for key in keys))
 
 
 def by_member(crowds: Iterable[CrowdResult]) -> dict[Group, list[CrowdResult]]:
-    groups = defaultdict(list)
-    for crowd in crowds:
-        groups[group_of(crowd.row)].append(crowd)
-    return dict(groups)
+    return group_by(crowds, lambda crowd: group_of(crowd.row))
 
 
 def member_name(group: Group) -> str:

@@ -2,14 +2,14 @@
 
 import math
 import statistics
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypedDict
 
 import numpy as np
 
 from woc_ray import stats
-from woc_ray.analysis.estimates import AnyRow, CrowdResult, GroupColumns, by_member, group_columns, is_scored
+from woc_ray.analysis.estimates import AnyRow, CrowdResult, GroupColumns, by_member, group_by, group_columns, is_scored
 from woc_ray.answers import Answer
 
 MIN_ANSWERS_FOR_NOISE = 5
@@ -45,17 +45,10 @@ class BiasAndNoise(GroupColumns, ErrorSplit):
 
 def pool(crowds: Sequence[CrowdResult], seed: int) -> tuple[list[PooledEstimate], list[PooledError]]:
     """Return the estimates and errors of the questions that several members were asked, for each condition."""
-    asked = defaultdict(list)
-    for crowd in crowds:
-        asked[crowd.entry.condition, crowd.entry.question_id].append(crowd)
-    pooled = []
-    scored: dict[str, list[tuple[AnyRow, list[float | None]]]] = defaultdict(list)
-    for (condition, question_id), members in asked.items():
-        if len(members) > 1:
-            pooled.append(row := _pooled(members, tie_breaker=(seed, question_id, condition)))
-            if is_scored(row):
-                scored[condition].append((row, [member.row["median"] for member in members]))
-    return pooled, [row for condition, questions in scored.items() for row in _errors(condition, questions)]
+    asked = group_by(crowds, lambda crowd: (crowd.entry.question_id, crowd.entry.condition))
+    pools = [(_pooled(members, (seed, *key)), members) for key, members in asked.items() if len(members) > 1]
+    scored = group_by((each for each in pools if is_scored(each[0])), lambda each: each[0]["condition"])
+    return [row for row, _ in pools], [row for condition in scored for row in _errors(condition, scored[condition])]
 
 
 def _pooled(members: Sequence[CrowdResult], tie_breaker: object) -> PooledEstimate:
@@ -77,18 +70,13 @@ def _pooled(members: Sequence[CrowdResult], tie_breaker: object) -> PooledEstima
     }
 
 
-def _errors(condition: str, questions: list[tuple[AnyRow, list[float | None]]]) -> Iterator[PooledError]:
+def _errors(condition: str, pools: Sequence[tuple[AnyRow, list[CrowdResult]]]) -> Iterator[PooledError]:
     """Yield the pool's error, and for comparison that of a member picked at random, on the same questions."""
-
-    def averaged(error: stats.Error) -> list[float | None]:
-        each = [[error(median, row["answer"]) for median in medians] for row, medians in questions]
-        known = [[one for one in errors if one is not None] for errors in each]
-        return [statistics.mean(errors) if errors else None for errors in known]
-
-    of_the_pool = stats.mean_errors("median", [(row["median"], row["answer"]) for row, _ in questions])
-    of_a_member = stats.error_row("member", averaged(stats.normalised_error), averaged(stats.log_error))
-    yield {"condition": condition, **of_the_pool}
-    yield {"condition": condition, **of_a_member}
+    yield {"condition": condition, **stats.mean_errors("median", [(row["median"], row["answer"]) for row, _ in pools])}
+    medians = [(Counter(member.row["median"] for member in members), row["answer"]) for row, members in pools]
+    normalised = [stats.expected_error(*each, stats.normalised_error) for each in medians]
+    logs = [stats.expected_error(*each, stats.log_error) for each in medians]
+    yield {"condition": condition, **stats.error_row("member", normalised, logs)}
 
 
 def bias_and_noise(crowds: Sequence[CrowdResult]) -> Iterator[BiasAndNoise]:
@@ -106,11 +94,8 @@ def split_error(crowds: Iterable[tuple[stats.Counts, float | None, Any]]) -> Err
     """
     squares, variances = [], []
     for counts, median, truth in crowds:
-        if (
-            median
-            and (error := stats.log_ratio(median, truth)) is not None
-            and sum(counts.values()) >= MIN_ANSWERS_FOR_NOISE
-        ):
+        error = stats.log_ratio(median, truth)
+        if median and error is not None and sum(counts.values()) >= MIN_ANSWERS_FOR_NOISE:
             squares.append(error**2)
             variances.append(log_median_variance(counts, median))
     if not squares:

@@ -3,14 +3,13 @@
 import copy
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from woc_ray.analysis import summary
 from woc_ray.analysis.aggregators import Aggregator, load_aggregators
 from woc_ray.analysis.contents import Contents, read_contents
 from woc_ray.analysis.estimates import AnyRow, total
-from woc_ray.analysis.summary import with_aggregates
 from woc_ray.errors import WocError
 from woc_ray.wording import counted
 
@@ -108,13 +107,12 @@ def contents_of(run: Run) -> Contents:
 
 def add_aggregates(run: Run, aggregators: Mapping[str, Aggregator]) -> None:
     """Add the answers and scores of aggregators from `load_aggregators` to a run's results."""
-    contents = run._contents
-    run._contents = replace(contents, summary=with_aggregates(contents.summary, contents.results, aggregators))
+    summary.add_aggregates(run._contents.summary, run._contents.results, aggregators)
 
 
 def calibrate(run: Run, calibrator: "Calibrator") -> None:
     """Add the calibrated estimates to a run's results."""
-    run._contents = calibrator.applied(run._contents)
+    calibrator.apply(run._contents)
 
 
 def _frame(rows: Sequence[AnyRow]) -> "pd.DataFrame":

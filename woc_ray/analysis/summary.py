@@ -9,11 +9,9 @@ from woc_ray.analysis.estimates import (
     AnyRow,
     CrowdResult,
     Estimate,
-    Group,
     GroupColumns,
     by_member,
     group_columns,
-    group_of,
     grouped,
     has_accuracy,
     has_greedy_reply,
@@ -23,7 +21,6 @@ from woc_ray.analysis.estimates import (
 )
 from woc_ray.analysis.pooling import BiasAndNoise, PooledError, PooledEstimate, bias_and_noise, pool
 from woc_ray.analysis.warnings import run_warnings
-from woc_ray.answers import Answer
 from woc_ray.store.manifest import Manifest
 from woc_ray.store.state import RunState
 from woc_ray.study import label_of
@@ -91,7 +88,7 @@ def summarise(location: str, manifest: Manifest, state: RunState, crowds: Sequen
         "seed": manifest.seed,
         "estimates": estimates,
         "errors": list(errors(estimates)),
-        "accuracies": list(_accuracies(crowds)),
+        "accuracies": list(_accuracies(crowds, ["crowd", "single", "greedy"])),
         "pooled": pooled,
         "pooled_errors": pooled_errors,
         "bias_and_noise": list(bias_and_noise(crowds)),
@@ -100,20 +97,14 @@ def summarise(location: str, manifest: Manifest, state: RunState, crowds: Sequen
     }
 
 
-def with_aggregates(
-    summary: RunSummary, crowds: Sequence[CrowdResult], aggregators: Mapping[str, Aggregator]
-) -> RunSummary:
-    """Return the summary with each aggregator's answers, and with its errors or accuracies as one more method."""
+def add_aggregates(summary: RunSummary, crowds: Sequence[CrowdResult], aggregators: Mapping[str, Aggregator]) -> None:
+    """Add each aggregator's answers to a summary, and its errors or accuracies as one more method."""
     for name, aggregator in aggregators.items():
-        results, warnings = aggregate(name, aggregator, crowds)
-        estimates = [row.copy() for row in summary["estimates"]]
-        for row, result in zip(estimates, results, strict=True):
-            row["aggregates"] = {**row.get("aggregates", {}), name: result}
-        summary = {**summary, "estimates": estimates, "warnings": summary["warnings"] + warnings}
+        summary["warnings"] += aggregate(name, aggregator, crowds)
         if name not in DEFAULT_METHODS:
-            summary["errors"] = [*summary["errors"], *errors(estimates, [name])]
-            summary["accuracies"] = [*summary["accuracies"], *_aggregate_accuracies(name, crowds, results)]
-    return summary
+            summary["errors"] += errors(summary["estimates"], [name])
+            without_error = [crowd for crowd in crowds if crowd.row["n"] and not is_quantity(crowd.row)]
+            summary["accuracies"] += _accuracies(without_error, [name])
 
 
 def errors(estimates: Iterable[AnyRow], methods: Sequence[str] = DEFAULT_METHODS) -> Iterator[ErrorRow]:
@@ -129,32 +120,25 @@ def _number_by(method: str, row: AnyRow) -> float | None:
     return None if isinstance(answer, str) else answer
 
 
-def _accuracies(crowds: Sequence[CrowdResult]) -> Iterator[Accuracy]:
+def _accuracies(crowds: Sequence[CrowdResult], methods: Sequence[str]) -> Iterator[Accuracy]:
     """Yield each member's share of right answers by each method. A reply with no answer counts as wrong."""
     for group, theirs in by_member(crowd for crowd in crowds if has_accuracy(crowd.row)).items():
-        sampled = [crowd for crowd in theirs if crowd.row["n"]]
-        scores: dict[str, Sequence[float]] = {
-            "crowd": [crowd.is_correct(crowd.row["estimate"]) for crowd in sampled],
-            "single": [(crowd.row["n_correct"] or 0) / crowd.row["n"] for crowd in sampled],
-            "greedy": [crowd.is_correct(crowd.row["greedy"]) for crowd in theirs if has_greedy_reply(crowd.row)],
-        }
-        for method, each in scores.items():
-            yield _accuracy(group, method, each)
+        for method in methods:
+            scores = [float(score) for crowd in theirs if (score := _score(method, crowd)) is not None]
+            accuracy, se = stats.mean_and_se(scores)
+            yield {**group_columns(group), "method": method, "accuracy": accuracy, "se": se, "n_questions": len(scores)}
 
 
-def _aggregate_accuracies(name: str, crowds: Sequence[CrowdResult], results: list[Answer | None]) -> Iterator[Accuracy]:
-    """Yield an aggregator's accuracy for each member. Quantities are left out, as they have an error instead."""
-    scores: dict[Group, list[float]] = {}
-    for crowd, result in zip(crowds, results, strict=True):
-        if has_accuracy(crowd.row) and crowd.row["n"] and not is_quantity(crowd.row):
-            scores.setdefault(group_of(crowd.row), []).append(crowd.is_correct(result))
-    for group, each in scores.items():
-        yield _accuracy(group, name, each)
-
-
-def _accuracy(group: Group, method: str, scores: Sequence[float]) -> Accuracy:
-    accuracy, se = stats.mean_and_se([float(score) for score in scores])
-    return {**group_columns(group), "method": method, "accuracy": accuracy, "se": se, "n_questions": len(scores)}
+def _score(method: str, crowd: CrowdResult) -> float | None:
+    """Return how right a method is on one crowd, from 0 to 1, or None if the replies it needs are not drawn yet."""
+    row = crowd.row
+    if method == "greedy":
+        return crowd.is_correct(row["greedy"]) if has_greedy_reply(row) else None
+    if not row["n"]:
+        return None
+    if method == "single":
+        return (row["n_correct"] or 0) / row["n"]
+    return crowd.is_correct(row["estimate"] if method == "crowd" else row["aggregates"][method])
 
 
 def _usage(model: str, state: RunState, estimates: list[Estimate]) -> ModelUsage:

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 from woc_ray.analysis.aggregators import DEFAULT_METHODS
-from woc_ray.analysis.calibration_fit import CalibrationReport
+from woc_ray.analysis.calibration import CalibrationReport
 from woc_ray.analysis.conformal import MIN_QUESTIONS_TO_CORRECT
 from woc_ray.analysis.contents import Contents
 from woc_ray.analysis.estimates import AnyRow, group_of, grouped, is_numeric, member_name, total

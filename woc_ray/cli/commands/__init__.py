@@ -102,7 +102,7 @@ def _level(text: str) -> float:
 
 
 def _calibrate(arguments: Namespace) -> int:
-    from woc_ray.analysis.calibration_fit import write_calibration
+    from woc_ray.analysis.calibration import write_calibration
     from woc_ray.analysis.contents import read_contents
     from woc_ray.cli.tables import print_learnt
 
