@@ -247,8 +247,8 @@ class Calibrator:
         """Say why no member fits a crowd."""
         learnt, models = f"{self._file} was learnt for", dict.fromkeys(member.model for member in self._members)
         if members := self._of_the_model(entry):
-            nearest = " and ".join(min((member.conflicts(entry) for member in members), key=len))
-            return f"{learnt} {entry.model} with another {nearest} than the variant '{entry.variant}' has"
+            fewest = min((member.conflicts(entry) for member in members), key=len)
+            return f"{learnt} {entry.model} with another {' and '.join(fewest)} than the variant '{entry.variant}' has"
         if entry.model in models:
             return f"{learnt} {entry.model}, but not in the {entry.condition} condition"
         return f"{learnt} {', '.join(models)}, not for {entry.model}"

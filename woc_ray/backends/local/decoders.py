@@ -224,17 +224,15 @@ def choose_decoder(model: Any, with_image: Prompt | None = None) -> Decoder | No
 
 
 def _text_reference(model: Any) -> _Reference:
-    """What the model itself computes for a few tokens, which a decoder has to reproduce."""
-
+    """Return the model's own output for a few tokens, which a decoder has to reproduce."""
     tokens = tuple(range(10, 22))
     expected = model(**Prompt(tokens).inputs(model)).logits[0, -1].float()
     return _Reference(Prompt(tokens[:-2]), tokens[-2:], expected)
 
 
 def _image_reference(model: Any, prompt: Prompt) -> _Reference:
-    """What the model itself computes for a few tokens, which a decoder has to reproduce."""
-
-    """Use `generate`, which knows how each model family carries its images from one token to the next."""
+    """Return the model's own output for a prompt with images, which a decoder has to reproduce."""
+    # Only `generate` knows how each model family carries its images from one token to the next.
     three_tokens = {"min_new_tokens": 3, "max_new_tokens": 3, "do_sample": False, "num_beams": 1}
     own = model.generate(**prompt.inputs(model), **three_tokens, output_logits=True, return_dict_in_generate=True)
     return _Reference(prompt, own.sequences[0, -3:-1].tolist(), own.logits[-1][0].float())
