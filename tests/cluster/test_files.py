@@ -74,4 +74,4 @@ def test_no_run_lands_in_a_working_directory_that_ray_will_delete(tmp_path, monk
     assert (durable_location(default_location("a")), durable_location("/data/a")) == ("/home/me/runs/a", "/data/a")
     assert durable_location("../a") == "/home/me/a"
     monkeypatch.setenv("WOC_RUNS", "s3://bucket/runs/")
-    assert durable_location(default_location("a")) == "s3://bucket/runs/a"
+    assert default_location("a") == "s3://bucket/runs/a"

@@ -58,7 +58,7 @@ class ExampleRunner:
         name = "".join(block.named_before[-1:])
         assert name.endswith(f".{block.language}"), "end the paragraph above with the file's name"
         Path(name).write_text(self._filled_in(block.text), encoding="utf-8")
-        self._unused_files.add(name)
+        self._unused_files = {file for file in self._unused_files if file not in block.text} | {name}
         for picture in re.findall(r"\w+\.(?:jpg|heic)\b", block.text):
             create_if_missing(picture)
 
