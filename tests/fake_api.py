@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
+from woc_ray.sampling import probes
+
 KEY = "sk-test-0123456789abcdef"
 INPUT_TOKENS, OUTPUT_TOKENS = 80, 40
 
@@ -35,6 +37,10 @@ class Call:
         return self.prompt.endswith("(arabic numerals) is")
 
     @property
+    def is_probe(self):
+        return self.prompt == probes.PROMPT
+
+    @property
     def is_greedy(self):
         return self.body.get("temperature") == 0 and not self.is_extraction
 
@@ -47,6 +53,11 @@ def seeded_reply(call, seed):
     """Equal seeds give equal replies, as on a self-hosted server."""
     draw = random.Random(seed)
     return f"Reasoning: {draw.getrandbits(64):x}\nFinal answer: {round(draw.lognormvariate(4, 0.5))}"
+
+
+def invented_sentence(call, seed):
+    draw = random.Random(0 if call.body.get("temperature") == 0 else seed)
+    return f"Agent {draw.getrandbits(64):x} woke to find that the lighthouse had walked a mile inland overnight."
 
 
 TRANSIENT = {
@@ -67,6 +78,8 @@ class FakeApi:
 
     def __init__(self):
         self.calls = []
+        self.probes = []  # woc-ray's checks of the server. A sound model answers them, and they are not among the calls
+        self.probes_apart = True
         self.keeps_calls = True
         self.reply = seeded_reply  # gives the text, or a dict with text, finish and extra message fields
         self.fault = lambda call: None
@@ -111,6 +124,9 @@ class FakeApi:
 
     async def _handle(self, request):
         call = Call(await request.json(), request.headers, request.match_info["path"] == "messages", self.count)
+        if self.probes_apart and call.is_probe:
+            self.probes.append(call)
+            return web.json_response(self._completion(call, invented_sentence))
         self.count += 1
         if self.keeps_calls:
             self.calls.append(call)
@@ -157,9 +173,9 @@ class FakeApi:
         limits = {"requests": self.rpm, "tokens": self.tpm} if self.states_limits else {}
         return {form.format(name): str(limit) for name, limit in limits.items() if limit}
 
-    def _completion(self, call):
+    def _completion(self, call, reply=None):
         seed, n = call.body.get("seed"), call.body.get("n", 1) if self.honours_n else 1
-        replies = [self.reply(call, None if seed is None else seed + choice) for choice in range(n)]
+        replies = [(reply or self.reply)(call, None if seed is None else seed + choice) for choice in range(n)]
         replies = [{"text": reply} if isinstance(reply, str) else dict(reply) for reply in replies]
         call.texts = [reply.pop("text") for reply in replies]
         model = self.served_model or call.body["model"]

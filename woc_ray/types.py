@@ -6,16 +6,19 @@ import time
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from functools import cached_property
 from typing import Annotated, Any, Literal, NewType, NotRequired, TypedDict, get_args
 
 import pyarrow as pa
 
 GREEDY_INDEX = -1
+NO_TEMPLATE = "no chat template"  # the key by which an engine reports that it prompts with plain text
 
 Row = dict[str, Any]  # a row of a table that is only displayed
 Milliseconds = NewType("Milliseconds", int)  # since 1970
-Purpose = Literal["sample", "greedy", "extraction"]
+Purpose = Literal["sample", "greedy", "extraction", "probe"]
+ServerFault = Literal["copies", "cache", "temperature"]
 Status = Literal["ok", "unreadable", "cut_off", "refused", "pending"]
 Ending = Literal["stop", "cut_off", "refused", "other"]
 Extract = Literal["missing", "always", "never"]
@@ -53,9 +56,9 @@ class LedgerRow(TypedDict, total=False):
 
     request_id: Annotated[str, "Unique in the run"]
     model: Annotated[str, "The model's alias, or else its name with its prefix"]
-    event: Annotated[str, "`ok`, `failed`, `given_up`, `unavailable`, `parser_error`, `reservation` or `batch_...`"]
+    event: Annotated[str, "`ok` or `failed` for a request, or else what happened, such as `given_up`"]
     crowd_id: Annotated[str | None, "The crowd that it was for"]
-    purpose: Annotated[Purpose | None, "`sample`, `greedy` or `extraction`"]
+    purpose: Annotated[Purpose | None, "`sample`, `greedy`, `extraction` or `probe`"]
     first_index: Annotated[int | None, "The first sample index that it was for"]
     n: Annotated[int | None, "How many consecutive indexes it was for"]
     attempt: Annotated[int | None, "1 for a first try"]
@@ -153,6 +156,7 @@ class Request:
     seed: int = 0
     n: int = 1
     repeated: bool = False  # the same messages will be sent again, so they are worth caching
+    today: date | None = None  # for chat templates that print it. It stays the same for a whole run
 
     @property
     def prompt(self) -> str:

@@ -71,3 +71,8 @@ def test_people_need_photographs_and_must_beat_every_model():
     assert (found, joint_verdict(found)) == (["supported", "contradicted"], "contradicted")
     assert verdicts(4, models + group(SMALL, **people)) == ["not testable here"] * 2
     assert joint_verdict(["supported", "not testable here"]) == "inconclusive"
+
+
+def test_greedy_answers_that_are_random_draws_are_not_tested():
+    crowds = group(SMALL, mode=LARGE, greedy=LARGE, greedy_reason="the server seems to ignore the temperature")
+    assert verdicts(1, crowds) == ["supported", "not testable here"]

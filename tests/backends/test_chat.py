@@ -122,3 +122,11 @@ def test_a_clusters_driver_checks_a_real_thinking_switch_without_the_weights():
         options = {"add_generation_prompt": True, "enable_thinking": thinking, "tokenize": False}
         assert text == tokenizer.apply_chat_template(chat, **options)
         assert text.endswith(end)
+
+
+def test_the_channels_of_gpt_oss_become_thinking_and_an_answer():
+    special = ["<|channel|>", "<|message|>", "<|start|>", "<|end|>", "<|return|>"]
+    chat = ChatTokenizer(SimpleNamespace(all_special_tokens=special, decode=lambda _: "<|start|>assistant"), None)
+    reply = "<|channel|>analysis<|message|>3?<|end|><|start|>assistant<|channel|>final<|message|>7<|return|>"
+    assert chat.keeps_special_tokens(request_of())
+    assert chat.tag_thinking(reply, request_of(), []) == "<think>3?</think>7"

@@ -20,7 +20,8 @@ def test_what_can_succeed_is_tried_again(api, model, fault):
     run = draw(n=6, models=[model]).run
     assert_every_index_once("run", 6)
     assert set(run.samples.status) == {"ok"}
-    assert [run.to_dict()["usage"][0][key] for key in ("requests", "failed_requests")] == [api.count, 3]
+    (usage,) = run.to_dict()["usage"]
+    assert (usage["requests"], usage["failed_requests"]) == (api.count + len(api.probes), 3)
 
 
 def test_a_fifth_of_requests_failing(api):

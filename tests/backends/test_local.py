@@ -1,11 +1,16 @@
+import json
 import random
 from collections import Counter
+from datetime import date, timedelta
+from pathlib import Path
 
 import pytest
+import time_machine
 import torch
 import transformers
 from scipy.stats import chisquare
 
+from tests import helpers
 from tests.backends.helpers import complete, request_of, spec_of
 from woc_ray.answers import visible
 from woc_ray.backends.base import RequestFailed
@@ -222,6 +227,41 @@ def test_a_continuation_keeps_its_leading_space(scripted_model):
         spec_of(scripted_model), greedy("a", max_tokens=2), greedy("a", reply_start="b", max_tokens=2)
     )
     assert (fresh.replies[0].text, continued.replies[0].text) == ("word word", " word word")
+
+
+def test_thinking_that_nobody_asked_for_is_marked_too(scripted_model):
+    (completion,) = complete(
+        spec_of(scripted_model, chat_template="{{ messages[-1].content }}?"), greedy("a", max_tokens=4)
+    )
+    assert completion.replies[0].text == "<think> hmm</think> word"
+
+
+def test_a_model_with_no_chat_template_gets_a_warning(scripted_model):
+    Path("own.jinja").write_text("{{ messages[-1].content }}")
+    models = [
+        {"name": scripted_model.name},
+        {"name": scripted_model.name, "alias": "own", "chat_template": "own.jinja"},
+    ]
+    warnings = helpers.draw(models=models, n=1, max_tokens=1).run.to_dict()["warnings"]
+    assert [each.partition(" ")[0] for each in warnings if "chat_template" in each] == [scripted_model.name]
+
+
+@pytest.mark.parametrize("is_from_the_last_release", [False, True])
+def test_a_resumed_run_keeps_the_date_in_its_chat_template(scripted_model, monkeypatch, is_from_the_last_release):
+    """The template prints a word on the first day only, which shows in the number of prompt tokens."""
+    first_day = f"strftime_now('%d %b %Y') == '{date.today():%d %b %Y}'"
+    Path("dated.jinja").write_text("{% if " + first_day + " %}xyz{% endif %}{{ messages[-1].content }}")
+    settings = {"models": [{"name": scripted_model.name, "chat_template": "dated.jinja"}], "max_tokens": 1}
+    helpers.draw(n=1, **settings)
+    if is_from_the_last_release:
+        stored = json.loads(Path("run/run.json").read_text())
+        del stored["started"]
+        Path("run/run.json").write_text(json.dumps(stored))
+    with time_machine.travel(timedelta(days=3)):
+        ledger = helpers.draw(n=2, **settings).run.requests
+        fresh = helpers.draw("fresh", n=1, **settings).run.requests
+    assert (len(ledger), ledger.input_tokens.nunique()) == (3, 1)
+    assert fresh.input_tokens.max() < ledger.input_tokens.min()
 
 
 @pytest.mark.parametrize("opening", ["?", "<think>"])

@@ -219,4 +219,4 @@ def test_rows_delivered_twice_are_stored_once(api, monkeypatch):
     api.reply = lambda call, seed: seeded_reply(call, seed) if seed % 2 or call.is_extraction else "unclear"
     run = draw(n=60).run
     assert_every_index_once("run", 60)
-    assert len(run.requests) == api.count
+    assert len(run.requests) == api.count + len(api.probes)

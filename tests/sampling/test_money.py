@@ -18,7 +18,7 @@ def bill(calls):
 
 def test_the_cost_is_the_servers_bill(api):
     usage = draw(n=30, models=PRICED).run.to_dict()["usage"]
-    assert sum(row["cost"] for row in usage) == pytest.approx(bill(api.calls))
+    assert sum(row["cost"] for row in usage) == pytest.approx(bill(api.calls + api.probes))
 
 
 def test_list_prices_count_cached_tokens_apart(api):

@@ -85,6 +85,8 @@ def _groups(estimates: Sequence[AnyRow], distributions: Sequence[stats.Counts]) 
         key = (row["model"], row["variant"], row["condition"], row.get("source", ""))
         group = groups.setdefault(key, _Group(*key, is_people=row.get("is_people", False)))
         errors = {method: stats.normalised_error(row[method], row["answer"]) for method in ("median", "mode", "greedy")}
+        if row.get("greedy_reason"):
+            errors["greedy"] = None
         errors["one"] = one_sample_error(counts, row["answer"]) if sum(counts.values()) > 1 else None
         for method, error in errors.items():
             if error is not None:

@@ -99,7 +99,7 @@ def read_contents(location: str | os.PathLike[str]) -> Contents:
     manifest = _require_manifest(folder)
     state = read_state(folder, manifest)
     results = crowd_results(manifest, state)
-    return Contents(folder, manifest, state, results, summarise(folder.location, manifest, state, results))
+    return Contents(folder, manifest, state, results, summarise(folder, manifest, state, results))
 
 
 def _require_manifest(folder: Folder) -> Manifest:

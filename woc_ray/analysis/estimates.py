@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, NotRequired, TypedDict, TypeVar
@@ -85,6 +85,7 @@ class CrowdResult:
     tally: Tally
     numeric: bool  # whether its estimate is a median or a vote; the same for all the crowds of a question
     tie_breaker: object
+    server_faults: Container[str] = ()  # what the probes found wrong with the model's server
 
     @cached_property
     def counts(self) -> Counter[Any]:
@@ -113,6 +114,8 @@ class CrowdResult:
         numbers = counts if self.numeric else {}
         # Only the confidence sequence keeps its coverage when the samples decide where to stop.
         low, high = (stats.sequence_interval if entry.until else stats.median_interval)(numbers)
+        if "cache" in self.server_faults:  # an interval holds only for independent draws
+            low = high = None
         median, mode = stats.lower_median(numbers), stats.mode(counts, self.tie_breaker)
         estimate = median if self.numeric else mode
         stopping, n_saved = self._stopping()
@@ -148,7 +151,7 @@ class CrowdResult:
             "n_saved": n_saved,
             "greedy": self._greedy,
             "greedy_status": greedy.status if greedy else "unavailable" if tally.greedy_unavailable else None,
-            "greedy_reason": None if greedy else tally.greedy_unavailable,
+            "greedy_reason": self._greedy_reason(),
             "max_tokens": entry.fingerprint["token cap"],
             "extract": entry.fingerprint["extraction mode"],
             "wording": entry.wording,
@@ -180,11 +183,18 @@ class CrowdResult:
             return sum(self.counts[answer] for answer in self._judged_correct)
         return sum(count for answer, count in self.counts.items() if answer_type.is_correct(answer, truth))
 
+    def _greedy_reason(self) -> str | None:
+        """Say why there is no greedy reply, or why the stored one is not really greedy."""
+        if not self.tally.greedy:
+            return self.tally.greedy_unavailable
+        return "the server seems to ignore the temperature" if "temperature" in self.server_faults else None
+
     def _stopping(self) -> tuple[str | None, int | None]:
         """Return how --until ended the crowd, and how many samples that saved."""
         entry, tally = self.entry, self.tally
         if tally.stopping_index is not None:
-            return "settled", max(0, entry.n - tally.stopping_index - len(tally.ahead))
+            saved = max(0, entry.n - tally.stopping_index - len(tally.ahead))
+            return "cached" if "cache" in self.server_faults else "settled", saved
         return ("ceiling", 0) if entry.until and tally.frontier >= entry.n else (None, None)
 
 
@@ -195,9 +205,9 @@ def crowd_results(manifest: Manifest, state: RunState) -> list[CrowdResult]:
         question = questions[question_id]
         numeric = _has_numeric_answers(question, [state.tallies[key] for key in keys])
         for key in keys:
-            results[key] = CrowdResult(
-                manifest.crowds[key], question, state.tallies[key], numeric, (manifest.seed, key)
-            )
+            entry = manifest.crowds[key]
+            faults = state.server_faults[entry.model]
+            results[key] = CrowdResult(entry, question, state.tallies[key], numeric, (manifest.seed, key), faults)
     return [results[key] for key in manifest.crowds]
 
 

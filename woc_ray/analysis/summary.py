@@ -21,6 +21,7 @@ from woc_ray.analysis.estimates import (
 )
 from woc_ray.analysis.pooling import BiasAndNoise, PooledError, PooledEstimate, bias_and_noise, pool
 from woc_ray.analysis.warnings import run_warnings
+from woc_ray.store.folder import Folder
 from woc_ray.store.manifest import Manifest
 from woc_ray.store.state import RunState
 from woc_ray.study import label_of
@@ -79,11 +80,11 @@ class RunSummary(TypedDict):
     calibration: NotRequired[AppliedCalibration]
 
 
-def summarise(location: str, manifest: Manifest, state: RunState, crowds: Sequence[CrowdResult]) -> RunSummary:
+def summarise(folder: Folder, manifest: Manifest, state: RunState, crowds: Sequence[CrowdResult]) -> RunSummary:
     estimates = [crowd.row for crowd in crowds]
     pooled, pooled_errors = pool(crowds, manifest.seed)
     return {
-        "folder": location,
+        "folder": folder.location,
         "complete": not any(estimate["n_missing"] for estimate in estimates),
         "seed": manifest.seed,
         "estimates": estimates,
@@ -93,7 +94,7 @@ def summarise(location: str, manifest: Manifest, state: RunState, crowds: Sequen
         "pooled_errors": pooled_errors,
         "bias_and_noise": list(bias_and_noise(crowds)),
         "usage": [_usage(label_of(model), state, estimates) for model in manifest.study.models],
-        "warnings": list(run_warnings(manifest, state, crowds)),
+        "warnings": list(run_warnings(folder, manifest, state, crowds)),
     }
 
 

@@ -1,19 +1,31 @@
 """The warnings on a run: what could bias its results or understate its cost."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import islice
 
 from woc_ray.analysis.estimates import AnyRow, CrowdResult, grouped, total
+from woc_ray.answers import AnswerType, visible
+from woc_ray.errors import one_line
+from woc_ray.lazy import pc
+from woc_ray.store.folder import Folder
+from woc_ray.store.log import SAMPLE_LOG
 from woc_ray.store.manifest import Manifest
-from woc_ray.store.state import RunState
+from woc_ray.store.state import RunState, read_consistently
 from woc_ray.study import label_of
+from woc_ray.types import NO_TEMPLATE, SampleRow
 from woc_ray.wording import agreeing, counted
 
+_REPLIES_TO_LOOK_AT = 100
 _NOTABLE_SHARE = 0.1
 _NOTABLE_TIMEOUTS = 0.05
 
 
-def run_warnings(manifest: Manifest, state: RunState, crowds: Sequence[CrowdResult]) -> Iterator[str]:
+def run_warnings(folder: Folder, manifest: Manifest, state: RunState, crowds: Sequence[CrowdResult]) -> Iterator[str]:
     """Yield a run's warnings. `crowds` must be in the manifest's order."""
+    yield from _of_servers(state)
+    yield from _of_templates(manifest)
     by_id = dict(zip(manifest.crowds, crowds, strict=True))
     if raised := [key for key in by_id if key in state.parser_errors]:
         question, error = by_id[raised[0]].question, state.parser_errors[raised[0]].rstrip(".")
@@ -29,10 +41,41 @@ def run_warnings(manifest: Manifest, state: RunState, crowds: Sequence[CrowdResu
     estimate = "median" if all(crowd.numeric for crowd in crowds) else "estimate"
     for (model,), theirs in grouped(rows, ["model"]).items():
         totals = state.totals[model]
-        yield from _of_replies(model, theirs, estimate, thinks=totals["reasoning_tokens"] > totals["output_tokens"] / 2)
+        thinks = totals["reasoning_tokens"] > totals["output_tokens"] / 2
+        yield from _of_replies(model, theirs, estimate, partial(_why_unreadable, folder, by_id, model), thinks=thinks)
     yield from _of_user_types(crowds)
     yield from _of_requests(state)
     yield from _of_batches(manifest, state)
+
+
+def _of_servers(state: RunState) -> Iterator[str]:
+    for model, faults in state.server_faults.items():
+        if faults["cache"]:
+            yield (
+                f"{model}: the server gave the same reply to two requests for an invented sentence, so a cache is in "
+                "the way or it does not sample. Its samples are not independent: they get no interval, and no crowd "
+                "counts as settled. Turn the cache off, and start a new run."
+            )
+        if faults["copies"]:
+            yield (
+                f"{model}: the server answers a request for several choices with copies of one reply. "
+                f"{counted(faults['copies'], 'copy was', 'copies were')} left out and drawn again, one to a request. "
+                "Samples that an earlier version of woc-ray drew from this server may hold copies."
+            )
+        if faults["temperature"]:
+            yield (
+                f"{model}: three replies at temperature 0 differed from their first words on, so the server seems to "
+                "ignore the temperature. Its greedy answers are then random draws, and the report's tests leave them "
+                "out. A variant's temperature would have no effect either."
+            )
+
+
+def _of_templates(manifest: Manifest) -> Iterator[str]:
+    for model in dict.fromkeys(entry.model for entry in manifest.crowds.values() if NO_TEMPLATE in entry.served):
+        yield (
+            f"{model} has no chat template, so it was prompted with plain text, as a base model is. "
+            "If it is a chat model, start a new run and give it a chat_template in a study file."
+        )
 
 
 def _of_user_types(crowds: Sequence[CrowdResult]) -> Iterator[str]:
@@ -54,7 +97,9 @@ def _of_user_types(crowds: Sequence[CrowdResult]) -> Iterator[str]:
         )
 
 
-def _of_replies(model: str, rows: list[AnyRow], estimate: str, *, thinks: bool) -> Iterator[str]:
+def _of_replies(
+    model: str, rows: list[AnyRow], estimate: str, why_unreadable: Callable[[], str | None], *, thinks: bool
+) -> Iterator[str]:
     cap = max(row["max_tokens"] for row in rows)
     larger = f"{max(25_000, 4 * cap)}, since thinking counts against it" if thinks else 4 * cap
     # The extraction step shows no image, so it would turn a non-answer about one into a blind guess.
@@ -67,12 +112,45 @@ def _of_replies(model: str, rows: list[AnyRow], estimate: str, *, thinks: bool) 
     ]:
         if share := _notable(rows, key):
             fault = agreeing(total(rows, key), what)
-            yield f"{model}: {share} {fault}, which can bias the {estimate}. Start a new run with {remedy}."
+            advice = (key == "n_unreadable" and why_unreadable()) or f"Start a new run with {remedy}."
+            yield f"{model}: {share} {fault}, which can bias the {estimate}. {advice}"
     if count := total(rows, "n_given_up"):
         skipped = agreeing(count, "sample[ was|s were] given up and [is|are] skipped. Running again retries [it|them]")
         yield f"{model}: {count:,} {skipped}."
-    for reason in dict.fromkeys(row["greedy_reason"] for row in rows if row["greedy_reason"]):
+    for reason in dict.fromkeys(row["greedy_reason"] for row in rows if row["greedy_status"] == "unavailable"):
         yield f"{model} has no greedy answer: {reason}"
+
+
+def _why_unreadable(folder: Folder, crowds: Mapping[str, CrowdResult], model: str) -> str | None:
+    """Look at some of a model's unreadable replies, and return the cause and the fix if most of them share one."""
+
+    def first_rows() -> list[SampleRow]:
+        wanted = (pc.field("status") == "unreadable") & (pc.field("model") == model)
+        rows = (row for batch in SAMPLE_LOG.scan(folder) for row in batch.filter(wanted).to_pylist())
+        return list(islice((row for row in rows if row["crowd_id"] in crowds), _REPLIES_TO_LOOK_AT))
+
+    rows = read_consistently(folder, first_rows)
+    causes = Counter(_cause(row, crowds[row["crowd_id"]].question.answer_type) for row in rows)
+    return causes.most_common(1)[0][0] if causes else None
+
+
+def _cause(sample: SampleRow, answer_type: AnswerType) -> str | None:
+    """Say why a reply could not be read, unless it simply states no answer."""
+    if sample["ending"] == "other":
+        return (
+            f"They ended with the finish reason '{one_line(str(sample['finish_reason']), 40)}', so they may not be "
+            "whole. Check the server, and any tools in request_args."
+        )
+    if not visible(sample["text"]).strip():
+        if sample["reasoning"] or sample["text"].strip():
+            return (
+                "They hold thinking and nothing else, and thinking is never read. Check the server's reasoning parser "
+                "and the chat template, or start a new run with `thinking: false`."
+            )
+        return "They are blank. Check the variant's stop strings and the model's chat template."
+    if answer_type.available and answer_type.is_out_of_range(sample["text"]):
+        return "Their numbers are outside the question's scale. Start a new run with a wider one or a clearer prompt."
+    return None
 
 
 def _of_requests(state: RunState) -> Iterator[str]:

@@ -234,7 +234,7 @@ def _opening_note(prepared: PreparedRun, missing: int) -> str:
     if prepared.awaits_batches(prepared.crowds):
         return f"Going on with the batches of {where}."
     if not missing and prepared.study.until:
-        return f"Each crowd in {where} has settled or reached -n. A tighter --until or a larger -n adds to it."
+        return f"Each crowd in {where} has stopped early or reached -n. A tighter --until or a larger -n adds to it."
     if not missing:
         return f"{where} already holds every sample. A larger -n adds to it; another --out starts afresh."
     if prepared.study.until:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import aclosing
+from dataclasses import replace
 from urllib.parse import quote, urlsplit
 
 from woc_ray.backends.base import BackendInfo, ModelSpec, check_no_collision, unsupported
@@ -64,7 +65,8 @@ def check(model: Model, request: Request) -> None:
 
 
 def create(spec: ModelSpec) -> "AnthropicBackend":
-    return AnthropicBackend(spec, INFO, "anthropic", "AsyncAnthropic")
+    info = replace(INFO, probed=not SERVICE.is_official(spec.model))
+    return AnthropicBackend(spec, info, "anthropic", "AsyncAnthropic")
 
 
 class AnthropicBackend(batches.BatchBackend):

@@ -3,7 +3,7 @@
 import importlib
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from importlib import util
@@ -21,10 +21,14 @@ Chat = list[dict[str, Any]]  # messages as templates take them: a role, and a co
 _TEMPLATE_SETTINGS = ("examples", "reply_start", "thinking")
 _THINKING_VARIABLES = ("enable_thinking", "thinking")  # Qwen, SmolLM and Gemma read the first; DeepSeek the second
 _PLACEHOLDER = "WOC_RAY_REPLY_START"
+_TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 # The special tokens that enclose thinking, each with a tag that the answer parser knows.
 _THINKING_TAGS = {
     **dict.fromkeys(("<think>", "[THINK]", "<|channel>"), "<think>"),
     **dict.fromkeys(("</think>", "[/THINK]", "<channel|>"), "</think>"),
+    "<|channel|>analysis<|message|>": "<think>",  # gpt-oss
+    "<|end|><|start|>assistant<|channel|>final<|message|>": "</think>",
+    "<|channel|>final<|message|>": "",
 }
 
 
@@ -35,16 +39,18 @@ class ChatTemplate:
     comes from the last call to it. `is_custom` says that the template is the user's own.
     """
 
-    def __init__(self, apply: Callable[..., str], *, is_custom: bool, in_parts: bool = False) -> None:
-        self._apply, self._is_custom, self._in_parts = apply, is_custom, in_parts
+    def __init__(self, source: str, apply: Callable[..., str], *, is_custom: bool, in_parts: bool = False) -> None:
+        self.source, self._apply, self._is_custom, self._in_parts = source, apply, is_custom, in_parts
 
     @classmethod
     def of(cls, owner: Any, custom: str | None, *, in_parts: bool = False) -> "ChatTemplate | None":
         """Return the template of a tokenizer or a processor, or `custom` in its place. A base model has none."""
-        if custom is None and not getattr(owner, "chat_template", None):
+        own = getattr(owner, "chat_template", None)
+        if custom is None and not own:
             return None
+        source = custom or (own.get("default", "") if isinstance(own, dict) else own or "")  # some models name several
         apply = partial(owner.apply_chat_template, chat_template=custom, tokenize=False)
-        return cls(apply, is_custom=custom is not None, in_parts=in_parts)
+        return cls(source, apply, is_custom=custom is not None, in_parts=in_parts)
 
     def render(self, request: Request) -> str:
         """Return the prompt, or raise RequestFailed, naming any setting that the template cannot honour."""
@@ -65,9 +71,13 @@ class ChatTemplate:
             raise _cannot_use("reply_start", "the chat template leaves out the assistant's messages")
         return text[: text.rindex(_PLACEHOLDER)] + start
 
-    def _render(self, request: Request, messages: Sequence[Message], **options: bool) -> str:
+    def _render(self, request: Request, messages: Sequence[Message], **options: object) -> str:
+        options = {"add_generation_prompt": True} | options
+        if (today := request.today) and "strftime_now" in self.source:
+            # transformers passes a template only plain data, so each call to the clock is replaced in its source.
+            options["chat_template"] = _TODAY.sub(lambda call: json.dumps(today.strftime(call[2])), self.source)
         try:
-            text = self._render_with_system(messages, bool(request.images), {"add_generation_prompt": True} | options)
+            text = self._render_with_system(messages, bool(request.images), options)
         except Exception as error:  # a template is a program, and can raise anything
             reason = f'the chat template failed with "{one_line(error, 200)}"'
             if settings := template_settings(request, is_custom=self._is_custom):
@@ -82,7 +92,7 @@ class ChatTemplate:
             raise _cannot_use("examples", "the chat template leaves out some of their text")
         return text
 
-    def _render_with_system(self, messages: Sequence[Message], has_images: bool, options: dict[str, bool]) -> str:
+    def _render_with_system(self, messages: Sequence[Message], has_images: bool, options: Mapping[str, object]) -> str:
         """Render the system message in whichever form the template takes, or else as part of the first user message."""
         in_parts = self._in_parts or has_images or self._needs_parts
         if messages[0].role == "system":
@@ -101,7 +111,7 @@ class ChatTemplate:
         takes_text, takes_parts = (self._try([_entry(probe, parts)], probe.text, options) for parts in (False, True))
         return bool(takes_parts and not takes_text)
 
-    def _try(self, chat: Chat, expected: str, options: dict[str, bool]) -> str | None:
+    def _try(self, chat: Chat, expected: str, options: Mapping[str, object]) -> str | None:
         """Render a chat, or return None if the template raises or does not print the expected text."""
         try:
             text = self._apply(chat, **options)
@@ -121,20 +131,33 @@ class ChatTokenizer:
             return list(self.tokenizer.encode(self.template.render(request), add_special_tokens=False))
         return list(self.tokenizer.encode(plain_text(request)))
 
+    def keeps_special_tokens(self, request: Request) -> bool:
+        """Return whether to decode a reply with its special tokens, because some of them may mark its thinking."""
+        return bool(request.params.thinking) or self._marks_thinking
+
     def tag_thinking(self, reply: str, request: Request, prompt: Sequence[int]) -> str:
         """Take a reply that was decoded with its special tokens, and remove all but the tags around its thinking.
 
         If the prompt opened the thinking and the reply never closed it, add the opening tag. Without that, the
         unfinished thinking would pass for an answer.
         """
-        reply = self._special_tokens.sub(lambda token: _THINKING_TAGS.get(token[0], ""), reply)
+        reply = self._markup.sub(lambda token: _THINKING_TAGS.get(token[0], ""), reply)
         opening = self.tokenizer.decode(prompt).removesuffix(request.reply_start).rstrip()
         return f"<think>{reply}" if opening.endswith(("<think>", "[THINK]")) and "</think>" not in reply else reply
 
     @cached_property
-    def _special_tokens(self) -> re.Pattern[str]:
-        special = {token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special}
-        return re.compile("|".join(map(re.escape, sorted(special | _THINKING_TAGS.keys(), key=len, reverse=True))))
+    def _special_tokens(self) -> set[str]:
+        added = getattr(self.tokenizer, "added_tokens_decoder", {})  # vLLM's tokenizer for Mistral has no such table
+        return {*self.tokenizer.all_special_tokens, *(token.content for token in added.values() if token.special)}
+
+    @cached_property
+    def _marks_thinking(self) -> bool:
+        return not self._special_tokens.isdisjoint({*_THINKING_TAGS, "<|channel|>"})
+
+    @cached_property
+    def _markup(self) -> re.Pattern[str]:
+        longest_first = sorted(self._special_tokens | _THINKING_TAGS.keys(), key=len, reverse=True)
+        return re.compile("|".join(map(re.escape, longest_first)))
 
 
 def plain_text(request: Request) -> str:
@@ -161,8 +184,7 @@ def check_template(spec: ModelSpec, request: Request) -> None:
     transformers = importlib.import_module("transformers")  # which a cluster's driver need not have
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        if not tokenizer.chat_template and (file := processor_template_file(folder)):
-            tokenizer.chat_template = json.loads(file.read_bytes())["chat_template"]
+        tokenizer.chat_template = tokenizer.chat_template or processor_template(folder)
     except Exception:
         return
     try:
@@ -171,10 +193,10 @@ def check_template(spec: ModelSpec, request: Request) -> None:
         raise InputError(f"{label_of(spec.model)} {failure}") from None
 
 
-def processor_template_file(folder: str) -> Path | None:
-    """Return the file in which some vision models keep a chat template that their tokenizer lacks."""
+def processor_template(folder: str) -> str | None:
+    """Return the chat template that some vision models keep in a file of its own, apart from their tokenizer."""
     file = Path(folder, "chat_template.json")
-    return file if file.exists() else None
+    return json.loads(file.read_bytes())["chat_template"] if file.exists() else None
 
 
 def check_fits_context(n_tokens: int, request: Request, context: int) -> None:

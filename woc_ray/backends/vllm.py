@@ -9,6 +9,7 @@ from typing import Any
 
 from woc_ray.backends import machine, weights
 from woc_ray.backends.base import (
+    NEUTRAL_FIELDS,
     Backend,
     BackendInfo,
     EngineDied,
@@ -26,11 +27,11 @@ from woc_ray.backends.chat import (
     ChatTokenizer,
     check_fits_context,
     check_template,
-    processor_template_file,
+    processor_template,
 )
 from woc_ray.errors import InputError, did_you_mean, missing_extra, one_line
 from woc_ray.study import Model
-from woc_ray.types import Completion, Ending, Image, Reply, Request, Usage
+from woc_ray.types import NO_TEMPLATE, Completion, Ending, Image, Reply, Request, Usage
 from woc_ray.wording import counted
 
 # These arguments do not change the distribution, so a run may resume with other values. The revision and dtype do
@@ -133,19 +134,25 @@ class VllmEngine(Backend):
         if spec.max_images and not config.model_config.is_multimodal_model:
             self._engine.shutdown()
             raise no_image_support(spec.model)
-        self._needs_renderer = not self._chat.template and bool(processor_template_file(arguments["model"]))
+        of_the_processor = processor_template(arguments["model"])
+        self._needs_renderer = not self._chat.template and bool(of_the_processor)
+        self._image_template = self._custom_template or of_the_processor or getattr(self._chat.template, "source", "")
         self._context = config.model_config.max_model_len
         served = spec.served | {"precision": str(config.model_config.dtype).removeprefix("torch.")}
+        if not (self._chat.template or self._needs_renderer):
+            served[NO_TEMPLATE] = True
         # Keep a few requests waiting in vLLM's own queue, so that it can fill a free slot in the very next step.
         self.info = BackendInfo(concurrency=config.scheduler_config.max_num_seqs * 5 // 4 + 1, served=served)
 
     async def complete(self, request: Request) -> Completion:
         from vllm.exceptions import VLLMClientError
 
+        with_markup = self._chat.keeps_special_tokens(request)
         try:
             prompt = await self._prompt(request)
             tokens = prompt["prompt_token_ids"]
-            parameters = _sampling_params(request, max(1, min(request.params.max_tokens, self._context - len(tokens))))
+            max_tokens = max(1, min(request.params.max_tokens, self._context - len(tokens)))
+            parameters = _sampling_params(request, max_tokens, keep_special_tokens=with_markup)
             results = [result async for result in self._engine.generate(prompt, parameters, str(next(self._ids)))]
         except RequestFailed:
             raise
@@ -159,7 +166,7 @@ class VllmEngine(Backend):
         output = results[-1].outputs[0]
         if output.finish_reason in ("abort", "error"):
             raise RequestFailed("transient", f"vLLM ended the request with '{output.finish_reason}'")
-        text = self._chat.tag_thinking(output.text, request, tokens) if request.params.thinking else output.text
+        text = self._chat.tag_thinking(output.text, request, tokens) if with_markup else output.text
         reply = Reply(text, _ENDINGS.get(output.finish_reason, "other"), output.finish_reason)
         return Completion([reply], Usage(len(tokens), len(output.token_ids), results[-1].num_cached_tokens or 0))
 
@@ -187,38 +194,36 @@ class VllmEngine(Backend):
         renderer, images = self._engine.renderer, [_image_part(image) for image in request.images]
         prompt: dict[str, Any] = {}
 
-        def apply(chat: Chat, **options: bool) -> str:
+        def apply(chat: Chat, chat_template: str | None = self._custom_template, **options: object) -> str:
             nonlocal prompt
             if request.reply_start:
                 options["tokenize"] = False  # the start will be added to the text
-            settings = ChatParams(chat_template=self._custom_template, chat_template_kwargs=options)
+            settings = ChatParams(chat_template=chat_template, chat_template_kwargs=options)
             _, prompt = renderer.render_messages(_with_images(chat, images), settings)
             return str(prompt.get("prompt") or self._chat.tokenizer.decode(prompt["prompt_token_ids"]))
 
-        text = ChatTemplate(apply, is_custom=self._custom_template is not None, in_parts=True).render(request)
+        template = ChatTemplate(self._image_template, apply, is_custom=self._custom_template is not None, in_parts=True)
+        text = template.render(request)
         if request.reply_start:
             prompt["prompt"] = text
         plain = renderer.default_chat_tok_params.with_kwargs(add_special_tokens=False)
         return (await renderer.render_cmpl_async([prompt], plain))[0]
 
 
-def _sampling_params(request: Request, max_tokens: int) -> Any:
+def _sampling_params(request: Request, max_tokens: int, *, keep_special_tokens: bool) -> Any:
     """Give every field explicitly, so that no default of vLLM's or the model's truncates the distribution."""
     from vllm.sampling_params import RequestOutputKind, SamplingParams
 
     params = request.params
     fields: dict[str, Any] = {
+        **NEUTRAL_FIELDS,
         "temperature": params.temperature,
         "top_p": params.top_p or 1.0,
         "top_k": params.top_k or 0,
-        "min_p": 0.0,
-        "presence_penalty": 0.0,
-        "frequency_penalty": 0.0,
-        "repetition_penalty": 1.0,
         "stop": list(params.stop),
         **params.request_args,
     }
-    if params.thinking:  # some models mark their thinking with special tokens
+    if keep_special_tokens:
         fields |= {"skip_special_tokens": False, "spaces_between_special_tokens": False}
     try:
         if fields.get("logit_bias"):  # JSON has turned its keys into text

@@ -25,7 +25,7 @@ from woc_ray.wording import agreeing, counted, dollars
 
 _MAX_POOLED_ROWS = 200
 _POOLED_METHODS = {"median": "pooled median", "member": "one member's median"}
-_STOPS = {"settled": "settled", "ceiling": "hit the ceiling", "open": "still open"}
+_STOPS = {"settled": "settled", "ceiling": "hit the ceiling", "open": "still open", "cached": "ended by a cache"}
 _MAX_ROWS = 60
 _INTERVAL_NOTE = "* For the model's own median: it says how settled the crowd is, not where the truth lies."
 
@@ -141,7 +141,7 @@ def _counts(rows: Sequence[AnyRow]) -> str:
         "n_refused": "refused",
         "n_given_up": "given up",
     }
-    beyond = sum(row["n_ahead"] for row in rows if row["stopping"] == "settled")
+    beyond = sum(row["n_ahead"] for row in rows if row["stopping_index"] is not None)
     waiting = total(rows, "n_ahead") - beyond
     counts = {what: total(rows, key) for key, what in kinds.items()} | {
         agreeing(waiting, "more stored, which count[s|] once those before [it|them] are in"): waiting,

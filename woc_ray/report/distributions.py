@@ -27,7 +27,7 @@ _NEGATIVE, _ZERO, _LESS, _MORE = "< 0", "0", "less", "more"  # the slots for ans
 _MAX_LABELS = 8
 _MAX_STRETCH = 1000  # a log scale reaches at most this many times beyond the medians and the truth
 _MAX_VALUE = 1e305  # leaves room below the largest float for a scale's margins
-_STOPPING = {"settled": "settled early", "ceiling": "not settled at the ceiling"}
+_STOPPING = {"settled": "settled early", "ceiling": "not settled at the ceiling", "cached": "ended by a cache"}
 
 # These are in pixels.
 _HISTOGRAM_HEIGHT, _AXIS_HEIGHT, _TICK_LENGTH = 36, 22, 4

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from datetime import date
 from itertools import product
 from pathlib import Path
 
@@ -72,12 +73,13 @@ def compile_crowds(study: BaseStudy, seed: int, images: Mapping[Path, Image]) ->
                 fingerprint=fingerprint,
                 wording=variant.wording,
             )
-            yield seeded(crowd, seed), entry
+            yield in_run(crowd, seed), entry
 
 
-def seeded(crowd: Crowd, run_seed: int) -> Crowd:
-    """Return the crowd with its seeds. They start at 1, since the greedy reply's index is -1."""
-    return replace(crowd, first_seed=1 + int(digest(run_seed, crowd.id), 16) % _SEED_RANGE)
+def in_run(crowd: Crowd, run_seed: int, started: date | None = None) -> Crowd:
+    """Return the crowd with its run's date and seeds. Seeds start at 1, since the greedy reply's index is -1."""
+    first_seed = 1 + int(digest(run_seed, crowd.id), 16) % _SEED_RANGE
+    return replace(crowd, first_seed=first_seed, template=replace(crowd.template, today=started))
 
 
 def _messages(prompts: Prompts, variant: Variant) -> tuple[Message, ...]:

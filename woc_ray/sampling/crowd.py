@@ -57,7 +57,7 @@ class Crowd:
             messages = (*messages[:last], question, *messages[last + 1 :])
         if index == GREEDY_INDEX:
             params = replace(params, temperature=0)
-        return Request(messages, params, seed, repeated=self.n > 1)
+        return Request(messages, params, seed, repeated=self.n > 1, today=self.template.today)
 
     def apply(self, index: int, sample: SampleRow | None, reply: Reply, origin: Origin) -> SampleRow:
         """Return an index's row, given the reply to `next_request`. It is pending if the extraction step follows."""
@@ -110,7 +110,7 @@ class Crowd:
         prompt = extraction_prompt(self.answer_type).replace("{initial_response}", f"{self.template.prompt} {said}", 1)
         thinks = thinks or sample["reasoning"] is not None or visible(text) != text
         params = SamplingParams(temperature=0, max_tokens=self.max_tokens if thinks else EXTRACTION_TOKENS)
-        return Request((Message("user", prompt),), params, seed)
+        return Request((Message("user", prompt),), params, seed, today=self.template.today)
 
 
 def read_answer(sample: SampleRow, answer_type: AnswerType) -> SampleRow:

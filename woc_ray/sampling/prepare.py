@@ -11,7 +11,7 @@ from woc_ray.backends.base import ModelSpec, RequestFailed
 from woc_ray.backends.hosted.costs import PromptSizes, cost, prices_of
 from woc_ray.errors import InputError, StorageError
 from woc_ray.inputs.text import read_text
-from woc_ray.sampling.compiler import compile_crowds, load_images, seeded
+from woc_ray.sampling.compiler import compile_crowds, in_run, load_images
 from woc_ray.sampling.crowd import Crowd
 from woc_ray.sampling.limits import require_fit
 from woc_ray.sampling.reducer import JOURNAL_LOCK_WAIT
@@ -19,7 +19,7 @@ from woc_ray.store import open_folder
 from woc_ray.store.batches import read_batch_records
 from woc_ray.store.folder import Folder, default_location
 from woc_ray.store.manifest import HALF_REREAD, READER, CrowdEntry, Manifest, read_manifest
-from woc_ray.store.state import Pending, RunState, read_pending, read_state
+from woc_ray.store.state import Pending, RunState, first_day, read_pending, read_state
 from woc_ray.study import APIS, ENGINES, BaseStudy, Model, Prices, label_of, slug
 from woc_ray.types import Images, Request, Usage, digest
 from woc_ray.wording import counted
@@ -161,7 +161,8 @@ class _Compiled:
         manifest.add_study(study, {crowd.id: entry for crowd, entry in self._crowds}, state.sampled)
         if _set_margins(manifest.crowds, state, margins):
             state = read_state(folder, manifest)
-        crowds = [seeded(crowd, manifest.seed) for crowd, _ in self._crowds]
+        manifest.started = manifest.started or first_day(folder)
+        crowds = [in_run(crowd, manifest.seed, manifest.started) for crowd, _ in self._crowds]
         return PreparedRun(study, folder, manifest, state, read_pending(folder, state), crowds, self._images)
 
     def _requests(self, model: Model) -> Iterator[tuple[Crowd, Request]]:

@@ -32,6 +32,7 @@ class Job:
     pending: SampleRow | None = None  # the stored reply, if this is its extraction step
     attempt: int = 1
     faults: Counter[str] = field(default_factory=Counter)  # by kind
+    is_probe: bool = False  # it checks the server, and its replies are not stored
 
     @classmethod
     def extraction(cls, crowd: Crowd, sample: SampleRow) -> "Job":
@@ -39,6 +40,8 @@ class Job:
 
     @property
     def purpose(self) -> Purpose:
+        if self.is_probe:
+            return "probe"
         return "extraction" if self.pending else "greedy" if self.indexes.start == GREEDY_INDEX else "sample"
 
     def columns(self) -> LedgerRow:

@@ -15,12 +15,14 @@ from woc_ray.sampling.budget import Budget
 from woc_ray.sampling.cancellation import Cancellation, Stopped
 from woc_ray.sampling.limits import EngineLimiter, Limiter, RateLimiter, Result
 from woc_ray.sampling.planner import MAX_BLOCK, Block, RunContext
+from woc_ray.sampling.probes import Probes
 from woc_ray.sampling.recorder import Job, Recorder
 from woc_ray.sampling.reducer import WriteBuffer
 from woc_ray.study import label_of
 from woc_ray.types import Completion, Failure, Images, LedgerRow, Request
 
 GRACE = 10.0  # seconds that an orderly stop waits for the requests in flight
+_MAX_PROBE_TRIES = 3
 
 
 class WorkerLost(Exception):
@@ -118,7 +120,7 @@ async def open_backend(spec: ModelSpec) -> Backend:
 
 
 class Sampler:
-    """A worker's requests for one run. `_try` is the main loop: wait for a turn, pay, send, record."""
+    """A worker's requests for one run. `_finish` is the main loop: send, record, and try again if need be."""
 
     def __init__(self, worker: Worker, run: RunContext, images: Images, on_end: Callable[[], object]) -> None:
         self._worker, self._backend, self._limiter = worker, worker.backend, worker.limiter
@@ -126,6 +128,7 @@ class Sampler:
         self._budget = Budget(worker.model, run, worker.sizes, self._buffer)
         self._recorder = Recorder(self._buffer, worker.backend.info, worker.policy, images, run.served_model)
         self._breaker = retry.CircuitBreaker(worker.policy)
+        self._probes = Probes(worker.backend.info, self._buffer, self._probe) if worker.backend.info.probed else None
         self._stop, self._abandon = self._recorder.stop_sending, Cancellation()
         self._cache_writes: dict[str, asyncio.Event] = {}
         self._blocks = 0
@@ -186,6 +189,29 @@ class Sampler:
                 cache_write.set()
 
     async def _try(self, job: Job, start: Callable[[Job], None]) -> list[Job]:
+        request, completion, request_id = await self._request(job, start)
+        if self._probes:
+            completion = await self._probes.without_copies(job, completion)
+        rest = self._recorder.answered(job, request, completion, request_id)
+        if self._probes:
+            await self._probes.follow_up(job, completion)
+        return rest
+
+    async def _probe(self, job: Job) -> Completion | None:
+        """Send a probe. Unlike a sample, it is soon given up, and its failure ends nothing."""
+        while job.attempt <= _MAX_PROBE_TRIES:
+            try:
+                return (await self._request(job, start=lambda _: None))[1]
+            except RequestFailed as failure:
+                job.attempt += 1
+                if failure.kind in ("rejected", "unavailable", "fatal"):
+                    break
+            except Stopped:
+                break
+        return None
+
+    async def _request(self, job: Job, start: Callable[[Job], None]) -> tuple[Request, Completion, str]:
+        """Wait for a turn, pay, and send. Return the request as it was sent, its answer, and its id in the ledger."""
         request = self._recorder.request(job)
         self._require_wanted(job, request)
         admitted = await self._wait_for_turn(job, request)
@@ -209,7 +235,7 @@ class Sampler:
             if sent_at:
                 request_id = self._recorder.log(job, result, columns)
         self._breaker.answered(job.crowd.id)
-        return self._recorder.answered(job, request, result, request_id)
+        return request, result, request_id
 
     def _require_wanted(self, job: Job, request: Request) -> None:
         if self._stop.is_set or job.crowd.id in self._recorder.closed_crowds:

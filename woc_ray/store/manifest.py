@@ -4,6 +4,7 @@ import json
 import shlex
 from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from contextlib import suppress
+from datetime import date
 from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -122,6 +123,7 @@ class Manifest(BaseModel):
 
     format: int = FORMAT
     seed: int
+    started: date | None = None  # the date that chat templates print, on whatever day the run is resumed
     study: Annotated[
         BaseStudy, PlainValidator(_restore_study), PlainSerializer(lambda study: study.model_dump(mode="json"))
     ]

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from datetime import date
 from typing import TypeVar
 
 import pyarrow as pa
@@ -38,6 +39,7 @@ class RunState:
         self.failures: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.unpriced: defaultdict[str, Counter[str]] = defaultdict(Counter)  # tokens of requests with no cost
         self.dropped_fields: defaultdict[str, set[str]] = defaultdict(set)
+        self.server_faults: defaultdict[str, Counter[str]] = defaultdict(Counter)  # by kind, for each model
         self.served_models: dict[str, str] = {}
         self.ledger_rows = 0
         self.parser_errors: dict[str, str] = {}  # for each crowd whose present parser has raised, the first error
@@ -91,6 +93,8 @@ class RunState:
                 self.failures[row["model"]][row["error_kind"]] += 1
                 if row["error_kind"] == "dropped":
                     self.dropped_fields[row["model"]].add(row["error"].partition(" (")[0])
+            elif row["event"] == "server_fault":
+                self.server_faults[row["model"]][row["error_kind"]] += row["n"] or 1
             elif row["event"] == "unavailable":
                 self.tallies[row["crowd_id"]].greedy_unavailable = row["error"]
             elif row["event"] == "parser_error" and row["error_kind"] == self.reader_versions.get(row["crowd_id"]):
@@ -131,6 +135,12 @@ def read_pending(folder: Folder, state: RunState) -> Pending:
             if (key := (row["crowd_id"], row["sample_index"])) in state.pending:
                 pending[key] = row
     return pending
+
+
+def first_day(folder: Folder) -> date:
+    """Return the local date of a run's first request, or today's if it has made none."""
+    rows = read_consistently(folder, lambda: next(REQUEST_LOG.scan(folder, ["created_at"]), None))
+    return rows["created_at"][0].as_py().astimezone().date() if rows else date.today()
 
 
 def read_consistently(folder: Folder, read: Callable[[], T]) -> T:

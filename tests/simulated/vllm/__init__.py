@@ -55,7 +55,7 @@ class AsyncLLM:
         return cls(arguments)
 
     def get_tokenizer(self):
-        return Fields(encode=lambda text, **_: list(text.encode()))
+        return Fields(encode=lambda text, **_: list(text.encode()), all_special_tokens=[])
 
     async def generate(self, prompt, parameters, request_id):
         self.errored |= b"POISON" in bytes(prompt["prompt_token_ids"]) and parameters.temperature == 0

@@ -12,14 +12,14 @@ import transformers
 
 from woc_ray.backends import machine, weights
 from woc_ray.backends.base import Backend, BackendInfo, ModelSpec, RequestFailed, no_image_support
-from woc_ray.backends.chat import ChatTokenizer, check_fits_context
+from woc_ray.backends.chat import ChatTokenizer, check_fits_context, processor_template
 from woc_ray.backends.local import linear
 from woc_ray.backends.local.batcher import Batcher, Generation
 from woc_ray.backends.local.decoders import choose_decoder
 from woc_ray.backends.local.image_processor import ImageProcessor
 from woc_ray.backends.local.prompts import Prompt
 from woc_ray.errors import InputError
-from woc_ray.types import Completion, Reply, Request, Usage
+from woc_ray.types import NO_TEMPLATE, Completion, Reply, Request, Usage
 
 
 class LocalEngine(Backend):
@@ -55,6 +55,8 @@ class LocalEngine(Backend):
         # Images get their own thread. In asyncio's shared pool, a queue of them would delay the writing of replies.
         self._image_thread = ThreadPoolExecutor(1, "woc-images")
         self.info = BackendInfo(concurrency=rows + rows // 8 + 1, served=spec.served | {"precision": precision})
+        if not (self._chat.template or processor_template(folder)):
+            self.info.served[NO_TEMPLATE] = True
 
     async def complete(self, request: Request) -> Completion:
         prompt, params = await self._prompt(request), request.params
@@ -70,7 +72,7 @@ class LocalEngine(Backend):
         text = self._decode(request, prompt, tokens[:-1] if has_stop_token else tokens)
         stop_at = _find_stop(text, params.stop)
         text = text[:stop_at]
-        if params.thinking:
+        if self._chat.keeps_special_tokens(request):
             text = self._chat.tag_thinking(text, request, prompt.tokens)
         reply = (
             Reply(text, "stop", "stop") if has_stop_token or stop_at is not None else Reply(text, "cut_off", "length")
@@ -96,8 +98,8 @@ class LocalEngine(Backend):
         return prompt
 
     def _decode(self, request: Request, prompt: Prompt, tokens: list[int]) -> str:
-        """Return a reply's text. With thinking on it has its special tokens, which may mark the thinking."""
-        decode = partial(self._tokenizer.decode, skip_special_tokens=not request.params.thinking)
+        """Return a reply's text, with its special tokens if they may mark its thinking."""
+        decode = partial(self._tokenizer.decode, skip_special_tokens=not self._chat.keeps_special_tokens(request))
         if not request.reply_start:
             return str(decode(tokens))
         # Some tokenizers drop a space at the start of a text, so decode a continuation together with its prompt.
@@ -108,7 +110,9 @@ class LocalEngine(Backend):
         stop = request.params.stop
         n_last = max(len(text.encode()) for text in stop) + 4  # a token has at least one byte, and a character up to 4
         if len(tokens) > n_last:
-            end = self._tokenizer.decode(tokens[-n_last:], skip_special_tokens=not request.params.thinking)
+            end = self._tokenizer.decode(
+                tokens[-n_last:], skip_special_tokens=not self._chat.keeps_special_tokens(request)
+            )
             if _find_stop(end, stop) is None:
                 return False
         return _find_stop(self._decode(request, prompt, tokens), stop) is not None

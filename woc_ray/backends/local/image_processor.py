@@ -3,6 +3,7 @@
 import io
 import threading
 from collections.abc import Mapping, Sequence
+from datetime import date
 from functools import lru_cache, partial
 from importlib import util
 from typing import Any
@@ -40,7 +41,7 @@ class ImageProcessor:
     def prompt(self, request: Request) -> Prompt:
         with self._lock:
             try:
-                return self._prompts(request.messages, request.params.thinking)
+                return self._prompts(request.messages, request.params.thinking, request.today)
             except RequestFailed:
                 raise
             except Exception as error:  # processors raise all kinds
@@ -55,8 +56,8 @@ class ImageProcessor:
         inputs = self._process(self._text(Request((message,), SamplingParams())), [picture], options)
         return Prompt(tuple(inputs["input_ids"][0].tolist()), ("test",), lambda: inputs)
 
-    def _make_prompt(self, messages: tuple[Message, ...], thinking: bool | None) -> Prompt:
-        request = Request(messages, SamplingParams(thinking=thinking))
+    def _make_prompt(self, messages: tuple[Message, ...], thinking: bool | None, today: date | None) -> Prompt:
+        request = Request(messages, SamplingParams(thinking=thinking), today=today)
         inputs = partial(self._inputs, self._text(request), request.images)
         tokens, digests = tuple(inputs()["input_ids"][0].tolist()), tuple(image.digest for image in request.images)
         return Prompt(tokens, digests, inputs) if digests else Prompt(tokens)
