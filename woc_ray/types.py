@@ -35,7 +35,7 @@ class SampleRow(TypedDict):
     sample_index: Annotated[int, "0 to n-1; -1 for the greedy reply"]
     decoding: Annotated[Literal["sample", "greedy"], "`sample` or `greedy`"]
     seed: Annotated[int | None, "The seed that was sent, if any"]
-    text: Annotated[str, "The reply as it came, after the variant's `reply_start`"]
+    text: Annotated[str, "The reply as it came, with the variant's `reply_start` in front"]
     reasoning: Annotated[str | None, "Thinking that the server returned apart from the reply"]
     finish_reason: Annotated[str | None, "Why the reply ended, in the server's words"]
     ending: Annotated[Ending, "The same in ours: `stop`, `cut_off`, `refused` or `other`"]

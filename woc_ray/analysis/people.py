@@ -210,13 +210,7 @@ def _truth(question: Question) -> float | None:
 
 def _individual_error(counts: stats.Counts, question: Question, measure: stats.Error) -> float | None:
     """Return the expected error of one estimate drawn at random from those that have such an error."""
-    if not question.answer_type.has_error or (truth := _truth(question)) is None:
-        return None
-    each: Counter[float] = Counter()
-    for value, count in counts.items():
-        if (error := measure(value, truth)) is not None:
-            each[error] += count
-    return stats.mean(each)
+    return stats.expected_error(counts, _truth(question), measure) if question.answer_type.has_error else None
 
 
 def _errors(estimates: Sequence[AnyRow]) -> Iterator[ErrorRow]:

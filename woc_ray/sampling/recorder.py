@@ -122,7 +122,8 @@ class Recorder:
     def failed(self, job: Job, failure: RequestFailed, request_id: str | None = None, *, counts: bool = True) -> bool:
         """Return whether to try the job again. If not, record that it is given up.
 
-        A failure that does not count uses up one of the job's attempts, but none of its faults.
+        With `counts=False`, the failure uses up an attempt but is not held against the job as a fault. That is for
+        the requests that a provider did not get to in a batch, or that the backend has since adapted to.
         """
         crowd, kind = job.crowd, failure.kind
         if counts:

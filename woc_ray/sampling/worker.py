@@ -18,7 +18,7 @@ from woc_ray.sampling.planner import MAX_BLOCK, Block, RunContext
 from woc_ray.sampling.probes import Probes
 from woc_ray.sampling.recorder import Job, Recorder
 from woc_ray.sampling.reducer import WriteBuffer
-from woc_ray.study import label_of
+from woc_ray.study import APIS, label_of
 from woc_ray.types import Completion, Failure, Images, LedgerRow, Request
 
 GRACE = 10.0  # seconds that an orderly stop waits for the requests in flight
@@ -51,7 +51,8 @@ class Worker:
         self.model, self.backend, self.sizes = spec.model, backend, PromptSizes(spec.model.name)
         self.policy = retry.LIVE_POLICY
         self.limiter: Limiter = EngineLimiter(backend.info.concurrency)
-        if backend.info.hosted:
+        self.is_api = spec.model.provider in APIS
+        if self.is_api:
             self.limiter = RateLimiter(spec.model, backend.info, self.sizes, self.policy)
         self.stragglers = retry.Stragglers(self.policy.min_overdue)
         self.load = 0  # how many samples it has been given and has not finished
@@ -67,7 +68,7 @@ class Worker:
     @property
     def info(self) -> WorkerInfo:
         info = self.backend.info
-        return WorkerInfo(info.served, self.limiter.window, info.concurrency, is_engine=not info.hosted)
+        return WorkerInfo(info.served, self.limiter.window, info.concurrency, is_engine=not self.is_api)
 
     async def draw(self, block: Block) -> Failure | None:
         """Draw a block, and return once all that came of it is on disk. Raise WorkerLost if the engine dies."""
@@ -104,7 +105,7 @@ class Worker:
             await self.backend.close()
 
     async def _start_sampler(self, run: RunContext) -> "Sampler":
-        if self.backend.info.hosted:
+        if self.is_api:  # if this worker replaces a dead one, nobody will release what that one had reserved
             await run.reducer.write_off(label_of(self.model))
         return Sampler(self, run, await run.load_images(), on_end=lambda: self._samplers.pop(run.id, None))
 
@@ -246,7 +247,7 @@ class Sampler:
     async def _wait_for_prompt_cache(self, job: Job) -> asyncio.Event | None:
         """Wait until the crowd's first request has filled the provider's cache. The first gets an event to set."""
         info = self._backend.info
-        if not info.hosted or job.pending or (job.purpose == "greedy" and info.no_greedy):
+        if not self._worker.is_api or job.pending or (job.purpose == "greedy" and info.no_greedy):
             return None
         if written := self._cache_writes.get(job.crowd.id):
             await written.wait()

@@ -171,8 +171,8 @@ def _s3(bucket: str) -> fs.FileSystem:
 def _gcs() -> fs.FileSystem:
     emulator = urlsplit(os.environ.get("STORAGE_EMULATOR_HOST", ""))  # as Google's own clients have it
     where = {"endpoint_override": emulator.netloc, "scheme": emulator.scheme, "anonymous": True}
-    patience = timedelta(seconds=10)  # the default is a quarter of an hour
-    return fs.GcsFileSystem(retry_time_limit=patience, **(where if emulator.netloc else {}))
+    retry_for = timedelta(seconds=10)  # the default is a quarter of an hour
+    return fs.GcsFileSystem(retry_time_limit=retry_for, **(where if emulator.netloc else {}))
 
 
 def _reopened(location: str, settings: dict[str, str]) -> Bucket:

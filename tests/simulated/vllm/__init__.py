@@ -1,4 +1,4 @@
-"""A stand-in for vLLM on a GPU: the calls that we make, answered at the fixed speed in the model's file `seconds`.
+"""A simulation of vLLM on a GPU: the calls that we make, answered at the fixed speed in the model's file `seconds`.
 
 Each reply opens with a line of JSON that says where and how it was made. POISON in a greedy prompt kills the engine.
 """
