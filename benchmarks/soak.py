@@ -32,7 +32,7 @@ CALM = (0.2, 0.75)  # as shares of the time
 KILLS = ("API actor", "reducer", "SIGKILL", "SIGTERM", "SIGINT")
 MINUTES_PER_ROUND = 10  # of each kill once
 TITLES = {"ray::ReducerActor": "reducer", "ray::ApiActor": "API actors"}
-WARM_UP, TIMEOUT = 30, 600  # seconds; a new actor takes a while to import its SDK
+WARM_UP, MAX_WAIT = 30, 600  # seconds; a new actor takes a while to import its SDK
 
 
 class Soak:
@@ -116,7 +116,7 @@ class Soak:
         self._note(name)
         send = os.killpg if name == "SIGINT" else os.kill  # a terminal's Ctrl-C goes to the whole group
         send(self._command.pid, signal.Signals[name])
-        status = self._command.wait(TIMEOUT)
+        status = self._command.wait(MAX_WAIT)
         if status != (-signal.SIGKILL if name == "SIGKILL" else 130) or "Traceback" in self._log():
             self.surprises.append(f"{name} gave exit status {status}: {self._log()[-600:]}")
 
@@ -125,7 +125,7 @@ class Soak:
         self._disturbed_at = time.time()
 
     def _until(self, condition):
-        deadline = time.monotonic() + TIMEOUT
+        deadline = time.monotonic() + MAX_WAIT
         while not condition():
             self.seen.update(self._family())
             if time.monotonic() > deadline:
