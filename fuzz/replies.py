@@ -32,11 +32,15 @@ _PHRASES = (
     " point | and a half|half a |one |five |six |nine |twenty-|hundred |thousand | million| billion|dozen |third|"
     "quarter|minus |1,000|1 000|2.5|1e9|e308|10^|x 10^|1/2|0/0|½|²|٧|万|ı|İ|ſ|K|−|–|±|≈| = |%| ml| marbles|"
     "(in millions)|yes|no|true|red|grey|light |background|top |from bottom|left to right|I would rate it |Rating: |"
-    "out of |on a scale from 0 to 10|where 0 is easy|[7]|None|There are |would fall|\n- |\n1. |. |, |? |\n"
+    "out of |on a scale from 0 to 10|where 0 is easy|[7]|None|There are |would fall|"
+    "\nQuestion: |\nUser: |\nHow many |assistantfinal|:\n|Note: |So |-\\,|(3,5)|!|r^2|\n- |\n1. |. |, |? |\n"
 )
 _WORDS = _PHRASES.split("|")
-# Thinking that never ends, the end of the text, a unit in JSON and an open brace all bear on what follows.
-_HIDES_THE_REST = re.compile(r"""(?i)[<\[]th|\|(?:end|im_|eot)|<end_|</s>|(?:units?|scale)["']|\{[^}]*\Z""")
+# Thinking that never ends, the end of the text, a new question, a unit in JSON and an open brace bear on what follows.
+_HIDES_THE_REST = re.compile(
+    r"""(?i)[<\[]th|analysis|\|(?:end|im_|eot|return)|<end_|</s>|(?:units?|scale)["']|\{[^}]*\Z|"""
+    r"(?-i:\n[ #*]*(?:Q|[Uu]ser|Problem|Exercise|Instruction|How m|What is)|Human)"
+)
 _ENDINGS = ["Final answer: {}", "**Final answer:** {}.", "FINAL ANSWER: [{}]", "The final answer is {}.\n"]
 _NUMERALS = ["{:f}", "{:,f}", "{:e}", "about {:,f} marbles", "$\\boxed{{{:f}}}$"]
 _REPLIES = [

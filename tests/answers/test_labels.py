@@ -313,10 +313,3 @@ def test_choices_that_differ_only_in_symbols_are_told_apart(choices):
 )
 def test_markup_is_no_part_of_a_choice(reply, answer):
     assert answer_type("choice", choices=("A*", "A", "$", "$$")).parse(reply) == answer
-
-
-def test_only_questions_whose_reading_changed_have_a_new_reader_version():
-    released = answer_type("yes_no").version
-    for choices in [("A", "B"), ("C", "C++", "C#"), ("A*", "B"), ("left-to-right", "don't know")]:
-        assert answer_type("choice", choices=choices).version == released
-    assert answer_type("choice", choices=("A*", "A")).version != released

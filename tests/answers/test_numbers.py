@@ -90,6 +90,30 @@ FINAL_ANSWERS = {
     "10-20k": 15000,
     "-10 to -4": -7,
     "50 marbles to 60 marbles": 55,
+    "between 0 and 1/2": 0.25,
+    "between 2 1/2 and 3": 2.75,
+    "2 and 1/2": 2.5,
+    "1/4 or 0.25": 0.25,
+    r"$-\dfrac12$": -0.5,
+    r"$\frac{-3}{4}$": -0.75,
+    r"$-\left(\frac{1}{2}\right)$": -0.5,
+    r"\boxed{- \frac{1}{2}}": -0.5,
+    r"\(-\,12\)": -12,
+    r"$-\mathbf{5}$": -5,
+    r"-\boxed{5}": -5,
+    "x = - 5": -5,
+    r"\boxed{3{,}5}": 3.5,
+    "12oz": 12,
+    "68º": 68,
+    "70 log cabins": 70,
+    "9 cases, as 6 times 9 equals 54": 9,
+    "I counted 70 marbles.": 70,
+    "70 marbles:\n- 5 layers\n- 14 each": 70,
+    "70 marbles, calculated as follows:\n237 / 3.4 = 69.7": 70,
+    "The 12 crates weigh about:\n\n**540 kg**": 540,
+    "\nThe sum of the first 20 odd numbers is \\(\\boxed{400}\\).": 400,
+    "\nThe trip takes:\n180 minutes\nIn hours, the answer is:\n3 hours": 3,
+    "\nThe cup holds about:\n70 marbles\nMy estimate is based on 16 mm marbles.": 70,
 }
 NO_FINAL_ANSWERS = [
     "more than 100",
@@ -149,6 +173,12 @@ NO_FINAL_ANSWERS = [
     "113. So the answer is 68.",
     "70\nor 80",
     "70\nFinal answer: cannot be determined",
+    *["4r^2", "4t", r"$6\theta$", "3 - x", "2(x+1)", "2 * sqrt(13)", "$2 e^{x}$", "101_2", r"\boxed{8!}", "8! - 1"],
+    *["(3,5)", "[4,2]", "(10,100]", "[0,100]", r"\{3,5\}", "x = 2 and x = 5", "x = 2, y = 2.1", "5 by 5"],
+    "The son is 18 and the father is 55 - 18 = 37",
+    "About 70 marbles, with these sizes:\n16 mm",
+    "\n3,000 grams\nThe question asks for kilograms, so 3 kg.",
+    "\nThe cup holds about:\n70 marbles\nIf they were larger the answer is 20.",
 ]
 REPLIES = {
     "The final answer is 8.": 8,
@@ -187,6 +217,48 @@ REPLIES = {
     "So the number of marbles in each layer is 15.": None,
     "For one layer the answer is 15. Now take 5 layers, which gives 75.": None,
     "The answer is 75. This assumes 16 mm marbles.": 75,
+    "Final estimated answer: 8": 8,
+    "Final answer in US dollars: 8": 8,
+    "Final answer in millions: 8.3": None,
+    'The final answer is:\n{"reasoning": "2 by 4", "answer": "8"}': 8,
+    r'{"answer": "$-\\frac{3}{4}$"}': -0.75,
+    '{"answer": "2,3"}': None,
+    "The answer is 250.\n\nSo the jar holds 250 sweets.": 250,
+    "The answer is 250.\n\nSo the jar holds 300 sweets.": None,
+}
+CLOSING_SENTENCES = {
+    "The baker sold 46 loaves.": 46,
+    "It is 2 m by 1 m.\nSo, the water weighs approximately 1,000 kg.": 1000,
+    "There were 15 and 9 left.\nTherefore, Mrs. Hilt has 6 ducks.\n\nI hope that helps!": 6,
+    "5 layers of 14.\nSo 70 marbles fit.\nNote that this assumes 16 mm marbles.": 70,
+    "95 - 76 = 19": 19,
+    "They made 26 + 37 = <<26+37=63>>63 pens.": 63,
+    "934 x 7 = 6,538\nTherefore, 6,538 feathers are needed for 934 crowns.": 6538,
+    "934 x 7 = 6,538\nTherefore, 934 crowns need 6,538 feathers.": None,
+    "Each guest gets 2 rolls. There will be 3 left over.": None,
+    "He picked 46 peaches.\nCheck:\n27 + 46 + 17 = 90": None,
+    "So he has 77 coins, which is 48 more than before.": None,
+    "So 70 marbles fit.\nNote that this is wrong.": None,
+    "So each marble takes 2.1 ml.": None,
+    "Therefore, we multiply it by 3.": None,
+    "It takes many marbles to fill 3 cups.": None,
+    "Please write it using digits 0-9.": None,
+    "x^4 - 18x^3 + 1984 = 0": None,
+}
+RUNNING_ON = {
+    "Final answer: 5\n\nQuestion: How many legs?\nFinal answer: 200": 5,
+    "Final answer: 5\n\nHow many legs have 50 dogs?\nFinal answer: 200": 5,
+    "Final answer: 5.Human: And the legs?\nAssistant: Final answer: 200": 5,
+    "Final answer: 5<|endoftext|>Final answer: 200": 5,
+    "The answer is 5\n\n**Problem:**\nCount the legs.\n**Solution:**\n\\boxed{200}": 5,
+    "5\n\nQ: How many legs?\nA: 200": 5,
+    "Question: How many dogs?\nFinal answer: 5\nQuestion: How many legs?\nFinal answer: 200": 5,
+    "Question: How many dogs?\nAnswer: 5\nQuestion: How many legs?\nAnswer: 200": None,
+    "There are 5 dogs.\n\nQuestion: How many legs?\nThe answer is 200": None,
+    # These ask on the way to their answer.
+    "Question: What is its volume?\nAnswer: 237\nQuestion: How many fit?\nFinal answer: 68": 68,
+    "My estimate is 2.1 ml.\nHow many fit?\nFinal answer: 68": 68,
+    "My estimate is 113.\nProblem: this ignores the gaps.\nFinal answer: 68": 68,
 }
 
 
@@ -195,8 +267,9 @@ def test_a_turkish_i_is_an_i():
     assert {words: read_number(f"Final answer: {words}") for words in readings} == readings
 
 
-def test_every_labelled_reply():
-    rows = shared_lines("answers.jsonl")
+@pytest.mark.parametrize("name", ["answers.jsonl", "misread-replies.jsonl"])
+def test_every_labelled_reply(name):
+    rows = shared_lines(name)
     assert [(row["text"], read_number(row["text"])) for row in rows] == [(row["text"], row["value"]) for row in rows]
 
 
@@ -233,9 +306,34 @@ def test_what_is_not_one_number_is_no_answer(answer):
     assert read_number(f"Reasoning: 3 layers of 17.\nFinal answer: {answer}") is None
 
 
-@pytest.mark.parametrize(("reply", "value"), REPLIES.items())
+@pytest.mark.parametrize(("reply", "value"), (REPLIES | CLOSING_SENTENCES | RUNNING_ON).items())
 def test_where_the_answer_stands(reply, value):
     assert read_number(reply) == value
+
+
+def test_a_closing_measurement_does_not_answer_a_question_that_asks_for_a_count():
+    reply = "It is 16 mm across. So the marble takes up 2.1 ml."
+    questions = {"How many marbles fit?": None, "How many millilitres is a marble?": 2.1, "What is its volume?": 2.1}
+    assert {question: answer_type("number", question=question).parse(reply) for question in questions} == questions
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "Final answer: {right}\n\nQuestion: And the next one?\nFinal answer: {wrong}",
+        "<|channel|>analysis<|message|>Final answer: {wrong}<|end|><|channel|>final<|message|>{right}<|return|>",
+        "analysisFinal answer: {wrong}.assistantfinal{right}",
+    ],
+)
+def test_no_type_reads_thinking_or_the_answer_to_another_question(form):
+    assert answer_type("number").parse(form.format(right=7, wrong=2)) == 7
+    assert answer_type("rating", scale=(0, 10)).parse(form.format(right=7, wrong=2)) == 7
+    assert answer_type("yes_no").parse(form.format(right="Yes", wrong="No")) == "yes"
+
+
+@pytest.mark.parametrize("reply", ["analysisFinal answer: 40", "<|channel|>analysis<|message|>Final answer: 40"])
+def test_thinking_that_never_ends_is_no_answer(reply):
+    assert read_number(reply) is None
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from tests.fake_api import error
 from tests.fake_batches import FakeBatches
 from tests.golden import scenarios
 from tests.golden.scenarios import RELEASED, STORED_URL
-from tests.helpers import draw, stored, wait_for
+from tests.helpers import draw, sampled, stored, wait_for
 from tests.shared_data import SHARED
 
 COMMIT = "d16b5dc"
@@ -122,6 +122,13 @@ def record_mixed_temperatures(api):
     save("mixed-temperatures.json", {"openai samples after": scenarios.samples_in("apart")})
 
 
+def record_misread(api):
+    api.reply = scenarios.misread_reply
+    draw(**scenarios.MISREAD)
+    save_folder("misread", api)
+    save("misread.json", {"values": sorted(sampled().value)})
+
+
 def main():
     head = subprocess.check_output(["git", "-C", CHECKOUT, "rev-parse", "HEAD"], text=True)
     if not head.startswith(COMMIT):
@@ -132,7 +139,7 @@ def main():
     for provider in scenarios.OUTSTANDING:
         with fresh_server() as api:
             record_outstanding(api, provider)
-    for record in (record_unfinished, record_calibration, record_mixed_temperatures):
+    for record in (record_unfinished, record_calibration, record_mixed_temperatures, record_misread):
         with fresh_server() as api:
             record(api)
     with fresh_server():

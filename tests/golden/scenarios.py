@@ -116,6 +116,7 @@ OUTSTANDING = {
     name: {"questions": [BEANS, SIDE], "models": [model | {"prices": PRICES}], "n": 4, "seed": 12, "batch": True}
     for name, model in [("openai", SELF_HOSTED), ("anthropic", ANTHROPIC)]
 }
+MISREAD = {"questions": [BEANS], "models": [SELF_HOSTED], "n": 3, "seed": 15}
 COOL_OPENAI = {"models": [SELF_HOSTED], "variants": [{"name": "cool", "temperature": 0.5}], "seed": 13}
 DEFAULT_ANTHROPIC = {"models": [ANTHROPIC]}
 
@@ -137,6 +138,12 @@ def mixed_reply(call, seed):
     if is_extraction(call):
         return " left" if "Which side?" in json.dumps(call.body) else " 55"
     return unreadable_reply(call, seed) if seed % 5 == 0 else readable_reply(call, seed)
+
+
+def misread_reply(call, seed):
+    """Give a reply that the release read as 0.75, as 200 or as 3.5."""
+    runs_on = "Final answer: 18\n\nQuestion: How many legs?\nFinal answer: 200"
+    return [r"\boxed{-\frac{3}{4}}", runs_on, "The answer is (3,5)."][seed % 3]
 
 
 def half_the_truth(call, seed):

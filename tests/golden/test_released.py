@@ -9,7 +9,7 @@ import woc_ray
 from tests.fake_batches import Batch, FakeBatches
 from tests.golden import scenarios
 from tests.golden.scenarios import RELEASED, STORED_URL, read_json, replace_in, results_of, samples_in
-from tests.helpers import assert_every_index_once, draw
+from tests.helpers import assert_every_index_once, draw, sampled
 from tests.shared_data import shared
 
 
@@ -82,6 +82,13 @@ def test_a_killed_run_resumes_with_only_the_missing_requests(api):
     assert samples_in("run") == released["samples after"]
     assert_same_values(results_of("run")["estimates"], released["estimates after"])
     assert_every_index_once("run", 20, crowds=2)
+
+
+def test_replies_that_the_release_misread_are_read_again_on_resuming_at_no_cost(api):
+    assert restore("misread", api)["values"] == [0.75, 3.5, 200]
+    assert draw(**scenarios.MISREAD).reasons == []
+    assert sorted(sampled().value.dropna()) == [-0.75, 18]
+    assert api.calls == []
 
 
 def test_a_killed_run_keeps_its_cost_cap(api):

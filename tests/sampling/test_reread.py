@@ -44,6 +44,7 @@ def doubled(text, answer):
 
 def test_the_same_reader_changes_no_sample(call):  # noqa: F811
     shutil.copytree(FIXTURE, "run")
+    call("reread", "run")  # an earlier reader wrote the fixture
     before = files()
     status, out, _ = call("reread", "run")
     assert (status, out.splitlines()[-1]) == (0, "No answer changed.")

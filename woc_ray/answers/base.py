@@ -41,7 +41,7 @@ class AnswerType:
     @property
     def version(self) -> int | str:
         """The reader's version. Raise it whenever a released reader would read some reply differently."""
-        return 2  # these readers build on the plain number reader, so this goes up whenever that one does
+        return 4  # the built-in readers share their markers and markup, so they share a version
 
     def parse(self, reply: str) -> Answer | None:
         """Return the answer that a reply gives, or None if it does not clearly give one."""

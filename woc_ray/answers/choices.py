@@ -40,10 +40,6 @@ class Choice(AnswerType):
 
     takes_choices = True
 
-    @property
-    def version(self) -> int | str:
-        return 3 if _literal_choices(self.choices) else super().version
-
     def parse(self, reply: str) -> str | None:
         placeholders = _literal_choices(self.choices)
         if not placeholders:

@@ -7,35 +7,27 @@ from functools import lru_cache
 from pydantic import JsonValue
 
 from woc_ray.answers.base import AnswerType
+from woc_ray.answers.closing import read_closing
+from woc_ray.answers.passage import Passage
 from woc_ray.answers.quantities import as_float, find_quantities
 from woc_ray.answers.statement import MAX_SENTENCE, SCALE_NOTE, Statement, read_statement
-from woc_ray.answers.text import ANSWER, BOXED, CONCLUDES, FINAL, SENTENCE_END, is_json_key, plain, visible
+from woc_ray.answers.text import ANSWER, BOXED, FINAL, NEW_TURN, SENTENCE_END, is_json_key, last_marker, own_turn, plain
 
 _USUAL_ENDING = re.compile(r"(?:^|\n|\. )Final answer: (\d{1,15}(?:\.\d{1,15})?)\.?\s{0,4}\Z", re.A)
-_TEMPLATE = re.compile(r"\W{0,8}[\[<] ?(?:a |your |the |insert )?(?:number|answer)\b[^\d\n]{0,60}?[\]>]", re.I)
+_JSON_FIELD = re.compile(r"""["']answer["'] ?:""", re.I)
 _JSON_VALUE = re.compile(r""" ?\n? ?(?:"([^"\n]*)"|'([^'\n]*)'|(\[[^\]]*\]|[^\n}"']*?)(?=,? ?(?:["'\n}]|\Z)))""")
 _JSON_SCALE = re.compile(r"""["'](?:units?|scale)["'] ?: ?["'](?:in )?(?:thousand|\w{1,8}illion)""", re.I)
-_LIST_ITEM = re.compile(r"(?:[-•+]|\d{1,2}[.)]|Step \d{1,2}\W) ?[^\d\n]{0,40}\d|\d{1,2}[.)] [A-Za-z]", re.I)
 _SECOND_THOUGHT = re.compile(
     r"\b(?:wait|actually|correction|oops|i meant?|scratch that|on second thought|mistake|(?:is|was|'s) wrong|incorrect|"
     r"hmm+|update|should be|let me re\w+)\b|(?:^|\n) ?(?:or|no|but)\b",
     re.I,
 )
-_ANSWERS = re.compile(
-    r"\b(?:(?:would|will|it) (?:take|hold)s?|(?:you|we)(?:'d|'ll| would| will)? need|"
-    r"(?:would|will|can|could) fi(?:t|ll)|fit in(?:to|side)?|"
-    r"(?:are|be) (?:needed|required)|there (?:are|would be)|"
-    r"i(?:'d| would)? (?:estimate|guess|say)|"
-    r"number of\b.{1,200}\b(?:is|would be)(?= [^.]{0,20}\d))\b",
-    re.I,
-)
+_CONVERTS = re.compile(r"\b(?:convert\w*|asks for|as requested)\b", re.I)
+_SUPPOSES = re.compile(r"\b(?:if|for|with|assuming|otherwise|would|actual)\b[^.\n]*\Z", re.I)
+_STATES_A_BOX = re.compile(r"(?:\b(?:is|are)(?: about| approximately)?|[:=≈]) ?\\boxed[^\n]*\}\D*$")
 _MORE_WORKING = re.compile(
     r"(?:\n|[.!] )\W{0,8}(?:step \d|(?:now|next|then|finally|so|therefore|thus|hence|but|however)\b[^.\n]{0,200}\d)",
     re.I,
-)
-_NOT_BARE = re.compile(r"\b(?:is|are|has|holds?)\b|^(?:an?|the) \d|^\d+[.)] \D", re.I)
-_PARTIAL = re.compile(
-    r"\b(?:per|each|every|layers?|rows?|across|first|next|if|to (?:find|know|calculate|divide))\b", re.I
 )
 _MAX_ENDING = 240  # characters
 _BEFORE_THE_LAST_MARKER = re.compile(r".*(?:\n|\. )(?=.{0,40}?(?i:final answer))", re.S)
@@ -49,12 +41,8 @@ class Number(AnswerType):
     takes_scale = True
     has_accuracy = False
 
-    @property
-    def version(self) -> int:
-        return 1  # its own version, so that a change to the other readers leaves runs of plain numbers alone
-
     def parse(self, reply: str) -> float | None:
-        return read_number(reply)
+        return _read(reply, self.question)
 
     def extraction_hint(self) -> str:
         return "arabic numerals"
@@ -71,14 +59,18 @@ def read_number(text: str) -> float | None:
     Args:
         text: A model's whole reply.
     """
-    text = visible(text)
+    return _read(text, question="")
+
+
+def _read(reply: str, question: str) -> float | None:
+    text = own_turn(reply)
     if usual := _USUAL_ENDING.search(text, max(0, len(text) - 64)):
         return float(usual[1])
     if ending := self_contained_ending(text):
         marked, value = _from_ending(ending)
         if marked:
             return value
-    return _from_whole(plain(text).strip())
+    return _from_whole(plain(text).strip(), question)
 
 
 def self_contained_ending(text: str) -> str | None:
@@ -99,55 +91,79 @@ def self_contained_ending(text: str) -> str | None:
 def _from_ending(ending: str) -> tuple[bool, float | None]:
     """Return whether an ending marks a final answer, and the answer. It is cached, as a crowd's endings repeat."""
     text = plain(ending).strip()
-    marker = _last(FINAL, text)
-    return (True, _after_marker(text, marker, final=True)) if marker else (False, None)
+    marker = last_marker(FINAL, text)
+    return (True, _from_final(text, marker)) if marker else (False, None)
 
 
-def _last(markers: re.Pattern[str], text: str) -> re.Match[str] | None:
-    marked = [marker for marker in markers.finditer(text) if not _TEMPLATE.match(text, marker.end())]
-    return marked[-1] if marked else None
+def _from_whole(text: str, question: str = "") -> float | None:
+    if marker := last_marker(FINAL, text):
+        return _from_final(text, marker)
+    # With no final answer, the answers to a reply's own questions cannot be told from its answer to ours.
+    values = {_without_a_final(turn.strip(), question) for turn in NEW_TURN.split(text)[:-1]} - {None}
+    value = _without_a_final(text, question)
+    return value if values <= {value} else None
 
 
-def _from_whole(text: str) -> float | None:
-    if marker := _last(FINAL, text):
-        return _after_marker(text, marker, final=True)
-    if boxes := list(BOXED.finditer(text)):
+def _from_final(text: str, marker: re.Match[str]) -> float | None:
+    field = marker if is_json_key(marker) else last_marker(_JSON_FIELD, text)
+    if field and field.start() >= marker.start():
+        return _from_field(text, field)
+    return _after_marker(text, marker, final=True)
+
+
+def _without_a_final(text: str, question: str) -> float | None:
+    field, boxes = last_marker(_JSON_FIELD, text), list(BOXED.finditer(text))
+    if boxes and not (field and field.start() > boxes[-1].start()):
         return _from_boxes(text, boxes)
-    if marker := _last(ANSWER, text):
-        # Unlike "final answer", "the answer is" may merely end one step of the working.
-        return None if _MORE_WORKING.search(text, marker.end()) else _after_marker(text, marker, final=False)
-    return _from_conclusion(text)
+    marker = last_marker(ANSWER, text)
+    if field and not (marker and marker.start() > max(field.end(), text.rfind("}"))):
+        marker = field
+    if marker is None:
+        return read_closing(text, question)
+    value = _from_field(text, marker) if is_json_key(marker) else _after_marker(text, marker, final=False)
+    # Unlike "final answer", "the answer is" may merely end one step of the working.
+    working = _MORE_WORKING.search(text, text.rfind("}") if marker is field and "}" in text else marker.end())
+    return None if working and read_closing(text[working.start() + 1 :]) != value else value
+
+
+def _from_field(text: str, key: re.Match[str]) -> float | None:
+    value = _JSON_VALUE.match(text[key.end() : key.end() + MAX_SENTENCE])
+    if value is None or _JSON_SCALE.search(text):
+        return None
+    statement = read_statement(BOXED.sub(r" \1 ", next(filter(None, value.groups()), "")))
+    return statement.value if statement else None
 
 
 def _after_marker(text: str, marker: re.Match[str], *, final: bool) -> float | None:
-    rest = text[marker.end() :]
-    if SCALE_NOTE.match(marker[0].partition("(")[2]) or _JSON_SCALE.search(text):
+    """Read the first sentence after a marker and any lead-in, unless the rest of the reply casts doubt on it."""
+    if any(SCALE_NOTE.match(note) for note in re.split(r"\(| in ", marker[0])[1:]) or _JSON_SCALE.search(text):
         return None
-    if is_json_key(marker):
-        value = _JSON_VALUE.match(rest[:MAX_SENTENCE])
-        statement = value and read_statement(next(filter(None, value.groups()), ""))
-        return statement.value if statement else None
-
-    on_a_later_line = rest.lstrip(" :").startswith("\n")
-    line, _, below = re.sub(r"^[\s:#]+", "", rest).partition("\n")
-    if line.rstrip().endswith(":") and not find_quantities(line[:MAX_SENTENCE]):
-        on_a_later_line, (line, _, below) = True, below.lstrip().partition("\n")
-    if re.match(r"1[.)] [A-Za-z]", line) and re.search(r"(?m)^ ?2[.)] ", below):
+    passage = Passage.after(text[marker.end() :])
+    statement, later = read_statement(BOXED.sub(r" \1 ", passage.sentence), any_verb=True), passage.later
+    if final and passage.is_below and (passage.lead_in or statement is None) and _marks_it_again(passage.text):
+        return _without_a_final(passage.text.strip(), "")
+    if passage.opens_a_list() or passage.is_ambiguous(statement):
         return None
-    if on_a_later_line and (re.match(r"\d{1,2}[.)] [A-Za-z]", line) or _LIST_ITEM.match(below.lstrip(" "))):
-        return None
-    sentence, *more = SENTENCE_END.split(line[: MAX_SENTENCE + 1], maxsplit=1)
-    statement = read_statement(BOXED.sub(r" \1 ", sentence))
-    later = rest[rest.find(sentence) + len(sentence) :]
-    if statement is None or _is_taken_back(statement, later):
-        return None
+    if statement is None:
+        boxes = list(BOXED.finditer(passage.text))
+        return _from_boxes(passage.text, boxes) if len(boxes) == 1 and _STATES_A_BOX.search(passage.sentence) else None
     # Prose after the marker may be the start of the working, whose first number is not the answer.
-    following = (" ".join(more) + "\n" + below).strip()
-    if not final and _is_one_step(statement, following):
+    may_be_a_step = not final or (passage.is_below and _CONVERTS.search(later))
+    if _is_taken_back(statement, later) or (may_be_a_step and _is_one_step(statement, later)):
         return None
-    if not statement.direct and _has_other_number(following if statement.measure else " ".join(more), statement):
+    if not statement.direct and _has_other_number(later if statement.measure else passage.same_line, statement):
         return None
     return statement.value
+
+
+def _marks_it_again(section: str) -> bool:
+    """Return whether the section under a "Final answer" heading goes on to a box or a plain "the answer is"."""
+    if again := last_marker(ANSWER, section):
+        statement = read_statement(Passage.after(section[again.end() :]).sentence)
+        is_supposed = _SUPPOSES.search(section[: again.end()][-MAX_SENTENCE:])
+        return statement is not None and statement.direct and not is_supposed
+    boxes = list(BOXED.finditer(section))
+    return len(boxes) == 1 and not section[: boxes[0].start()].rpartition("\n")[2].strip()
 
 
 def _from_boxes(text: str, boxes: list[re.Match[str]]) -> float | None:
@@ -165,25 +181,6 @@ def _from_boxes(text: str, boxes: list[re.Match[str]]) -> float | None:
 def _is_one_step(statement: Statement, later: str) -> bool:
     """Return whether a measurement is followed by other numbers, which suggests that it is a step of the working."""
     return statement.measure and _has_other_number(later, statement)
-
-
-def _from_conclusion(text: str) -> float | None:
-    """Read a reply with no marker. It must be just a number, or end with a sentence that plainly concludes."""
-    line = text.rpartition("\n")[2]
-    if len(line) > 4 * MAX_SENTENCE:
-        return None
-    sentence = next((part for part in reversed(SENTENCE_END.split(line)) if part.strip()), "").strip()
-    statement = read_statement(sentence)
-    if statement is None:
-        return None
-    is_everything = sentence == text.rstrip(".! ")
-    if statement.direct and re.search(r"\bis (?:my|the) (?:final )?answer$", sentence, re.I):
-        return statement.value
-    if is_everything and statement.direct and len(sentence.split()) <= 6 and not _NOT_BARE.search(sentence):
-        return statement.value
-    concludes = _ANSWERS.search(sentence) and (is_everything or CONCLUDES.match(sentence))
-    whole = text.endswith((".", "!")) and not statement.measure and not _PARTIAL.search(sentence)
-    return statement.value if concludes and whole else None
 
 
 def _is_taken_back(statement: Statement, later: str) -> bool:

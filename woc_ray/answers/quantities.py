@@ -29,7 +29,8 @@ _QUANTITY = re.compile(
     rf"""
     (?P<sign>(?<![\w)%])[-–](?=[€£¥₹]?\.?\d)[€£¥₹]?|\b(?:negative|minus)\ )?
     (?:
-        (?:(?P<whole>\d+)(?:\ and\ |[ -]))?(?P<above>{_DIGITS})\ ?/\ ?(?P<below>{_DIGITS})
+        (?:(?P<whole>(?<!between\ )[1-9]\d*(?=\ and)|[1-9]\d*(?!\ and))(?:\ and\ |[ -]))?
+        (?P<above>{_DIGITS})\ ?/\ ?(?P<below>{_DIGITS})
       | (?P<base>\d+)\ ?\^\ ?(?P<power>[-+]?\d+)(?![.,]\d)
       | (?P<digits>{_DIGITS})(?:(?:e|\ ?[x×]\ ?10\ ?\^\ ?)(?P<exponent>[-+]?\d+)(?![.,]\d))?
       | \b(?P<half>half(?:\ of)?(?:\ an?)?)(?=[ -](?:{_SCALE})\b)
@@ -50,6 +51,11 @@ _UNCLEAR_SCALE = re.compile(
     r"mln|bln|trn?|cr|[mbt]n|bil|"
     r"grand|gross|score|tausend|mille|тыс\w*|млн|млрд|\w{3,12}(?:and|red|ion)ths?)\b)| ?[百千万萬亿億兆]"
     r"|(?:st|nd|rd|th|s)\b|!\d|:\d|\^|[eE][-+]?\b| ?(?:π|\\pi|pi\b)| and a (?:quarter|third)| point\b"
+)
+# A variable, a constant, a function or a subscript makes the number part of a formula. Other letters are a unit.
+_FORMULA = re.compile(
+    r"(?:[a-fijn-z]|(?!cc)[a-cxyz]{2,3}|[PQRSXYZ])(?![^\W\d_]|\.\w)| [eijn-ru-z](?![\w&'-]|\.\w)| [a-df]\^|_|"
+    r" ?(?:\\(?!mu|Omega|deg|AA|n\b|\W)|[α-λν-ω√]|sqrt|factorial|(?:ln|log|exp|sin|cos|tan)(?![a-z]| [a-z]{3}))"
 )
 _NOT_A_SCALE = re.compile(r"(?i) ?(?:pillows?|billiard|billboards?|armadillos?|gorillas?|tortillas?|vanilla|caterp)")
 
@@ -84,7 +90,9 @@ def find_quantities(text: str) -> list[Quantity]:
             amount, scale = None, 1
         glued_to_a_word = re.match(r"[A-Za-z]", text[match.start() - 1 : match.start()])
         unclear = _UNCLEAR_SCALE.match(text, match.end()) and not _NOT_A_SCALE.match(text, match.end())
-        found.append(Quantity(match.start(), match.end(), None if glued_to_a_word or unclear else amount, scale))
+        if glued_to_a_word or unclear or _FORMULA.match(text, match.end()):
+            amount = None
+        found.append(Quantity(match.start(), match.end(), amount, scale))
     return found
 
 

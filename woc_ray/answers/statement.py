@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import pairwise
 
 from woc_ray.answers.quantities import Quantity, as_float, find_quantities
 
@@ -20,6 +21,14 @@ _ASSERTS = re.compile(
     r"estimated?(?: at)?|guess|say|go with|get|(?:fill|filled)(?: it)? with|answer|total|so|yes)\b|[:,=]",
     re.I,
 )
+# Any other verb may assert it too: "the baker sold 46". These words show that it is given, or part of a calculation.
+_MENTIONS = re.compile(
+    r"\b(?:in|into|on|at|for|from|of|by|with|to|after|before|during|since|until|among|as|and|per|each|every|all|"
+    r"the|an?|this|that|these|those|his|her|its|their|your|my|our|(?<!need )(?<!needs )(?<!has )(?<!able )to \w+)\W*$|"
+    r"^\W*\w+\W*$|\b(?:multipl|divid|subtract|add\b|calculat|measure\b|assum|suppos|consider|let\b|know|check)",
+    re.I,
+)
+_ROUGHLY = re.compile(r"\b(?:(?:about|around|approximately|roughly|nearly|exactly|only|just|a total of) )+\W*$", re.I)
 _DOUBT = re.compile(
     r"\b(?:cannot|can ?not|unable|impossible|unknown|undefined|undetermined|indeterminate|insufficient|sorry|"
     r"infinit\w+|nan|n/a)\b|n't\b|∞|\\infty|\?",
@@ -28,13 +37,16 @@ _DOUBT = re.compile(
 _BEFORE_SPOILS = re.compile(
     r"[<>≤≥≠√#]|\\[a-z]|\b(?:not|never|no|than|at least|at most|up to|over|under|above|below|exceeds?|if|unless|"
     r"twice|double|half|root|log|few|several|couple|(?:hundred|thousand|illion|dozen|ten)s)\b|"
-    r"\b(?:step|image|figure|option|question|table|day|times|by|plus)\W*$|[×÷+/]\W*$",
+    r"\b(?:step|image|figure|option|question|table|day|times|by|plus|sqrt|ln|exp|sin|cos|tan|mod)\W*$|"
+    r"[×÷+/]\W*$|(?<![\w'])[a-zα-ω] ?- ?$",
     re.I,
 )
 _AFTER_SPOILS = re.compile(
     r"\+|[^,;]{0,30}?(?:\bor (?:more|less|fewer|higher|lower|above|below)\b|\bat (?:most|least)\W*$|"
     r"\bis (?:not|wrong|too|incorrect)\b)|"
-    r" ?(?:[×÷/(]|x\b|times\b|divided|multiplied|plus\b|minus\b|squared|cubed|to the\b|(?:to|and|or|-|–)\W*$|\.\.\.)",
+    r" ?(?:[×÷/(]|x\b|times\b|divided|multiplied|plus\b|minus\b|squared|cubed|"
+    r"to the (?:power|\w+(?:th|nd|rd)\b)|(?:to|and|or|-|–)\W*$|\.\.\.|"
+    r"- ?(?:[b-hj-z]\b(?!-)|\\|sqrt|[α-ω√]))",
     re.I,
 )
 SCALE_NOTE = re.compile(r" ?(?:(?:in )?(?:hundred|thousand|\w{1,8}illion)|[x×] ?10)", re.I)
@@ -42,15 +54,24 @@ _ASIDE = re.compile(r"\(([^()]*)\)")
 _MARGIN = re.compile(r"(?:±|plus or minus|,? give or take) ?(?:[\d.,]*\d|\w+) ?%?", re.I)
 _EQUALS = re.compile(r"[=≈]|,? (?:which (?:is|equals|gives|rounds to)|equals|rounded (?:up |down )?to) ", re.I)
 _ARITHMETIC = re.compile(r"[×÷+/^]|\d ?x ?\d| [-x] |\b(?:times|divided|multiplied|plus|minus)\b", re.I)
+# As in "x = 2 and y = 5", or "the son is 18 and the father is 55 - 18 = 37".
+_ANOTHER_RESULT = re.compile(
+    r"[=≈][^=≈]*(?:\b(?:and|while|but)\b[^=≈]*|[,;] [A-Za-z]\w{0,2} ?)[=≈]|"
+    r"^\D*\d.*\b(?:and|while)\b.{0,80} (?:is|are|ha[sd]|have) "
+)
+_BECAUSE = re.compile(r"\b(?:because|since|as(?= \d))\b|, as\b", re.I)
+_IN_OTHER_WORDS = re.compile(r"(?: ?(?:%|[a-z]{1,15}))?,? (?:or|i\.e\.|that is),? ", re.I)
 _REASON = re.compile(
-    r"\b(?:assuming|because|since|given|based on|considering|using|which|depending|with a range|confidence)\b", re.I
+    r"\b(?:assuming|because|since|given|based on|considering|using|which|depending|with a range|confidence)\b|"
+    r"\bas(?= \d)|, as\b",
+    re.I,
 )
 _DESCRIBES = re.compile(
     r"\b(?:an?|the|each|per|every|fills?|filling|in|into|inside) (?:standard |single |full )?$", re.I
 )
 _SIZE = re.compile(r"\b(?:of|at|with|for) (?:about |roughly |~)?$", re.I)
 _RANGE_LINK = re.compile(r" ?(?P<unit>%|°?[^\W\d]{1,15} ??)?? ?(?P<link>[-–—~]|--|\bto\b|\band\b) ?[€£¥₹]?", re.I)
-_MEASURE = re.compile(
+MEASURE = re.compile(
     r"[ -]?(?:%|°|(?:[mckd]?[lmg]|cc|oz|fl|lbs?|ft|in|cubic|square|percent|cups?|layers?|rows?|inch(?:es)?|feet|foot|"
     r"(?:milli|centi|kilo)?(?:lit(?:er|re)|met(?:er|re)|gram)s?|(?:fluid )?ounces?|pounds?|gallons?|"
     r"t\w+spoons?)\b(?! ?&))",
@@ -65,26 +86,35 @@ class Statement:
     measure: bool  # it has a unit of measure, as the steps of a calculation do
 
 
-def read_statement(sentence: str) -> Statement | None:
+def read_statement(sentence: str, *, any_verb: bool = False) -> Statement | None:
+    """Return the one number that a sentence states. A verb such as "is" must assert it, unless `any_verb`."""
     if len(sentence) > MAX_SENTENCE:
         return None
     text = _result_of_equation(_MARGIN.sub("", _without_asides(sentence)))
-    quantities = _join_ranges(text, find_quantities(text))
+    single = find_quantities(text)
+    quantities = _join_ranges(text, single)
     if not quantities:
         return None
     reason = _REASON.search(text, quantities[0].end)
     if reason and not re.search(r"\b(?:or|but|otherwise)\b", text[reason.start() :]):
         text = text[: reason.start()]
     stated = [q for q in quantities if q.start < len(text) and not _describes_something_else(text, q, quantities)]
-    if len(stated) != 1 or _DOUBT.search(text):
+    if not stated or _DOUBT.search(text) or not all(_is_restated(text, *pair) for pair in pairwise(stated)):
         return None
-    before, after = text[: stated[0].start], text[stated[0].end :]
+    before, after = text[: stated[0].start], text[stated[-1].end :]
     value = as_float(stated[0].value)
     if value is None or _BEFORE_SPOILS.search(before) or _AFTER_SPOILS.match(after):
         return None
     direct = bool(_FILLER.fullmatch(before))
     asserted = direct or any(_FILLER.fullmatch(before, verb.end()) for verb in _ASSERTS.finditer(before))
-    return Statement(value, direct, bool(_MEASURE.match(after))) if asserted else None
+    if asserted or (any_verb and stated[0] in single and not _MENTIONS.search(_ROUGHLY.sub("", before))):
+        return Statement(value, direct, bool(MEASURE.match(after)))
+    return None
+
+
+def _is_restated(text: str, first: Quantity, second: Quantity) -> bool:
+    """Return True for "1/4 or 0.25"."""
+    return first.value == second.value and bool(_IN_OTHER_WORDS.fullmatch(text, first.end, second.start))
 
 
 def _without_asides(text: str) -> str:
@@ -95,6 +125,8 @@ def _without_asides(text: str) -> str:
         matters = re.match(r"(?i) ?or (?!so)", inside)
         if SCALE_NOTE.match(inside) and find_quantities(outside):
             return " ? "  # as in "8.3 (in millions)": whether it is meant to be applied is open
+        if re.search(r"\d$", text[: aside.start()]) and re.search(r"[-+×/^]|^\w$", inside):
+            return " × "  # as in "2(x + 1)"
         in_a_sum = re.search(r"[×÷+/] ?$", text[: aside.start()]) or re.match(r" ?[×÷+/]", text[aside.end() :])
         return f" {inside} " if matters or in_a_sum or not find_quantities(outside) else " "
 
@@ -103,9 +135,12 @@ def _without_asides(text: str) -> str:
 
 def _result_of_equation(text: str) -> str:
     """Return what follows the last equals sign, unless it is a conversion such as 70 marbles = 1 cup."""
+    because = _BECAUSE.search(text)
+    if because and find_quantities(text[: because.start()]):
+        return text  # the equation only explains the number before it
     *steps, result = _EQUALS.split(text)
     results = find_quantities(result)
-    if not steps or not results:
+    if not steps or not results or _ANOTHER_RESULT.search(text):
         return text
     left = next((step for step in reversed(steps) if find_quantities(step)), "")
     lefts = find_quantities(left)
@@ -157,7 +192,7 @@ def _describes_something_else(text: str, quantity: Quantity, all_of_them: list[Q
         return not re.search(r"\b(?:is|takes?|needs?|only|just|exactly) $", before, re.I)
     if text[quantity.start : quantity.end].lower() == "one" and len(after.split()) > 2:
         return True  # "One would need ...", "One cup holds ..."
-    if not _MEASURE.match(after):
+    if not MEASURE.match(after):
         return False
     if re.match(r" ?\w+ (?:can |will |would )?(?:hold|fit|contain)", after) and quantity is not all_of_them[-1]:
         return True

@@ -4,8 +4,14 @@ import re
 import unicodedata
 from functools import lru_cache
 
-_THINKING_ENDS = re.compile(r"</(?:think|thinking|thought)>|\[/THINK\]", re.I)
-_THINKING_STARTS = re.compile(r"<(?:think|thinking|thought)>|\[THINK\]", re.I)
+# gpt-oss thinks in a channel, whose tokens a server may strip: "analysis...assistantfinal...".
+_THINKING_ENDS = re.compile(
+    r"</(?:think|thinking|thought)>|\[/THINK\]|<\|channel\|>final(?: ?<\|constrain\|>\w{1,9})?<\|message\|>|"
+    r"assistantfinal",
+    re.I,
+)
+_THINKING_STARTS = re.compile(r"<(?:think|thinking|thought)>|\[THINK\]|<\|channel\|>analysis", re.I)
+_STRIPPED_THINKING = re.compile(r"analysis[A-Z]")
 
 _SUPERSCRIPT = re.compile("[⁺⁻⁰¹²³⁴⁵⁶⁷⁸⁹]+")
 _VULGAR_FRACTION = re.compile("[¼-¾⅐-⅞]")
@@ -24,13 +30,21 @@ _REWRITES = [
         ("<", r"(?i)<sup>", "^"),
         ("<", r"(?i)<br ?/?>|</(?:p|final_answer|answer)>", "\n"),
         ("<", r"(?i)</?(?:b|i|u|p|em|sup|strong|code|span)>", ""),
+        ("<", r"<<[\d.,+*/()= -]{1,80}>>", ""),  # a calculator's working, as GSM8K writes it
+        ("\\", r"\\\\(?=[A-Za-z()%$])", r"\\"),  # LaTeX within JSON
         ("`", r"```[a-z]{0,12}|`", ""),
         ("~", r"~~[^~\n]{1,40}~~", ""),
         ("*", r"(?<=\d)(?:\*\*| \*\* )(?=-?\d)", "^"),
         ("*_", r"\*\*+|__+|(?<![\w*])_(?=\w)|(?<=\w)_(?![\w])", ""),
-        ("*", r"(?<=[\d)]) ?\* ?(?=[\d.(]{0,2}\d)", " × "),
+        ("*", r"([\d)])(?: ?\* ?(?=[\d.(]{0,2}\d)| \* |\*(?=[a-z]\b|[\\(]|sqrt|pi))", r"\1 × "),
         ("*", r"(?m)^[ \t]{0,8}\* ", "- "),
         ("*", r"\*", ""),
+        # Only its markup tells a pair from a decimal comma, a factorial from an exclamation, and a minus from a dash.
+        (",", r"""([(\[{"]-?\d{1,9}),(?=\d{1,2}[)\]}"\\]|\d{3}\)|(?<=\D0,)\d{3}[\]}])""", r"\1, "),
+        (",", r"(\(-?\d{1,3}),(?=\d{3}\])", r"\1, "),
+        ("!", r"!(?<=\d!)(?=[}$]|\\\)| ?[-+×/=] ?[\d(]| \d{1,9}!)", " factorial"),
+        ("-", r"-(?<![\w)}]-)(?<![\w)}] -)(?=\\[a-z,;:! ]|\([\d./]{1,30}\))", "−"),
+        ("-", r"([{=]|\\[(\[]|\$(?<=\s\$)) ?- (?=[\d\\])", r"\1 −"),
         ("{\\", r"\{,\}|,\\!", ","),
         ("\\", r"\\[,;: ]|\\q?quad", " "),
         ("\\·", r"\\(?:times|cdot)|·", " × "),
@@ -42,40 +56,78 @@ _REWRITES = [
         ("\\", r"\\(?:leq?|lt)\b", "<"),
         ("\\", r"\^\{?\\circ\}?", "°"),
         ("^", r"\^[{(] ?([-+]?\d{1,4}) ?[})]", r"^\1"),
-        ("\\", r"\\(?:text(?:bf|it|rm)?|math(?:bf|rm|it)|mbox|boldsymbol) ?\{([^{}]{0,200})\}", r" \1 "),
-        ("\\", r"\\[dt]?frac ?\{([\d., ]{1,30})\} ?\{([\d., ]{1,30})\}", r" \1/\2"),
+        ("\\", r"\\(?:text(?:bf|it|rm|normal)?|math(?:bf|rm|it)|mbox|boldsymbol) ?\{([^{}]{0,200})\}", r" \1 "),
+        ("\\", r"\\[dt]?frac ?(?:\{(-?[\d., ]{1,30})\}|(\d)) ?(?:\{([\d., ]{1,30})\}|(\d)(?!\d))", r" \1\2/\3\4"),
         ("\\", r"\\[dt]?frac ?\{([^{}]{1,80})\} ?\{([^{}]{1,80})\}", r" \1 ÷ \2"),
         ("\\$", r"\\(?:left|right|displaystyle|!)|\\[()\[\]]|\\(?=[%$&])|\$", ""),
+        ("−", r"− *(?:(\\boxed\{)(?!-)|\( ?([\d./]{1,30}) ?\))?", r"\1-\2"),
     ]
 ]
 _ODD_SPACING = re.compile(r"[^\S\n](?:[^\S\n]+|(?<! ))")
 _DISPLAYED = re.compile(r"\\([\[\]])")
-_END_OF_TEXT = re.compile(r"<?\|(?:endoftext|im_end|eot_id)\|>?|<end_of_(?:utterance|turn)>|</s>", re.I)
+_END_OF_TEXT = re.compile(r"<?\|(?:endoftext|im_end|eot_id|end|return)\|>?|<end_of_(?:utterance|turn)>|</s>", re.I)
+# A heading such as "Problem:" starts a new turn only if a question or its answer follows.
+_HEADING = (
+    r"[ #*]{0,6}(?:(?:User|Human)\*{0,2}:|user\n|(?:Q|Question|Problem|Exercise|Instruction)(?: \d{1,3})?\*{0,2}[:\n]"
+    r"(?=[^?]{0,600}?(?:\?|\n[ #*]{0,6}(?:A|Answer|Solution|Reasoning|Response)\*{0,2}[:\n])))"
+)
+NEW_TURN = re.compile(rf"\n{_HEADING}")
+_TURN_OR_QUESTION = re.compile(rf"\n(?:(?P<bare>(?:How m(?:any|uch)|What is) [^\n?]{{1,300}}\?)|{_HEADING})")
+_BARE = re.compile(r"\W{0,8}(?:\d[\d.,]{0,30}(?: \w{1,20})?|yes|no)\W{0,8}", re.I)
 _QUOTES = str.maketrans("“”‘", '""\'')
 
 # The markers with which a reply says that its answer follows.
 _LINK = r"""(?: ?\([^()\n]{0,30}\))?["']? ?(?:(?:is|would be|will be|should be)\b ?:?|:|=|≈|->|→|—|[-–](?= ))"""
 FINAL = re.compile(
-    rf"\bfinal[ _-]?(?:numeric(?:al)? )?answer(?: (?:to|for) th\w+ (?:question|problem))?"
+    r"\bfinal(?:[ _-]?| (?!to )[a-z]{2,12} )answer"
+    r"(?: (?:to|for) th\w+ (?:question|problem)|"
+    r" in(?: (?!th|an?\b|is\b|form)[a-z]{1,15}){1,3}(?=:| is\b))?"
     rf"(?:{_LINK}| (?=[\d\[])|\]|(?= ?\n))",
     re.I,
 )
 ANSWER = re.compile(
     rf"""(?:\b(?:the|my|our) (?:correct |best |revised |corrected )?answer|\bmy (?:best |final )?(?:estimate|guess)|"""
     rf"""\bfinal (?:estimate|guess|result|count)|(?:^|[.{{,] ?)[ #>"'-]{{0,8}}(?:answer|estimate)){_LINK}|"""
-    r"^[ #]{0,8}answer ?$|^#### (?=[\d,.]{1,30} ?\Z)",
+    r"^[ #]{0,8}answer ?$|^#### (?=-?[\d,.]{1,30}\s{0,4}\Z)",
     re.I | re.M,
 )
 BOXED = re.compile(r"\\(?:boxed|fbox) ?\{((?:[^{}]|\{[^{}]{0,80}\}){0,200})\}")
+_MARKER_WORDS = (b"final", b"answer", b"estimate", b"guess", b"####")
+_TEMPLATE = re.compile(r"\W{0,8}[\[<] ?(?:a |your |the |insert )?(?:number|answer)\b[^\d\n]{0,60}?[\]>]", re.I)
 CONCLUDES = re.compile(r"\W*(?:therefore|so|thus|hence|in (?:total|conclusion|summary)|overall|altogether)\b", re.I)
-SENTENCE_END = re.compile(r"(?<![ .(][A-Za-z])(?<!approx)(?<!Approx)(?<!\bca)(?<!\bfl)(?<!\.)[.!](?= |$)(?! [a-z])")
+SENTENCE_END = re.compile(
+    r"[.!](?= |$)(?! [a-z])(?<![ .(][A-Za-z].)(?<!\..)"
+    r"(?<![Aa]pprox.)(?<!\b(?:ca|fl|Mr|Dr).)(?<!\bMrs.)(?<!(?<!& )(?<![\w&])Ms.)"  # abbreviations, but not M&Ms
+)
 
 
 def visible(text: str) -> str:
     """Return a reply without its thinking. Only the closing tag may show, as some chat templates open the block."""
-    if "<" not in text and "k]" not in text and "K]" not in text:
-        return text
-    return _THINKING_STARTS.split(_THINKING_ENDS.split(text)[-1], maxsplit=1)[0]
+    if "<" in text or "k]" in text or "K]" in text or "assistantfinal" in text:
+        text = _THINKING_STARTS.split(_THINKING_ENDS.split(text)[-1], maxsplit=1)[0]
+    return "" if text.startswith("analysis") and _STRIPPED_THINKING.match(text) else text
+
+
+def own_turn(reply: str) -> str:
+    """Return what a reply says to the question: not its thinking, nor a question of its own that it runs on into."""
+    text = visible(reply)
+    if "<" in text or "|" in text:
+        text = _END_OF_TEXT.split(text, maxsplit=1)[0]
+    if "Human:" in text:
+        text = text.replace(".Human:", ".\nHuman:")  # a server may have stripped the end-of-text token between them
+    start = 0
+    for turn in _TURN_OR_QUESTION.finditer(text):
+        said = plain(text[start : turn.start()]).strip()
+        # Only a final answer ends a reply that has restated the question or is asking itself about each step.
+        may_be_a_step = turn["bare"] or start or _TURN_OR_QUESTION.match("\n" + said)
+        if last_marker(FINAL, said) or (not may_be_a_step and _has_answered(said)):
+            return text[: turn.start()]
+        start = turn.start()
+    return text
+
+
+def _has_answered(said: str) -> bool:
+    return bool(last_marker(ANSWER, said) or BOXED.search(said) or _BARE.fullmatch(said))
 
 
 def plain(text: str) -> str:
@@ -92,8 +144,17 @@ def plain(text: str) -> str:
 
 def plain_reply(reply: str) -> str:
     """Return a reply as plain text for the readers of labels and ratings, without a model's special tokens."""
-    said = _END_OF_TEXT.split(visible(reply).rpartition("\x04")[2], maxsplit=1)[0]  # Fuyu's answer starts at \x04
+    said = own_turn(visible(reply).rpartition("\x04")[2])  # Fuyu's answer starts at \x04
     return plain(_DISPLAYED.sub(r"\1", said)).translate(_QUOTES).strip()
+
+
+def last_marker(markers: re.Pattern[str], text: str) -> re.Match[str] | None:
+    """Return the last of `markers` that is more than an echo of the prompt's "Final answer: [A number]"."""
+    # The patterns are slow, so they skip the text before the first word that a marker could hold.
+    lower = text.encode("ascii", "replace").lower()
+    start = min((place for place in map(lower.find, _MARKER_WORDS) if place >= 0), default=len(text)) - 20
+    marked = [marker for marker in markers.finditer(text, max(0, start)) if not _TEMPLATE.match(text, marker.end())]
+    return marked[-1] if marked else None
 
 
 def is_marked(text: str) -> bool:
@@ -106,5 +167,5 @@ def is_json_key(marker: re.Match[str]) -> bool:
 
 @lru_cache(maxsize=4096)
 def _plain_character(character: str) -> str:
-    text = unicodedata.normalize("NFKC", character).translate(_PUNCTUATION)
+    text = unicodedata.normalize("NFKC", character.replace("º", "°")).translate(_PUNCTUATION)
     return _FOREIGN_DIGIT.sub(lambda digit: str(int(digit[0])), text)

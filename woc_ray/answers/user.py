@@ -108,7 +108,7 @@ class UserType(StoredType):
 
     @property
     def version(self) -> str:
-        return _inspection(self.parser).digest
+        return f"{super().version}-{_inspection(self.parser).digest}"  # our version decides what counts as thinking
 
     def user_modules(self) -> list[ModuleType]:
         return _inspection(self.parser).modules
