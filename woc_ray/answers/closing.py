@@ -15,11 +15,12 @@ _CAVEAT = re.compile(
 )
 _UNFINISHED = re.compile(
     r"\b(?:(?<!at )first|next|then|if|unless|but|however|check\w*|verif\w+|example|not|no|"
-    r"which is \S+ (?:more|less|fewer)|"
+    r"of which|which is \S+ (?:more|less|fewer)|"
     r"to (?:find|know|calculate|divide|multiply)|(?:each|per|every|one|a) (?:layer|row)|layers|rows|across)\b",
     re.I,
 )
 _OF_ONE_ITEM = re.compile(r"\b(?:each|per|every|of (?:an?|one))\b|^(?:\w+,? )?(?:an?|one) (?!total)", re.I)
+_EXAMPLE = re.compile(r"\bfor (?:example|instance)\b", re.I)
 _PHRASE = re.compile(r" (?:in|on|for|from|to|after|before|by|among)\b")
 _SECOND_CLAUSE = re.compile(r"[,;:] |\b(?:and|or|while|compared|left|remain\w*|extra)\b")
 _HOW_MANY = re.compile(r"\bhow many(?: more| fewer)?", re.I)
@@ -37,7 +38,7 @@ def read_closing(text: str, question: str = "") -> float | None:
     statement = read_statement(sentence, any_verb=True)
     if statement and statement.direct and _stands_alone(sentence, is_everything=not working):
         return statement.value
-    if not (is_complete or _is_a_sum(sentence)):
+    if not (is_complete or _is_a_sum(sentence)) or any(map(_EXAMPLE.search, working[-2:])):
         return None
 
     if not CONCLUDES.match(sentence):

@@ -54,7 +54,7 @@ _UNCLEAR_SCALE = re.compile(
 )
 # A variable, a constant, a function or a subscript makes the number part of a formula. Other letters are a unit.
 _FORMULA = re.compile(
-    r"(?:[a-fijn-z]|(?!cc)[a-cxyz]{2,3}|[PQRSXYZ])(?![^\W\d_]|\.\w)| [eijn-ru-z](?![\w&'-]|\.\w)| [a-df]\^|_|"
+    r"(?:[a-fijn-z]|(?!cc)[a-cxyz]{2,3}|[PQRSXYZ])(?![^\W\d_]|\.\w)| [eijn-ru-z](?![\w&'-]|\.\w)| [a-df]\^|[A-Z]?_|"
     r" ?(?:\\(?!mu|Omega|deg|AA|n\b|\W)|[α-λν-ω√]|sqrt|factorial|(?:ln|log|exp|sin|cos|tan)(?![a-z]| [a-z]{3}))"
 )
 _NOT_A_SCALE = re.compile(r"(?i) ?(?:pillows?|billiard|billboards?|armadillos?|gorillas?|tortillas?|vanilla|caterp)")

@@ -42,7 +42,7 @@ _BEFORE_SPOILS = re.compile(
     re.I,
 )
 _AFTER_SPOILS = re.compile(
-    r"\+|[^,;]{0,30}?(?:\bor (?:more|less|fewer|higher|lower|above|below)\b|\bat (?:most|least)\W*$|"
+    r" ?\+|[^,;]{0,30}?(?:\bor (?:more|less|fewer|higher|lower|above|below)\b|\bat (?:most|least)\W*$|"
     r"\bis (?:not|wrong|too|incorrect)\b)|"
     r" ?(?:[×÷/(]|x\b|times\b|divided|multiplied|plus\b|minus\b|squared|cubed|"
     r"to the (?:power|\w+(?:th|nd|rd)\b)|(?:to|and|or|-|–)\W*$|\.\.\.|"
@@ -57,7 +57,7 @@ _ARITHMETIC = re.compile(r"[×÷+/^]|\d ?x ?\d| [-x] |\b(?:times|divided|multipl
 # As in "x = 2 and y = 5", or "the son is 18 and the father is 55 - 18 = 37".
 _ANOTHER_RESULT = re.compile(
     r"[=≈][^=≈]*(?:\b(?:and|while|but)\b[^=≈]*|[,;] [A-Za-z]\w{0,2} ?)[=≈]|"
-    r"^\D*\d.*\b(?:and|while)\b.{0,80} (?:is|are|ha[sd]|have) "
+    r"^\D*\d.*\b(?:and|while)\b.{0,80} (?:is|are|ha[sd]|have) |\d [a-z ]{1,40} and [\d(][^,:=a-wyz]*="
 )
 _BECAUSE = re.compile(r"\b(?:because|since|as(?= \d))\b|, as\b", re.I)
 _IN_OTHER_WORDS = re.compile(r"(?: ?(?:%|[a-z]{1,15}))?,? (?:or|i\.e\.|that is),? ", re.I)
