@@ -82,7 +82,7 @@ cognition:
     effective_size divergences note n n_answered n_total
 
 folder:
-  run.json: format seed study crowds versions
+  run.json: checksum format seed study crowds versions
   crowd: model question_id variant condition n until until_from stopping_index fingerprint served wording
   samples: crowd_id model question_id variant condition sample_index decoding seed text reasoning finish_reason ending
     status value label source extraction_text extraction_ending attempt request_id created_at

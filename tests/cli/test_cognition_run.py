@@ -79,6 +79,7 @@ def test_a_folder_without_metadata_resumes_for_free_and_gets_the_same_scores(api
     manifest = json.loads(path.read_text(encoding="utf-8"))
     removed = [question.pop("metadata") for question in manifest["study"]["questions"]]  # as version 0.1.0 wrote it
     assert {(each["cognition_experiment"], each["cognition_image"]) for each in removed} == {("michotte", 1)}
+    del manifest["checksum"]
     path.write_text(json.dumps(manifest), encoding="utf-8")
     api.calls.clear()
     assert (run(*flags)[:2], api.calls) == (first, [])

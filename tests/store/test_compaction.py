@@ -61,7 +61,7 @@ def test_a_kill_at_any_step_of_compaction_loses_and_doubles_nothing(api, monkeyp
 
 
 def test_a_compaction_that_only_seemed_to_fail_is_not_made_twice(api, monkeypatch):
-    write, failed = Log._write_parquet, []
+    write, failed = Log.write_parquet, []
 
     def landing_unheard(*arguments):
         write(*arguments)
@@ -70,7 +70,7 @@ def test_a_compaction_that_only_seemed_to_fail_is_not_made_twice(api, monkeypatc
             raise StorageError("no answer came")
 
     monkeypatch.setattr(LogWriter, "MAX_ROWS", 50)
-    monkeypatch.setattr(Log, "_write_parquet", landing_unheard)
+    monkeypatch.setattr(Log, "write_parquet", landing_unheard)
     assert draw(n=5000).reasons == ["no answer came"]
     rows = pq.read_table("run/samples", columns=["sample_index"])["sample_index"].to_pylist()
     assert len(rows) == len(set(rows)) == sum(len(call.texts) for call in api.calls)

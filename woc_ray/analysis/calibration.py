@@ -16,7 +16,7 @@ from woc_ray.analysis.contents import Contents, settings_of
 from woc_ray.analysis.estimates import AnyRow, CrowdResult, group_by, group_columns, group_of, member_name
 from woc_ray.analysis.summary import CalibratedError
 from woc_ray.errors import InputError, StorageError, one_line
-from woc_ray.store import open_folder
+from woc_ray.store import checksum, open_folder
 from woc_ray.store.folder import Folder
 from woc_ray.store.manifest import CrowdEntry, Fingerprint
 from woc_ray.types import digest
@@ -138,8 +138,9 @@ def write_calibration(run: Contents, out: str | None, level: float) -> Calibrati
     folder, name = _place_of(file)
     if out and (not name or (name in folder.names() and _read_if_calibration(file) is None)):
         raise InputError(f"'{file}' is a folder or some other file, not a calibration. Give --out a new file's name.")
+    content = Calibration(level=level, members=members).model_dump_json(indent=1)
     try:
-        folder.write(name, Calibration(level=level, members=members).model_dump_json(indent=1).encode())
+        folder.write(name, checksum.json_with_checksum(content))
     except StorageError as error:
         raise InputError(str(error)) from None
     return {"folder": run.folder.location, "file": file, "level": level, "members": reports, "warnings": warnings}
@@ -201,6 +202,9 @@ class Calibrator:
             raise InputError(
                 f"{file} is damaged at '{place}', or is from a newer woc-ray. Run `woc calibrate` again, or upgrade."
             ) from None
+        folder, name = _place_of(self._file)
+        if not checksum.json_is_intact(folder.read(name)):
+            raise InputError(f"{file} does not match its checksum, so it is damaged. Run `woc calibrate` again.")
         self._level, self._members = calibration.level, calibration.members
 
     def require_fit(self, entries: Iterable[CrowdEntry], *, of_all: bool) -> None:

@@ -15,7 +15,7 @@ from woc_ray.errors import InputError
 from woc_ray.store import open_folder
 from woc_ray.store.folder import Folder
 from woc_ray.store.log import REQUEST_LOG, SAMPLE_LOG, Log
-from woc_ray.store.manifest import QUESTION_KEYS, READER, CrowdEntry, Fingerprint, Manifest, read_manifest
+from woc_ray.store.manifest import QUESTION_KEYS, READER, CrowdEntry, Fingerprint, Manifest, require_manifest
 from woc_ray.store.state import RunState, read_consistently, read_state
 
 if TYPE_CHECKING:
@@ -84,7 +84,7 @@ class Contents:
 
     def _require_same_readers(self) -> None:
         """Raise InputError if the stored answers have been replaced, since the old ones cannot be brought back."""
-        then, now = self.manifest.crowds, _require_manifest(self.folder).crowds
+        then, now = self.manifest.crowds, require_manifest(self.folder).crowds
         sampled = self.state.sampled & then.keys() & now.keys()
         if any(then[key].fingerprint.get(READER) != now[key].fingerprint.get(READER) for key in sampled):
             raise InputError(
@@ -96,16 +96,10 @@ class Contents:
 def read_contents(location: str | os.PathLike[str]) -> Contents:
     """Open a run folder, or raise InputError if it holds no run."""
     folder = open_folder(location)
-    manifest = _require_manifest(folder)
+    manifest = require_manifest(folder)
     state = read_state(folder, manifest)
     results = crowd_results(manifest, state)
     return Contents(folder, manifest, state, results, summarise(folder, manifest, state, results))
-
-
-def _require_manifest(folder: Folder) -> Manifest:
-    if (manifest := read_manifest(folder)) is None:
-        raise InputError(f"There is no run in {folder.location}. Name a folder that `woc run` or `woc ask` wrote.")
-    return manifest
 
 
 def settings_of(entry: CrowdEntry) -> Fingerprint:

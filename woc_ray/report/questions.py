@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from markupsafe import escape
 
 from woc_ray.analysis.contents import Contents
@@ -205,8 +204,7 @@ def _read_texts(folder: Folder, keys: pa.Array) -> Iterator[Row]:
     columns = [*_SAMPLE_KEY, "text", "extraction_text"]
     journal, compacted = SAMPLE_LOG.journal_numbers(folder), SAMPLE_LOG.compacted_files(folder)
     for name in compacted:
-        with folder.open(name) as file:
-            parquet = pq.ParquetFile(file)
+        with SAMPLE_LOG.open_parquet(folder, name) as parquet:
             for group in range(parquet.num_row_groups):
                 if pc.any(wanted := are_wanted(parquet.read_row_group(group, _SAMPLE_KEY, use_threads=False))).as_py():
                     yield from parquet.read_row_group(group, columns, use_threads=False).filter(wanted).to_pylist()

@@ -15,6 +15,7 @@ from woc_ray.sampling.compiler import compile_crowds, in_run, load_images
 from woc_ray.sampling.crowd import Crowd
 from woc_ray.sampling.limits import require_fit
 from woc_ray.sampling.reducer import JOURNAL_LOCK_WAIT
+from woc_ray.sampling.reread import Rereader
 from woc_ray.store import open_folder
 from woc_ray.store.batches import read_batch_records
 from woc_ray.store.folder import Folder, default_location
@@ -223,8 +224,6 @@ def _reread_if_needed(run: PreparedRun, note: Callable[[str], None]) -> None:
             if answer_type.available and version != answer_type.version:
                 outdated[crowd_id] = answer_type
     if outdated:
-        from woc_ray.sampling.reread import Rereader  # it imports Parquet, which the first request need not wait for
-
         counts = Rereader(run.folder, run.manifest, outdated).run()
         replies, changed = counted(counts["replies"], "stored reply", "stored replies"), counts["changed"]
         note(f"The parser has changed, so it read {replies} again, at no cost. {counted(changed, 'answer')} changed.")

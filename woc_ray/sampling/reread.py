@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Mapping
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from woc_ray.answers import AnswerType
 from woc_ray.errors import InputError
@@ -17,8 +16,8 @@ from woc_ray.sampling.crowd import read_answer
 from woc_ray.sampling.recorder import parser_error_row
 from woc_ray.sampling.reducer import JOURNAL_LOCK_WAIT
 from woc_ray.store.folder import Folder
-from woc_ray.store.log import REQUEST_LOG, SAMPLE_LOG, LogWriter, read_parquet
-from woc_ray.store.manifest import HALF_REREAD, READER, Manifest, read_manifest
+from woc_ray.store.log import REQUEST_LOG, SAMPLE_LOG, LogWriter
+from woc_ray.store.manifest import HALF_REREAD, READER, Manifest, require_manifest
 from woc_ray.store.state import read_state
 from woc_ray.types import REQUESTS, LedgerRow, SampleRow, now
 
@@ -30,10 +29,10 @@ Changes = dict[int, tuple[object, ...]]  # the new answer columns, by the row's 
 
 def reread(folder: Folder) -> dict[str, object]:
     """Read the replies again, apart from those of a user's own parser. Return what `woc reread --json` prints."""
-    _manifest_of(folder)  # first, since taking a lock would create the folder
+    require_manifest(folder, to_reread=True)  # first, since taking a lock would create the folder
     with folder.locked("run"), folder.locked("journal", JOURNAL_LOCK_WAIT):
         folder.delete_drafts()
-        manifest = _manifest_of(folder)
+        manifest = require_manifest(folder, to_reread=True)
         by_question = {question.id: question.answer_type for question in manifest.study.questions}
         types = {crowd_id: by_question[entry.question_id] for crowd_id, entry in manifest.crowds.items()}
         types = {crowd_id: answer_type for crowd_id, answer_type in types.items() if answer_type.available}
@@ -45,12 +44,6 @@ def reread(folder: Folder) -> dict[str, object]:
         counts = Rereader(folder, manifest, types).run()
     newest = max(int(answer_type.version) for answer_type in types.values())
     return {"folder": folder.location, "reader_version": newest} | counts
-
-
-def _manifest_of(folder: Folder) -> Manifest:
-    if manifest := read_manifest(folder, to_reread=True):
-        return manifest
-    raise InputError(f"There is no run in {folder.location}. Name a folder that `woc run` or `woc ask` wrote.")
 
 
 class Rereader:
@@ -83,14 +76,11 @@ class Rereader:
 
     def _reread_parquet(self, name: str) -> None:
         # Only the new answers are held in memory, so the file is scanned a second time to replace it.
-        changes = [self._changes(rows) for rows in read_parquet(self._folder, name)]
+        changes = [self._changes(rows) for rows in SAMPLE_LOG.read_parquet(self._folder, name)]
         if any(changes):
             self._set_versions(dict.fromkeys(self._types, HALF_REREAD))
-            with self._folder.open(name) as old:
-                schema = pq.read_schema(old)
-            with self._folder.writing(name) as file, pq.ParquetWriter(file, schema, compression="zstd") as out:
-                for rows, changed in zip(read_parquet(self._folder, name), changes, strict=True):
-                    out.write_batch(_with_changes(rows, changed))
+            again = zip(SAMPLE_LOG.read_parquet(self._folder, name), changes, strict=True)
+            SAMPLE_LOG.write_parquet(self._folder, name, ([_with_changes(rows, changed)] for rows, changed in again))
 
     def _changes(self, rows: pa.RecordBatch) -> Changes:
         changes: Changes = {}

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from woc_ray.errors import InputError
+from woc_ray.store import checksum
 from woc_ray.store.folder import Folder
 from woc_ray.types import Purpose
 
@@ -58,17 +59,25 @@ class BatchRecord(BaseModel):
         return (item for item in self.items if self.sent_at and item.crowd_id not in self.collected)
 
     def save(self, folder: Folder) -> None:
-        folder.write(self.name, self.model_dump_json().encode())
+        folder.write(self.name, checksum.json_with_checksum(self.model_dump_json()))
 
 
 def read_batch_records(folder: Folder) -> Iterator[BatchRecord]:
     for name in (f"{_DIRECTORY}/{name}" for name in folder.names(_DIRECTORY) if name.endswith(".json")):
         try:
-            yield BatchRecord.model_validate_json(folder.read(name))
+            content = folder.read(name)
         except FileNotFoundError:
             continue  # a live run has just collected it
+        if not checksum.json_is_intact(content):
+            raise _damaged(folder, name)
+        try:
+            yield BatchRecord.model_validate_json(content)
         except ValidationError:
-            raise InputError(
-                f"{name} in {folder.location} is damaged. Restore it from a copy, or delete it to give up its batch "
-                "and pay for those replies again."
-            ) from None
+            raise _damaged(folder, name) from None
+
+
+def _damaged(folder: Folder, name: str) -> InputError:
+    return InputError(
+        f"{name} in {folder.location} is damaged. Restore it from a copy, or delete it to give up its batch "
+        "and pay for those replies again."
+    )

@@ -1,5 +1,6 @@
 """The files of a run folder, on a disk or in object storage. Each appears whole or not at all."""
 
+import errno
 import io
 import os
 import tempfile
@@ -14,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from woc_ray.errors import InputError, StorageError, busy
 
+DIRECTORIES = ("journal", "samples", "requests", "batches")
 _UNFINISHED = ".unfinished"
 _RAY_CACHE = ("runtime_resources", "working_dir_files")
 
@@ -106,12 +108,14 @@ class Disk(Folder):
             raise self._write_error(error) from None
 
     def delete(self, *names: str) -> None:
-        for name in names:
-            (self._root / name).unlink(missing_ok=True)
+        try:
+            for name in names:
+                (self._root / name).unlink(missing_ok=True)
+        except OSError as error:
+            raise self._write_error(error) from None
 
     def delete_drafts(self) -> None:
-        for draft in self._root.glob(f".*{_UNFINISHED}"):
-            draft.unlink(missing_ok=True)
+        self.delete(*(draft.name for draft in self._root.glob(f".*{_UNFINISHED}")))
 
     def spare_space(self, size: int) -> IO[bytes]:
         try:
@@ -131,6 +135,9 @@ class Disk(Folder):
         lock = FileLock(self._root / f".{role}.lock", thread_local=False)
         try:
             self._root.mkdir(parents=True, exist_ok=True)
+            for directory in (self._root / name for name in ("", *DIRECTORIES)):  # found later, it would lose replies
+                if directory.is_dir() and not os.access(directory, os.W_OK):
+                    raise PermissionError(errno.EACCES, f"{directory.name}/ is read-only")
             lock.acquire(timeout=wait)
         except Timeout:
             raise busy(self.location) from None
@@ -152,9 +159,12 @@ class Disk(Folder):
             raise InputError(f"Cannot read {name} in {self.location}: {why}. Check its permissions.") from None
 
     def _write_error(self, error: OSError) -> StorageError:
-        return StorageError(
-            f"Cannot write to {self.location}: {error.strerror or error}. Make room there, or choose another --out."
-        )
+        advice = "Check the path, or choose another --out."
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            advice = "Make room there, or choose another --out."
+        elif error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            advice = "Make it writable, or use a folder that is. A copy of a run's folder works like the original."
+        return StorageError(f"Cannot write to {self.location}: {error.strerror or error}. {advice}")
 
 
 def _sync_directory(directory: Path) -> None:

@@ -4,16 +4,19 @@ A Parquet file's name says which journal files it replaces, and readers ignore t
 the Parquet file also retires them, and a kill at any point loses and doubles nothing.
 """
 
+import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
 from woc_ray.errors import InputError, StorageError
 from woc_ray.lazy import pc, pq
+from woc_ray.store import checksum
 from woc_ray.store.folder import Folder
 from woc_ray.types import REQUESTS, SAMPLES
 
@@ -28,6 +31,8 @@ class Log:
 
     name: str
     schema: pa.Schema
+    first_columns: str  # every file has these; a column that was added later reads as null where a file lacks it
+    if_removed: str  # what follows if the user moves a damaged file away
 
     def journal_name(self, number: int) -> str:
         return f"journal/{self.name}-{number:09d}.arrow"
@@ -46,11 +51,9 @@ class Log:
 
     def append(self, folder: Folder, number: int, rows: pa.RecordBatch) -> None:
         options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
-        with (
-            folder.writing(self.journal_name(number)) as file,
-            pa.ipc.new_file(file, self.schema, options=options) as out,
-        ):
-            out.write_batch(rows)
+        with pa.ipc.new_file(content := io.BytesIO(), self.schema, options=options) as out:
+            out.write_batch(rows, custom_metadata={"checksum": checksum.BLANK})
+        folder.write(self.journal_name(number), checksum.with_checksum(content.getvalue()))
 
     def scan(self, folder: Folder, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
         """Yield every row once, in the order written and in bounded memory.
@@ -61,7 +64,7 @@ class Log:
         journal = self.journal_numbers(folder)
         compacted = self.compacted_files(folder)
         for name in compacted:
-            yield from read_parquet(folder, name, columns)
+            yield from self.read_parquet(folder, name, columns)
         last_compacted = max(compacted.values(), default=0)
         yield from self.read_journal(folder, [number for number in journal if number > last_compacted], columns)
 
@@ -75,55 +78,108 @@ class Log:
                 for name, content in zip(names, pool.map(folder.read, names), strict=True):
                     yield self._decoded(folder, name, content, columns)
 
+    def read_parquet(self, folder: Folder, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
+        with self.open_parquet(folder, name) as parquet:
+            n_rows = 0
+            for rows in parquet.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False):
+                n_rows += rows.num_rows
+                yield self._checked(rows, columns)
+            if n_rows != parquet.metadata.num_rows:  # the checksums do not cover the headers that count the rows
+                raise self._damaged(folder, name)
+
+    @contextmanager
+    def open_parquet(self, folder: Folder, name: str) -> Iterator[Any]:
+        """Yield a ParquetFile that verifies each page that is read. Damage raises InputError."""
+        with folder.open(name) as file, self._decoding(folder, name):
+            parquet = pq.ParquetFile(file, page_checksum_verification=True)
+            self._require_columns(folder, name, parquet.schema_arrow)
+            yield parquet
+
+    def write_parquet(self, folder: Folder, name: str, row_groups: Iterable[Sequence[pa.RecordBatch]]) -> None:
+        with (
+            folder.writing(name) as file,
+            pq.ParquetWriter(file, self.schema, compression="zstd", write_page_checksum=True) as out,
+        ):
+            for batches in row_groups:
+                out.write_table(pa.Table.from_batches(batches))
+
     def compact(self, folder: Folder, numbers: Sequence[int]) -> None:
         """Replace these journal files with one Parquet file. The caller has copied their pending rows."""
         last_compacted = self.last_compacted(folder)  # an earlier try may only have seemed to fail
         if fresh := [number for number in numbers if number > last_compacted]:
-            self._write_parquet(folder, fresh)
+            name = f"{self.name}/batches-{fresh[0]:09d}-{fresh[-1]:09d}.parquet"
+            self.write_parquet(folder, name, self._row_groups(folder, fresh))
             pa.default_memory_pool().release_unused()  # or each thread that compacts would keep its own
-        with suppress(StorageError, OSError):  # readers ignore them, and the next writer deletes them
+        with suppress(StorageError):  # readers ignore them, and the next writer deletes them
             folder.delete(*map(self.journal_name, numbers))
 
-    def _write_parquet(self, folder: Folder, numbers: Sequence[int]) -> None:
-        name = f"{self.name}/batches-{numbers[0]:09d}-{numbers[-1]:09d}.parquet"
-        with folder.writing(name) as file, pq.ParquetWriter(file, self.schema, compression="zstd") as out:
-            group, size = [], 0
-            for rows in self.read_journal(folder, numbers):
-                group.append(rows.filter(pc.field("status") != "pending") if "status" in self.schema.names else rows)
-                size += rows.nbytes
-                if size >= _ROW_GROUP_BYTES:
-                    out.write_table(pa.Table.from_batches(group))
-                    group, size = [], 0
-            if group:
-                out.write_table(pa.Table.from_batches(group))
+    def _row_groups(self, folder: Folder, numbers: Sequence[int]) -> Iterator[list[pa.RecordBatch]]:
+        group, size = [], 0
+        for rows in self.read_journal(folder, numbers):
+            group.append(rows.filter(pc.field("status") != "pending") if "status" in self.schema.names else rows)
+            size += rows.nbytes
+            if size >= _ROW_GROUP_BYTES:
+                yield group
+                group, size = [], 0
+        if group:
+            yield group
 
     def _decoded(self, folder: Folder, name: str, content: bytes, columns: Sequence[str] | None) -> pa.RecordBatch:
-        wanted = [self.schema.get_field_index(column) for column in columns or self.schema.names]
-        options = pa.ipc.IpcReadOptions(included_fields=wanted, use_threads=False)
-        try:
-            return pa.ipc.open_file(content, options=options).get_batch(0).select(columns or self.schema.names)
-        except (pa.ArrowInvalid, OSError):
-            raise _damaged(folder, name) from None
+        if not checksum.is_intact(content):  # first, since Arrow can crash on a damaged file
+            raise self._damaged(folder, name)
+        with self._decoding(folder, name):
+            stored = pa.ipc.open_file(content).schema
+            self._require_columns(folder, name, stored)
+            wanted = [place for place, column in enumerate(stored.names) if column in (columns or self.schema.names)]
+            options = pa.ipc.IpcReadOptions(included_fields=wanted, use_threads=False)
+            return self._checked(pa.ipc.open_file(content, options=options).get_batch(0), columns)
 
+    def _require_columns(self, folder: Folder, name: str, stored: pa.Schema) -> None:
+        if missing := sorted(set(self.first_columns.split()).difference(stored.names)):
+            raise self._damaged(folder, name, f": it has no column '{missing[0]}'")
 
-def read_parquet(folder: Folder, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
-    with folder.open(name) as file:
+    def _checked(self, rows: pa.RecordBatch, columns: Sequence[str] | None) -> pa.RecordBatch:
+        """Return stored rows in today's schema. Raise ValueError if a column holds what it should not."""
+        rows.validate(full=True)
+        schema = pa.schema(map(self.schema.field, columns)) if columns else self.schema
+        for column in set(schema.names).difference(rows.schema.names):
+            rows = rows.append_column(column, pa.nulls(rows.num_rows))
+        rows = rows.select(schema.names)
+        return rows if rows.schema == schema else rows.cast(schema)
+
+    @contextmanager
+    def _decoding(self, folder: Folder, name: str) -> Iterator[None]:
         try:
-            yield from pq.ParquetFile(file).iter_batches(_BATCH_ROWS, columns=columns, use_threads=False)
-        except (pa.ArrowInvalid, OSError) as error:
+            yield
+        except InputError:
+            raise
+        except (pa.ArrowException, OSError, ValueError, KeyError, SystemError) as error:  # damage shows as any of these
             folder.raise_if_unreachable(error)
-            raise _damaged(folder, name) from None
+            raise self._damaged(folder, name) from None
+
+    def _damaged(self, folder: Folder, name: str, detail: str = "") -> InputError:
+        return InputError(
+            f"{name} in {folder.location} is damaged{detail}. Restore it from a copy, or move it out of the folder. "
+            f"{self.if_removed}"
+        )
 
 
-def _damaged(folder: Folder, name: str) -> InputError:
-    return InputError(
-        f"{name} in {folder.location} is damaged. Restore it from a copy, or move it out of the folder "
-        "and run again to draw its samples anew."
-    )
-
-
-SAMPLE_LOG = Log("samples", SAMPLES)
-REQUEST_LOG = Log("requests", REQUESTS)
+SAMPLE_LOG = Log(
+    "samples",
+    SAMPLES,
+    first_columns="crowd_id model question_id variant condition sample_index decoding seed text reasoning "
+    "finish_reason ending status value label source extraction_text extraction_ending attempt request_id created_at",
+    if_removed="Running again then draws its samples anew.",
+)
+REQUEST_LOG = Log(
+    "requests",
+    REQUESTS,
+    first_columns="request_id model event crowd_id purpose first_index n attempt input_tokens cache_read_tokens "
+    "cache_write_tokens output_tokens reasoning_tokens cost cost_at_risk reserved served_model batch_id error_kind "
+    "error seconds created_at",
+    if_removed="The results then leave out what its requests cost, and a cost cap counts their replies at the most "
+    "that they can have cost.",
+)
 
 
 class LogWriter:

@@ -1,18 +1,31 @@
 """run.json: what a run samples. Its fingerprints keep two distributions from being mixed in one crowd."""
 
 import json
+import re
 import shlex
-from collections.abc import Callable, Collection, Container, Iterable, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import date
 from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, PlainSerializer, PlainValidator, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+)
 
+from woc_ray import answers
 from woc_ray.errors import InputError, one_line
-from woc_ray.store.folder import Folder
+from woc_ray.stopping import Margin
+from woc_ray.store import checksum
+from woc_ray.store.folder import DIRECTORIES, Folder
 from woc_ray.study import BaseStudy, Example, Model, Prices, Question, Variant, label_of, public_url
 from woc_ray.types import Extract
 
@@ -28,6 +41,8 @@ _IDENTITY_KEYS = ("question text", "answer type", "choices", "scale", "answer ty
 QUESTION_KEYS = (*_IDENTITY_KEYS, "images", "metadata")  # these describe the question, not how it is sampled
 _IMAGE_KEYS = ("engine argument mm_processor_kwargs", "engine argument limit_mm_per_prompt")
 _NAME = "run.json"
+_ROWS_FILE = re.compile(r"batches-\d+-\d+\.parquet|(samples|requests)-\d+\.arrow")
+_REQUIRED_SETTINGS = {"question text": str, "prompt": str, "token cap": int, "extraction mode": str}
 _PACKAGES = ("woc-ray", "ray", "pyarrow", "vllm", "torch", "transformers", "openai", "anthropic", "genai-prices")
 
 
@@ -105,8 +120,8 @@ class CrowdEntry(BaseModel):
     question_id: str
     variant: str
     condition: str
-    n: int
-    until: str | None = None
+    n: int = Field(ge=1)
+    until: Annotated[str, AfterValidator(lambda text: str(Margin.parse(text)))] | None = None
     until_from: int = 0  # how many samples already counted when that margin was set; it never stops before them
     stopping_index: int | None = None  # for other programs; ours work it out from the samples
     fingerprint: Fingerprint  # what the study asks for
@@ -131,7 +146,7 @@ class Manifest(BaseModel):
     versions: list[dict[str, str]] = []
 
     def save(self, folder: Folder) -> None:
-        folder.write(_NAME, self.model_dump_json(indent=1).encode())
+        folder.write(_NAME, checksum.json_with_checksum(self.model_dump_json(indent=1)))
 
     def add_study(self, study: BaseStudy, crowds: Mapping[str, CrowdEntry], sampled: Container[str]) -> None:
         """Join a study to what the folder holds, or raise InputError if it would change a crowd that has samples.
@@ -223,6 +238,13 @@ def _shown(value: object) -> str:
     return "not set" if value in (None, [], "") else one_line(json.dumps(value, ensure_ascii=False), 120)
 
 
+def require_manifest(folder: Folder, *, to_reread: bool = False) -> Manifest:
+    """Read run.json, or raise InputError if the folder holds no run."""
+    if manifest := read_manifest(folder, to_reread=to_reread):
+        return manifest
+    raise InputError(f"There is no run in {folder.location}. Name a folder that `woc run` or `woc ask` wrote.")
+
+
 def read_manifest(folder: Folder, *, to_reread: bool = False) -> Manifest | None:
     """Read run.json, or return None if the folder is absent or empty.
 
@@ -231,18 +253,31 @@ def read_manifest(folder: Folder, *, to_reread: bool = False) -> Manifest | None
     names = [name for name in folder.names() if name not in ("lost+found", "Thumbs.db", "desktop.ini")]
     if not names:
         return None
-    foreign = InputError(
-        f"{folder.location} holds something other than a run. Name a run's own folder or, for --out, a new one."
-    )
     if _NAME not in names:
-        raise foreign
+        raise _no_manifest(folder, "is missing")
+    manifest = _parsed(folder)
+    if not to_reread and any(entry.fingerprint.get(READER) == HALF_REREAD for entry in manifest.crowds.values()):
+        raise InputError(
+            f"The replies in {folder.location} are being read again, or that was interrupted, so its answers come from "
+            f"two readers. Nothing is lost. To finish, repeat the last command, or run: "
+            f"woc reread {shlex.quote(folder.location)}"
+        )
+    return manifest
+
+
+def _parsed(folder: Folder) -> Manifest:
     try:
-        stored = json.loads(folder.read(_NAME))
+        stored = json.loads(content := folder.read(_NAME))
         version = stored["format"]
     except (KeyError, TypeError):
-        raise foreign from None
-    except (ValueError, OSError) as error:
+        raise _no_manifest(folder, "is damaged") from None
+    except (ValueError, OSError, RecursionError) as error:
         raise InputError(f"Cannot read {_NAME} in {folder.location}: {error}. Restore it from a copy.") from None
+    if not checksum.json_is_intact(content):
+        raise InputError(
+            f"{_NAME} in {folder.location} is damaged or was edited: it does not match its checksum. Restore it from "
+            'a copy or, if you have checked that it is right, delete its key "checksum".'
+        )
     if version != FORMAT:
         raise InputError(
             f"{folder.location} holds a run in format version {version}, and this woc-ray reads version {FORMAT}. "
@@ -251,15 +286,50 @@ def read_manifest(folder: Folder, *, to_reread: bool = False) -> Manifest | None
     try:
         manifest = Manifest.model_validate(stored)
     except ValidationError as error:
-        place = ".".join(map(str, error.errors()[0]["loc"]))
-        raise InputError(
-            f"{_NAME} in {folder.location} is damaged at '{place}', or is from a newer woc-ray. "
-            "Restore it from a copy, or upgrade."
-        ) from None
-    if not to_reread and any(entry.fingerprint.get(READER) == HALF_REREAD for entry in manifest.crowds.values()):
-        raise InputError(
-            f"The replies in {folder.location} are being read again, or that was interrupted, so its answers come from "
-            f"two readers. Nothing is lost. To finish, repeat the last command, or run: "
-            f"woc reread {shlex.quote(folder.location)}"
-        )
+        raise damaged_manifest(folder, ".".join(map(str, error.errors()[0]["loc"]))) from None
+    if place := next(_contradictions(manifest), None):
+        raise damaged_manifest(folder, place)
     return manifest
+
+
+def _contradictions(manifest: Manifest) -> Iterator[str]:
+    """Yield the places that are incomplete, or that contradict another part of run.json."""
+    study = manifest.study
+    known = {
+        "model": set(map(label_of, study.models)),
+        "question_id": {question.id for question in study.questions},
+        "variant": {variant.name for variant in study.variants},
+    }
+    for position, question in enumerate(study.questions):
+        if isinstance(question.answer, str) and answers.is_numeric(question.type):
+            yield f"study.questions.{position}.answer"
+    if not manifest.crowds:
+        yield "crowds"
+    for crowd_id, entry in manifest.crowds.items():
+        for key, names in known.items():
+            if getattr(entry, key) not in names:
+                yield f"crowds.{crowd_id}.{key}"
+        for key, kind in _REQUIRED_SETTINGS.items():
+            if not isinstance(entry.fingerprint.get(key), kind):
+                yield f"crowds.{crowd_id}.fingerprint.{key}"
+
+
+def damaged_manifest(folder: Folder, place: str) -> InputError:
+    return InputError(
+        f"{_NAME} in {folder.location} is damaged at '{one_line(place)}', or is from a newer woc-ray. "
+        "Restore it from a copy, or upgrade."
+    )
+
+
+def _no_manifest(folder: Folder, fault: str) -> InputError:
+    """Return the error for a folder with no run.json of ours, which is either a run that has lost it or no run."""
+    for directory in set(folder.names()).intersection(DIRECTORIES):
+        with suppress(InputError):  # it may be a file of that name
+            if any(map(_ROWS_FILE.fullmatch, folder.names(directory))):
+                return InputError(
+                    f"{folder.location} holds a run's rows, but its {_NAME}, which says how they were drawn, {fault}. "
+                    "Restore it from a copy. Without it the run cannot go on, though pandas still reads samples/."
+                )
+    return InputError(
+        f"{folder.location} holds something other than a run. Name a run's own folder or, for --out, a new one."
+    )

@@ -13,7 +13,7 @@ from woc_ray.stopping import Margin
 from woc_ray.store.batches import read_batch_records
 from woc_ray.store.folder import Folder
 from woc_ray.store.log import REQUEST_LOG, SAMPLE_LOG
-from woc_ray.store.manifest import READER, Manifest, read_manifest
+from woc_ray.store.manifest import READER, Manifest, damaged_manifest, read_manifest, require_manifest
 from woc_ray.store.tally import Outcome, Tally, outcome_ranges, rebatched
 from woc_ray.types import SampleRow
 
@@ -125,7 +125,12 @@ def read_state(folder: Folder, manifest: Manifest | None = None) -> RunState:
                 state.in_batches[item.crowd_id] += item.n
         return state
 
-    return read_consistently(folder, read)
+    state = read_consistently(folder, read)
+    unlisted = state.sampled - crowds.keys() if manifest else set()
+    # A run that has started meanwhile may have added crowds, so read run.json again before blaming it.
+    if unlisted and not unlisted <= require_manifest(folder, to_reread=True).crowds.keys():
+        raise damaged_manifest(folder, f"crowds.{min(unlisted)}")
+    return state
 
 
 def read_pending(folder: Folder, state: RunState) -> Pending:

@@ -33,7 +33,10 @@ def test_fits_are_cached_by_their_table_and_a_damaged_one_is_redone(least_square
     for file in regression.cache_folder().glob("fits/*"):
         file.write_text('{"b": 0.')
     assert Fitter()(made_up(), "redone") == first
-    assert list(least_squares) == ["first", "other", "redone"]
+    for file in regression.cache_folder().glob("fits/*"):
+        file.write_text(file.read_text().replace('"b": ', '"b": 1'))
+    assert Fitter()(made_up(), "changed") == first
+    assert list(least_squares) == ["first", "other", "redone", "changed"]
 
 
 @pytest.mark.parametrize("fault", [{"r_hat": 1.02}, {"effective_size": 399.0}, {"divergences": 1}])

@@ -14,6 +14,7 @@ from scipy.special import expit
 from woc_ray.errors import missing_extra
 from woc_ray.experiments.cognition.data import cache_folder
 from woc_ray.experiments.cognition.statistics import Design, Undefined
+from woc_ray.store import checksum
 
 MAX_R_HAT, MIN_EFFECTIVE_SIZE = 1.01, 400
 _ATTEMPTS = ((0.9, 1), (0.97, 8))  # target acceptance and steps per draw; the second runs if the first fails
@@ -96,13 +97,15 @@ def _cache_key(design: Design) -> str:
 
 def _read_cache(key: str) -> Fit | None:
     try:
-        return Fit(**json.loads((cache_folder() / "fits" / f"{key}.json").read_bytes()))
-    except (OSError, ValueError, TypeError):  # not there, or cut short
+        content = (cache_folder() / "fits" / f"{key}.json").read_bytes()
+        return Fit(**json.loads(content)["fit"]) if checksum.json_is_intact(content) else None
+    except (OSError, ValueError, TypeError, KeyError):  # not there, or cut short
         return None
 
 
 def _write_cache(key: str, fit: Fit) -> Fit:
     with suppress(OSError):  # a cache that cannot be written only costs time
         (cache_folder() / "fits").mkdir(parents=True, exist_ok=True)
-        (cache_folder() / "fits" / f"{key}.json").write_text(json.dumps(fit._asdict()), encoding="utf-8")
+        content = checksum.json_with_checksum(json.dumps({"fit": fit._asdict()}))
+        (cache_folder() / "fits" / f"{key}.json").write_bytes(content)
     return fit
