@@ -244,6 +244,12 @@ def test_a_rating_of_nothing_known_is_pointed_out():
     assert "'familiarity with tea' fits no question" in warned(crowd)
 
 
+def test_many_such_ratings_get_one_warning():
+    crowd = people("q1,q2,How familiar is tea?,How familiar is golf?,How familiar is jazz?\n1,2,1,1,1")
+    assert warned(crowd).count("no question") == 1
+    assert "'How familiar is tea?' and 2 others fit no question" in warned(crowd)
+
+
 @pytest.mark.parametrize(
     "content",
     [

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from woc_ray import InputError
-from woc_ray.inputs import questions, sheets
+from woc_ray.inputs import sheets
 from woc_ray.inputs.questions import read_questions
 
 PATH = Path("q")
@@ -233,16 +233,9 @@ def test_parquets_own_types():
 MANY = pd.DataFrame({"question": [f"How many {n}?" for n in range(30)], "answer": 1})
 
 
-@pytest.mark.parametrize(
-    ("module", "limit", "message"),
-    [
-        (sheets, "MAX_ROWS", "more than 20 rows"),
-        (sheets, "MAX_CELLS", "more than 20 cells"),
-        (questions, "MAX_QUESTIONS", "more than 20 questions"),
-    ],
-)
-def test_every_form_keeps_to_the_limits(monkeypatch, module, limit, message):
-    monkeypatch.setattr(module, limit, 20)
+@pytest.mark.parametrize(("limit", "message"), [("MAX_ROWS", "more than 20 rows"), ("MAX_CELLS", "more than 20 cells")])
+def test_every_form_keeps_to_the_limits(monkeypatch, limit, message):
+    monkeypatch.setattr(sheets, limit, 20)
     sheet = workbook(one=[list(MANY), *MANY.to_numpy().tolist()])
     for content in (MANY.to_csv(), MANY.to_json(), MANY.to_parquet(), sheet):
         with pytest.raises(InputError, match=message):

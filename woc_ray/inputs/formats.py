@@ -16,12 +16,14 @@ from typing import Any
 
 from woc_ray.errors import InputError, one_line
 from woc_ray.inputs.sheets import (
+    ANY_TABLE,
     MAX_CELL_LENGTH,
     MAX_HEADER_ROW,
     Cells,
     ErrorCell,
     HeaderScore,
     NumberCell,
+    RowLimit,
     Rows,
     Sheet,
     check_size,
@@ -40,22 +42,28 @@ _BETWEEN_VALUES = re.compile(r"(?:[\s,]|//.*)*+")
 _SURELY_JSON = re.compile(r"""\[\s*(?:[\[{"'\]]|//|\Z)|\{\s*(?:["'}]|//|\w+\s*:|\Z)""")
 _LINE_END = re.compile(r"[ \t]*(?:\n|//|\Z)")
 _FORMULA = re.compile(rb"<(?:\w+:)?f[ >/]")
+# From a row's first value to its end, in an xlsx or an ods file.
+_FILLED_ROW = re.compile(rb"(?:<[vt](?: [^<>]*)?>[^<]|value-type=).*?(?:</row>|</table:table-row>|\Z)", re.S)
 _DIMENSION = re.compile(rb'dimension ref="[A-Z0-9]+:([A-Z]{1,3})(\d{1,9})"')
 _ODS_TAG = re.compile(rb"<table:(table|table-row|(?:covered-)?table-cell)(?=[\s/>])[^<>]*>")
 _ESCAPED_SPACE = re.compile(r"_x(000[9ADad])_")  # a tab or a line end, which openpyxl leaves escaped
 _FORMAT_LITERAL = re.compile(r'"[^"]*"|\\.')
 
 
-def read_sheets(path: Path) -> list[Sheet] | str:
-    """Return a file's sheets. Plain text is returned as it is, since its header decides how to split it."""
+def read_sheets(path: Path, limit: RowLimit = ANY_TABLE) -> list[Sheet] | str:
+    """Return a file's sheets. Plain text is returned as it is, since its header decides how to split it.
+
+    A workbook's sheet that is over the limit may not be the one wanted. So it is read only until it is over, and the
+    caller has to check the sheet that it uses.
+    """
     data = read_bytes(path)
     if _DOCUMENT.match(data):
         raise InputError(f"{path} is a formatted document. Save it as plain text, CSV or xlsx.")
     if data.startswith((_ZIP, _XLS, _PARQUET)):
-        return _read_binary(data, path)
+        return _read_binary(data, path, limit)
     text = strip_code_fence(decode(data, path))
     check_size(path, rows=text.count("\n"), cells=max(map(text.count, SEPARATORS)))
-    sheets = _read_json(text, path)
+    sheets = _read_json(text, path, limit)
     return text if sheets is None else sheets
 
 
@@ -71,7 +79,7 @@ def find_csv_header(text: str, score: HeaderScore) -> tuple[str, Cells] | None:
     return best if best and score(best[1]) else None
 
 
-def read_csv(text: str, separator: str, path: Path) -> Sheet:
+def read_csv(text: str, separator: str, path: Path, limit: RowLimit = ANY_TABLE) -> Sheet:
     """Split text into a sheet. Quoting is strict, since an unclosed quote would swallow the rows after it."""
     text = re.sub(rf'" +(?=[{re.escape(separator)}\n]|\Z)', '"', text)  # spaces after a closing quote
     rows, number = [], 0
@@ -79,6 +87,7 @@ def read_csv(text: str, separator: str, path: Path) -> Sheet:
         for number, row in enumerate(_csv_rows(text, separator, strict=True), 1):
             if any(row) and not (separator == "|" and all(map(_MARKDOWN_RULE.fullmatch, row))):
                 rows.append((number, row))
+                limit.check(path, len(rows), with_header=True)
     except csv.Error as error:
         cause = f"a cell is longer than {MAX_CELL_LENGTH:,} characters" if "limit" in str(error) else error
         raise InputError(f"{path} is not a CSV file: {cause}, in row {number + 1}. Check its quotes.") from None
@@ -90,14 +99,15 @@ def _csv_rows(text: str, separator: str, *, strict: bool) -> Iterator[Cells]:
         yield [cell.strip() for cell in row]
 
 
-def _read_json(text: str, path: Path) -> list[Sheet] | None:
+def _read_json(text: str, path: Path, limit: RowLimit) -> list[Sheet] | None:
     """Return each way to see JSON or JSON Lines as a table, or None if the text is neither."""
     start = _next_value(text, 0)
     # Lines in quotes read the same as JSON Lines and as CSV, unless one holds a backslash escape.
     if not (text.startswith(("[", "{"), start) or (text.startswith('"', start) and "\\" in text)):
         return None
     try:
-        lines, values = zip(*_json_values(text, start, path), strict=True)
+        lines, values = zip(*islice(_json_values(text, start, path), limit.with_header + 1), strict=True)
+        limit.check(path, len(values) if len(values) > 1 else _longest_table(values[0]), with_header=True)
         if len(values) > 1:
             return [_list_sheet(values, path, lines)]
         if isinstance(values[0], dict):
@@ -113,6 +123,14 @@ def _read_json(text: str, path: Path) -> list[Sheet] | None:
         raise InputError(f"{path}, line {error.lineno}, column {error.colno} is not valid JSON: {cause}.") from None
     except (RecursionError, ValueError):
         raise InputError(f"{path} is nested too deeply, or has a number too long, for a table.") from None
+
+
+def _longest_table(value: object, depth: int = 3) -> int:
+    """Return the most rows that a JSON value can be seen to have. A table may lie up to two objects deep."""
+    if not depth or not isinstance(value, list | dict):
+        return 0
+    parts = islice(value.values(), MAX_HEADER_ROW) if isinstance(value, dict) else ()
+    return max([len(value), *(_longest_table(part, depth - 1) for part in parts)])
 
 
 def _next_value(text: str, position: int) -> int:
@@ -215,13 +233,13 @@ def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _read_binary(data: bytes, path: Path) -> list[Sheet]:
+def _read_binary(data: bytes, path: Path, limit: RowLimit) -> list[Sheet]:
     """Read a Parquet file, or the visible sheets of a workbook."""
     try:
         if data.startswith(_PARQUET):
-            return [_read_parquet(data, path)]
+            return [_read_parquet(data, path, limit)]
         with warnings.catch_warnings(action="ignore"):  # openpyxl warns of styles and extensions that it drops
-            named = _read_zipped(data, path) if data.startswith(_ZIP) else _read_with_calamine(data, path)
+            named = (_read_zipped if data.startswith(_ZIP) else _read_with_calamine)(data, path, limit)
     except (InputError, KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # a damaged file fails in many ways, and a panic in calamine is no Exception
@@ -234,7 +252,7 @@ def _read_binary(data: bytes, path: Path) -> list[Sheet]:
     ]
 
 
-def _read_zipped(data: bytes, path: Path) -> dict[str, Rows]:
+def _read_zipped(data: bytes, path: Path, limit: RowLimit) -> dict[str, Rows]:
     """Read an xlsx, xlsb or ods workbook, once the sizes that it declares are within the limits."""
     from openpyxl.utils import column_index_from_string
 
@@ -244,16 +262,21 @@ def _read_zipped(data: bytes, path: Path) -> dict[str, Rows]:
         if not {"xl/workbook.xml", "xl/workbook.bin", "content.xml"} & set(names):
             raise InputError(f"{path} is an archive or a document, not a workbook. Unzip it, or save it as CSV.")
         workbook = archive.read("xl/workbook.xml") if "xl/workbook.xml" in names else b""
-        worksheets = (archive.read(name) for name in names if "/worksheets/" in name)
+        worksheets = [archive.read(name) for name in names if "/worksheets/" in name]
+        ods = archive.read("content.xml") if "content.xml" in names else b""
+        # Reading is slow, so refuse at once a workbook in which every sheet that has rows has too many.
+        filled = (_FILLED_ROW.finditer(sheet) for sheet in worksheets or ods.split(b"<table:table ")[1:])
+        lengths = [sum(1 for _ in islice(rows, limit.with_header + 1)) for rows in filled]
+        limit.check(path, min(filter(None, lengths), default=0), with_header=True)
         if workbook and b"purl.oclc.org/ooxml" not in workbook:  # openpyxl cannot read "Strict Open XML"
             has_formulas = any(map(_FORMULA.search, worksheets))
-            return _read_xlsx(data, path, has_formulas=has_formulas, calculated=b'fullCalcOnLoad="1"' not in workbook)
+            calculated = b'fullCalcOnLoad="1"' not in workbook
+            return _read_xlsx(data, path, limit, has_formulas=has_formulas, calculated=calculated)
         # calamine allocates every cell up to the last, however many are empty.
         for last in filter(None, map(_DIMENSION.search, worksheets)):
             check_size(path, cells=column_index_from_string(last[1].decode()) * int(last[2]))
-        if "content.xml" in names:
-            check_size(path, cells=_ods_size(archive.read("content.xml")))
-    return _read_with_calamine(data, path)
+        check_size(path, cells=_ods_size(ods))
+    return _read_with_calamine(data, path, limit)
 
 
 def _ods_size(content: bytes) -> int:
@@ -274,7 +297,7 @@ def _ods_size(content: bytes) -> int:
     return size
 
 
-def _read_xlsx(data: bytes, path: Path, *, has_formulas: bool, calculated: bool) -> dict[str, Rows]:
+def _read_xlsx(data: bytes, path: Path, limit: RowLimit, *, has_formulas: bool, calculated: bool) -> dict[str, Rows]:
     """Read a workbook with openpyxl, since calamine sees neither number formats nor formulas that lack a value."""
     from openpyxl import load_workbook
 
@@ -289,7 +312,7 @@ def _read_xlsx(data: bytes, path: Path, *, has_formulas: bool, calculated: bool)
     if has_formulas:
         books.append(load_workbook(io.BytesIO(data), read_only=True))
     visible = [sheet.title for sheet in books[0].worksheets if sheet.sheet_state == "visible"]
-    return {name: to_rows(rows(name), path) for name in visible}
+    return {name: to_rows(rows(name), path, stop_after=limit.with_header) for name in visible}
 
 
 def _xlsx_value(saved: Any, formula: Any, calculated: bool) -> object:
@@ -309,18 +332,18 @@ def _xlsx_value(saved: Any, formula: Any, calculated: bool) -> object:
     return value
 
 
-def _read_with_calamine(data: bytes, path: Path) -> dict[str, Rows]:
+def _read_with_calamine(data: bytes, path: Path, limit: RowLimit) -> dict[str, Rows]:
     from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
     book, named = CalamineWorkbook.from_filelike(io.BytesIO(data)), {}
     for name in [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]:
         sheet = book.get_sheet_by_name(name)
         check_size(path, cells=(sheet.total_height + 1) * (sheet.total_width + 1))
-        named[name] = to_rows(sheet.to_python(skip_empty_area=False), path)
+        named[name] = to_rows(sheet.to_python(skip_empty_area=False), path, stop_after=limit.with_header)
     return named
 
 
-def _read_parquet(data: bytes, path: Path) -> Sheet:
+def _read_parquet(data: bytes, path: Path, limit: RowLimit) -> Sheet:
     """Read a Parquet file, once the sizes that it declares are within the limits."""
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -332,8 +355,9 @@ def _read_parquet(data: bytes, path: Path) -> Sheet:
             columns = [part.cast("string").cast("float64") if part.type == pa.float32() else part for part in batch]
             yield from zip(*(column.to_pylist() for column in columns), strict=True)
 
-    file = pq.ParquetFile(pa.BufferReader(data))
+    file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
     declared = file.metadata
+    limit.check(path, declared.num_rows)
     unpacked = sum(declared.row_group(group).total_byte_size for group in range(declared.num_row_groups))
     check_size(path, rows=declared.num_rows, cells=declared.num_rows * declared.num_columns, unpacked=unpacked)
     return Sheet(str(path), to_rows(rows(), path, first=0), has_header=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from woc_ray.errors import InputError
 from woc_ray.inputs.formats import SEPARATORS, read_csv
-from woc_ray.inputs.sheets import MAX_CELL_LENGTH, MAX_HEADER_ROW, Rows, Sheet
+from woc_ray.inputs.sheets import MAX_CELL_LENGTH, MAX_HEADER_ROW, QUESTIONS, Rows, Sheet
 from woc_ray.inputs.text import quoted, warn
 
 _HEADING = re.compile(r"(?:#+ ?)?questions?:?", re.I)
@@ -27,13 +27,15 @@ _BRACKETED = re.compile(r"\([^()]{0,80}\)|\[[^\[\]]{0,80}\]|\{[^{}]{0,80}\}|(?<=
 
 def read_list(text: str, path: Path) -> Sheet:
     """Return the lines of a text as a sheet with the header 'question'."""
+    table = _as_one_csv_column(text, path)
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    if table is None:  # in a CSV file, a question may span lines
+        QUESTIONS.check(path, len(lines), with_header=True)
     if long := [number for number, line in lines if len(line) > MAX_CELL_LENGTH]:
         raise InputError(
             f"{path}, line {long[0]} is longer than {MAX_CELL_LENGTH:,} characters. Put a question on each line."
         )
     declared = any(line.lower() in ("question", '"question"') for _, line in lines[:MAX_HEADER_ROW])
-    table = _as_one_csv_column(text, path)
     bare = [(number, line) for number, line in lines if not _QUOTED.fullmatch(line)]
     if not declared:
         if _YAML.search(text):
@@ -50,6 +52,7 @@ def read_list(text: str, path: Path) -> Sheet:
 
 def add_header(sheet: Sheet) -> Sheet:
     """Give a one-column sheet the header 'question'. If it has that header, the title above it is dropped."""
+    QUESTIONS.check(sheet.source, len(sheet.rows), with_header=True)
     rows = [(number, [next(filter(None, cells))]) for number, cells in sheet.rows]
     top = [text.lower() for _, [text] in rows[:MAX_HEADER_ROW]]
     if "question" in top:
@@ -70,7 +73,7 @@ def add_header(sheet: Sheet) -> Sheet:
 def _as_one_csv_column(text: str, path: Path) -> Sheet | None:
     """Read the text as a spreadsheet saves one column, where a quoted cell may span lines. None if it is not that."""
     with suppress(InputError):
-        table = read_csv(text, ",", path)
+        table = read_csv(text, ",", path, QUESTIONS)
         top = [[cell.lower() for cell in cells] for _, cells in table.rows[:MAX_HEADER_ROW]]
         if ["question"] in top:  # so it is a table, which may have a title and empty cells
             rows = table.rows[top.index(["question"]) :]

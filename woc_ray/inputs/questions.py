@@ -14,6 +14,7 @@ from woc_ray.inputs.images import image_path
 from woc_ray.inputs.question_list import add_header, read_list
 from woc_ray.inputs.sheets import (
     MAX_CELL_LENGTH,
+    QUESTIONS,
     Cells,
     ErrorCell,
     ListCell,
@@ -34,7 +35,6 @@ from woc_ray.study import Question, validated
 from woc_ray.types import digest
 from woc_ray.wording import counted
 
-MAX_QUESTIONS = 200_000
 _COLUMNS = ("question", "id", "answer", "images")
 _TYPE_COLUMNS = ("type", "choices", "scale")  # people use these names for other things too
 _BLANK = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—", "?"}
@@ -64,8 +64,7 @@ class _Row(NamedTuple):
 def read_questions(path: Path) -> list[Question]:
     """Read the questions in a file of any supported format. Its other columns become their metadata."""
     table = _read_table(path)
-    if len(table.rows) > MAX_QUESTIONS + 1:
-        raise InputError(f"{path} has more than {MAX_QUESTIONS:,} questions. Split it.")
+    QUESTIONS.check(path, len(table.rows) - 1)
     return _QuestionsTable(table, path).questions()
 
 
@@ -83,6 +82,8 @@ class _QuestionsTable:
         self._rows = {number: self._row(cells) for number, cells in self._cells.items()}
         if not self._rows:
             raise InputError(f"{path} needs at least one question, and has none.")
+        for number, row in self._rows.items():
+            _check_cells(row, table.place(number))
         self._has_types = self._type_column_is_used()
         self._types = {number: self._type(number) if self._has_types else "number" for number in self._rows}
 
@@ -101,7 +102,6 @@ class _QuestionsTable:
         questions = {}
         for number, row in self._rows.items():
             place, cells = self._table.place(number), self._cells[number]
-            _check_cells(row, place)
             settings = {
                 "question": str(row.question),
                 "id": str(row.id),
@@ -289,10 +289,10 @@ def _with_unique_ids(questions: dict[int, Question], table: Sheet) -> list[Quest
 
 def _read_table(path: Path) -> Sheet:
     """Return the file's table, from its header down. A list of questions is given the header 'question'."""
-    content = read_sheets(path)
+    content = read_sheets(path, QUESTIONS)
     if isinstance(content, str):
         separator, header = find_csv_header(content, _header_score) or ("", [])
-        content = [read_csv(content, separator, path) if len(header) > 1 else read_list(content, path)]
+        content = [read_csv(content, separator, path, QUESTIONS) if len(header) > 1 else read_list(content, path)]
     if table := find_table(content, _header_score):
         return table
     filled = [sheet for sheet in content if sheet.rows]

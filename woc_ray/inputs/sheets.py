@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from woc_ray.errors import InputError
 from woc_ray.inputs.text import SURROGATE, normalise_spaces, quoted, warn
@@ -132,8 +132,11 @@ def items(cell: str) -> Cells:
     return [name.strip() for name in cell.replace("\n", ";").split(";") if name.strip()]
 
 
-def to_rows(values: Iterable[Sequence[object]], path: Path, first: int = 1) -> Rows:
-    """Turn rows of values into numbered rows of cells. Limits are checked at each row, before memory runs out."""
+def to_rows(values: Iterable[Sequence[object]], path: Path, first: int = 1, *, stop_after: int = MAX_ROWS) -> Rows:
+    """Turn rows of values into numbered rows of cells. Limits are checked at each row, before memory runs out.
+
+    Reading ends early, once there are more than `stop_after` rows.
+    """
     rows, cell_count, characters = [], 0, 0
     for number, row in enumerate(values, first):
         cells = [to_cell(value) for value in row]
@@ -141,7 +144,29 @@ def to_rows(values: Iterable[Sequence[object]], path: Path, first: int = 1) -> R
         check_size(path, rows=number, cells=cell_count, unpacked=characters)
         if any(cells):
             rows.append((number, cells))
+        if len(rows) > stop_after:
+            break
     return rows
+
+
+class RowLimit(NamedTuple):
+    """How long a table may be. Readers check it as they go, so that a huge file is refused quickly."""
+
+    most: int
+    noun: str
+
+    @property
+    def with_header(self) -> int:
+        return self.most + MAX_HEADER_ROW
+
+    def check(self, path: Path | str, count: int, *, with_header: bool = False) -> None:
+        """Refuse too many rows. `with_header` says that `count` may include a header and a title above it."""
+        if count > (self.with_header if with_header else self.most):
+            raise InputError(f"{path} has more than {self.most:,} {self.noun}. Split it.")
+
+
+ANY_TABLE = RowLimit(MAX_ROWS, "rows")
+QUESTIONS = RowLimit(200_000, "questions")
 
 
 def check_size(path: Path | str, *, rows: int = 0, cells: int = 0, unpacked: int = 0) -> None:

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +12,13 @@ import yaml
 from woc_ray import answers
 from woc_ray.errors import InputError, one_line
 from woc_ray.inputs.images import image_path
+from woc_ray.inputs.sheets import MAX_CELL_LENGTH, QUESTIONS
 from woc_ray.inputs.text import decode, quoted, read_bytes, strip_code_fence
 
 _MAX_FILE_BYTES = 10 << 20
 _MAX_VALUES = 2_000_000
 _CHARACTERS_PER_VALUE = 250  # a longer text counts as several
+_MAX_SCANNED_DEPTH = 100  # libyaml takes quadratic time over deep nesting
 _MAX_INTEGER_LENGTH = 300  # characters
 _TEXT_KEYS = ("id", "name", "question", "revision")
 # These are text too, but only in these places: request_args may have keys of the same names. * is any item or key.
@@ -33,11 +37,15 @@ def read_study_file(path: Path) -> dict[str, Any]:
         raise InputError(
             f"{path} is larger than {_MAX_FILE_BYTES >> 20} MB. Move its questions to a file of their own."
         )
-    settings = _load(strip_code_fence(decode(data, path)), path)
+    text = strip_code_fence(decode(data, path))
+    _check_questions(_scan_questions(text), path)  # loading megabytes of YAML takes half a minute
+    settings = _load(text, path)
     if not isinstance(settings, dict):
         raise InputError(f"{path} should hold settings, such as 'questions: marbles' and 'n: 100', a line each.")
     if isinstance(settings.get("variants"), dict):
         raise InputError(f"{path}: variants should be a list, each of whose items opens as in '- name: brief'.")
+    if isinstance(listed := settings.get("questions"), list):  # again, since the scan does not follow aliases
+        _check_questions((each.get("question") if isinstance(each, dict) else each for each in listed), path)
     for question in _mappings_in(settings.get("questions")):
         if isinstance(images := question.get("images"), str | list):
             names = [images] if isinstance(images, str) else images
@@ -48,6 +56,46 @@ def read_study_file(path: Path) -> dict[str, Any]:
         if isinstance(template := model.get("chat_template"), str):
             model["chat_template"] = path.parent / os.path.expanduser(template)
     return settings
+
+
+def _check_questions(texts: Iterable[object], path: Path) -> None:
+    """Refuse too many questions, or one that is too long."""
+    for number, text in enumerate(texts, 1):
+        QUESTIONS.check(path, number)
+        if isinstance(text, str) and len(text) > MAX_CELL_LENGTH:
+            raise InputError(f"{path}: question #{number} is longer than {MAX_CELL_LENGTH:,} characters. Shorten it.")
+
+
+def _scan_questions(text: str) -> Iterator[str]:
+    """Yield the text of each item under `questions`, with libyaml's quick parser. Errors are left to the loader."""
+    if not yaml.__with_libyaml__:
+        return
+    question = ""
+    # For each collection that is open: its last key (None in a list), and whether a key comes next.
+    keys: list[str | None] = []
+    at_key: list[bool] = []
+    with suppress(yaml.YAMLError, UnicodeError):
+        for event in yaml.parse(text, yaml.CSafeLoader):
+            if isinstance(event, yaml.CollectionStartEvent):
+                is_mapping = isinstance(event, yaml.MappingStartEvent)
+                keys.append("" if is_mapping else None)
+                at_key.append(is_mapping)
+                if len(keys) > _MAX_SCANNED_DEPTH:
+                    return
+                continue
+            if isinstance(event, yaml.CollectionEndEvent):
+                del keys[-1], at_key[-1]
+            if not keys:
+                continue
+            value = getattr(event, "value", "")
+            if at_key[-1]:
+                keys[-1] = value
+            elif keys == ["questions", None, "question"]:
+                question = value
+            elif keys == ["questions", None]:
+                yield value or question
+                question = ""
+            at_key[-1] = keys[-1] is not None and not at_key[-1]
 
 
 def _mappings_in(items: object) -> list[dict[str, Any]]:

@@ -336,7 +336,7 @@ def _rating_columns(
     names: Mapping[int, Cells], asked: Mapping[int, Question], questions: Sequence[Question], source: str
 ) -> dict[str, list[int]]:
     """Return the columns of a wide table that rate each question. `names` has each column's name and any label."""
-    alike, columns = defaultdict(list), defaultdict(list)
+    alike, columns, unused = defaultdict(list), defaultdict(list), []
     for column, both in names.items():
         alike[_unnumbered(both[-1])].append(column)
     for column, both in names.items():
@@ -344,12 +344,16 @@ def _rating_columns(
         if not about and not _subject(both[-1]):
             about = _questions_rated_by_position(column, alike[_unnumbered(both[-1])], asked, questions)
         if not about:
-            warn(
-                f"{source}: the column {quoted(both[-1])} fits no question, so the familiarity filter does not use it. "
-                "Put a question's id, or its item or container, in the name."
-            )
+            unused.append(both[-1])
         for question in about:
             columns[question.id].append(column)
+    if unused:
+        others = f" and {counted(len(unused) - 1, 'other')}" if len(unused) > 1 else ""
+        fault = agreeing(len(unused), "fit[s|] no question, so the familiarity filter does not use [it|them]")
+        warn(
+            f"{source}: the column {quoted(unused[0])}{others} {fault}. "
+            "Put a question's id, or its item or container, in the name."
+        )
     return columns
 
 
