@@ -1,6 +1,8 @@
 import hashlib
 import io
 import struct
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -119,6 +121,35 @@ def test_display_p3_becomes_srgb(suffix):
     p3 = bytes(profile).replace("sRGB".encode("utf-16-be"), "P3  ".encode("utf-16-be"))
     path = saved(Image.new("RGB", (16, 16), (234, 51, 35)), f"a.{suffix}", icc_profile=p3, quality=100)  # sRGB's red
     assert sent(path).getpixel((8, 8)) == pytest.approx((255, 0, 0), abs=6)
+
+
+def test_a_huge_picture_is_reduced_in_strips_and_looks_the_same(monkeypatch):
+    picture = corners((9601, 1001)).convert("RGBA")
+    picture.paste((0, 0, 0, 0), (0, 0, 2000, 1001))
+    path = saved(picture, "a.png", exif=exif(6), compress_level=1)
+    whole = np.asarray(sent(path), int)
+    monkeypatch.setattr(images, "_MAX_FULL_SIZE_PIXELS", 5_000_000)
+    reduced = np.asarray(sent(path), int)
+    assert reduced.shape[:2] == (1568, 164)
+    assert np.abs(reduced[:, :160] - whole[:, :160]).mean() < 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak memory from /proc")
+def test_a_huge_picture_takes_little_more_memory_than_its_pixels():
+    saved(Image.new("LA", (9000, 9000)), "a.png", compress_level=1)  # Pillow holds it in 324 MB
+    code = "import pathlib, woc_ray.inputs.images as m; m.load_image(pathlib.Path('a.png'));"
+    status = subprocess.check_output(
+        [sys.executable, "-c", code + "print(open('/proc/self/status').read())"], text=True
+    )
+    assert int(status.partition("VmHWM:")[2].split()[0]) < 700_000
+
+
+def test_a_picture_whose_decoder_would_take_gigabytes_is_refused():
+    header = bytearray(saved(corners(), "a.jpg", progressive=True, subsampling=0).read_bytes())
+    struct.pack_into(">HH", header, header.index(b"\xff\xc2") + 5, 16_000, 16_000)
+    Path("a.jpg").write_bytes(header)
+    with pytest.raises(InputError, match="too many pixels"):
+        load_image(Path("a.jpg"))
 
 
 def test_a_jpeg_beyond_pillows_limit_is_read_at_a_fraction_of_its_size(monkeypatch):

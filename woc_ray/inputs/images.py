@@ -2,10 +2,11 @@
 
 import hashlib
 import io
+import math
 import os
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,7 +22,9 @@ MAX_SIDE = 1568  # pixels; both providers scale larger pictures down themselves
 _MAX_FILE_BYTES = 200 << 20
 _MAX_SENT_BYTES = 3 << 20  # Anthropic takes 5 MB an image, in base64
 _MAX_PIXELS = 300_000_000  # phones take JPEGs of up to 200 million
-_MAX_FULL_SIZE_PIXELS = 80_000_000  # a larger JPEG is decoded at a fraction of its size
+_MAX_FULL_SIZE_PIXELS = 80_000_000  # a larger picture is reduced as early as its format allows
+_MAX_DECODER_BYTES = 1 << 30
+_STRIP_ROWS = 64
 _MAX_DECLARED_SIDE = 1_000_000  # pixels; only a damaged header says more
 _ORIENTATION = 0x0112
 _TRANSPOSES = {2: 0, 3: 3, 4: 1, 5: 5, 6: 4, 7: 6, 8: 2}  # from EXIF's orientations to Pillow's Transpose values
@@ -76,7 +79,9 @@ def _prepared(data: bytes) -> tuple[str, bytes, tuple[int, int]]:
     small = max(picture.size) <= MAX_SIDE and len(data) <= _MAX_SENT_BYTES
     if plain and small and (stripped := _strip_metadata(data)):
         return kind, stripped, picture.size  # encoding it again would lose detail
-    picture = _on_white(_to_eight_bits(picture if turn is None else picture.transpose(Transpose(turn))))
+    picture = _flattened(picture)
+    if turn is not None:
+        picture = picture.transpose(Transpose(turn))
     picture.thumbnail((MAX_SIDE, MAX_SIDE), Resampling.LANCZOS)
     picture = _to_srgb(picture, profile)
     picture.info.clear()
@@ -94,12 +99,26 @@ def _decode(data: bytes) -> "Picture":
     picture = (JpegImageFile if data.startswith(b"\xff\xd8") else Pillow.open)(io.BytesIO(data))
     if picture.format == "EPS":
         raise ValueError("PostScript is a program, which Pillow would have Ghostscript run")
-    if picture.width * picture.height > _MAX_PIXELS or max(picture.size) > _MAX_DECLARED_SIDE:
+    pixels = picture.width * picture.height
+    if pixels > _MAX_PIXELS or max(picture.size) > _MAX_DECLARED_SIDE:
         raise Pillow.DecompressionBombError
-    if picture.width * picture.height > _MAX_FULL_SIZE_PIXELS:
+    if pixels * _decoder_bytes_per_pixel(picture) > _MAX_DECODER_BYTES:
+        raise Pillow.DecompressionBombError
+    if pixels > _MAX_FULL_SIZE_PIXELS:
         picture.draft(None, (MAX_SIDE + 1, MAX_SIDE + 1))
     picture.load()
     return picture
+
+
+def _decoder_bytes_per_pixel(picture: "Picture") -> float:
+    """Return about how much memory decoding takes. The figures for formats other than JPEG are measured."""
+    from PIL.JpegImagePlugin import JpegImageFile
+
+    if not isinstance(picture, JpegImageFile):
+        return {"WEBP": 16, "AVIF": 12, "HEIF": 8}.get(picture.format or "", 4)
+    # A progressive JPEG's coefficients are all held at once, even to decode it at a fraction of its size.
+    samples = [across * down for _, across, down, _ in picture.layer]
+    return 2 * sum(samples) / max(samples) if picture.info.get("progressive") else 0
 
 
 def _transpose_needed(picture: "Picture") -> int | None:
@@ -118,17 +137,37 @@ def _non_srgb_profile(picture: "Picture") -> bytes | None:
     return None
 
 
-def _to_eight_bits(picture: "Picture") -> "Picture":
-    """Scale 16-bit and 32-bit grey levels down, which Pillow's own conversion would clip to white."""
+def _flattened(picture: "Picture") -> "Picture":
+    """Return the picture in 8 bits and on white, and reduced if it is huge. Strips keep the copies small."""
+    from PIL.Image import new
+
+    width, height = picture.size
+    factor = math.ceil(max(width, height) / (3 * MAX_SIDE)) if width * height > _MAX_FULL_SIZE_PIXELS else 1
+    rows = factor * _STRIP_ROWS
+    boxes = [(0, top, width, min(height, top + rows)) for top in range(0, height, rows)]
+    scale, flat = _scale_to_eight_bits(picture.mode, map(picture.crop, boxes)), None
+    for box in boxes:
+        strip = _on_white(_scaled(picture.crop(box), scale) if scale else picture.crop(box)).reduce(factor)
+        flat = flat or new(strip.mode, (strip.width, math.ceil(height / factor)))
+        flat.paste(strip, (0, box[1] // factor))
+    return flat or picture
+
+
+def _scale_to_eight_bits(mode: str, strips: Iterable["Picture"]) -> float | None:
+    """Return the factor for 16-bit and 32-bit grey levels, which Pillow's own conversion would clip to white."""
+    import numpy as np
+
+    if not mode.startswith(("I", "F")):
+        return None
+    top = max(np.nan_to_num(np.asarray(strip)).max() for strip in strips)
+    return 1 / 256 if mode.startswith("I;16") or top > 255 else 255 if mode == "F" and top <= 1 else 1
+
+
+def _scaled(picture: "Picture", scale: float) -> "Picture":
     import numpy as np
     from PIL.Image import fromarray
 
-    if not picture.mode.startswith(("I", "F")):
-        return picture
-    levels = np.nan_to_num(np.asarray(picture))
-    top = levels.max()
-    scale = 1 / 256 if picture.mode.startswith("I;16") or top > 255 else 255 if picture.mode == "F" and top <= 1 else 1
-    return fromarray((levels * np.float32(scale)).clip(0, 255).astype(np.uint8))
+    return fromarray((np.nan_to_num(np.asarray(picture)) * np.float32(scale)).clip(0, 255).astype(np.uint8))
 
 
 def _on_white(picture: "Picture") -> "Picture":
