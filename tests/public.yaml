@@ -70,7 +70,7 @@ json:
   --dry-run: folder max_cost models
   --dry-run models: model replies requests requests_fewest input_tokens output_tokens tokens_per_reply measured cost
     cost_at_cap seconds batch
-  calibration.json: kind format level members
+  calibration.json: checksum kind format level members
   calibration.json members: model variant condition settings other_settings examples
   calibration.json members settings: system·prompt prompt temperature token·cap extraction·mode number·reader·version
     endpoint self_hosted·setting
@@ -82,7 +82,7 @@ cognition:
     effective_size divergences note n n_answered n_total
 
 folder:
-  run.json: checksum format seed study crowds versions
+  run.json: checksum format seed started study crowds versions
   crowd: model question_id variant condition n until until_from stopping_index fingerprint served wording
   samples: crowd_id model question_id variant condition sample_index decoding seed text reasoning finish_reason ending
     status value label source extraction_text extraction_ending attempt request_id created_at

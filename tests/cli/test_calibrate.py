@@ -93,6 +93,8 @@ def test_a_calibration_for_something_else_is_refused_before_anything_is_sent(woc
     for name in "ab":
         woc("calibrate", name)
     stored = json.loads(Path("a/calibration.json").read_text())
+    Path("edited.json").write_text(json.dumps(stored | {"level": 0.8}))
+    del stored["checksum"]
     Path("seeing.json").write_text(json.dumps(stored).replace("verbal", "multimodal"))
     Path("damaged.json").write_text(json.dumps(stored | {"level": 2}))
     Path("binary").write_bytes(b"\xff\x00")
@@ -102,6 +104,7 @@ def test_a_calibration_for_something_else_is_refused_before_anything_is_sent(woc
         ("b/calibration.json", [], "another prompt"),
         ("a", [], "calibration.json"),
         ("seeing.json", [], "not in the verbal condition"),
+        ("edited.json", [], "does not match its checksum"),
         ("damaged.json", [], "damaged at 'level'"),
         *[(name, [], "no calibration in") for name in ("missing", "binary", "a", "a/run.json", "")],
     ]:

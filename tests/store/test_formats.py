@@ -13,7 +13,8 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 NO_GREEDY = "anthropic:x has no greedy answer"
 
 
-@pytest.mark.parametrize("fixture", ["format-1", "format-1-extended"])  # with labels, a margin and a batch that is out
+# The second has labels, a margin and a batch that is out. The third has a checksum in every kind of file.
+@pytest.mark.parametrize("fixture", ["format-1", "format-1-extended", "format-1-checksums"])
 def test_format_1_opens_whole(fixture):
     run = woc_ray.load(FIXTURES / fixture)
     expected = json.loads((FIXTURES / f"{fixture}.json").read_text())
