@@ -161,6 +161,8 @@ def read_study(source: StudySource) -> BaseStudy:
 def one_question(question: str, images: FilePath | Sequence[FilePath]) -> BaseStudy:
     """Return the study that `ask` samples."""
     paths = [images] if isinstance(images, str | os.PathLike) else images
+    if not question.strip():
+        raise InputError("The question is empty. Give its text, in quotes.")
     asked = validated(Question, {"question": question, "images": paths})
     return BaseStudy(name=f"ask-{slug(question, 30)}", questions=(asked,), n=ASK_N)
 

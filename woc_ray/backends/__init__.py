@@ -30,6 +30,8 @@ class Provider:
     check: Callable[[Model, Request], None]
     # Refuse a model that takes no images, if that can be known without its weights.
     check_images: Callable[[Model], None]
+    # Refuse a model whose optional packages are not installed. A dry run warns with it.
+    check_installed: Callable[[], None]
     # Return the model's settings that shape its replies, under the names that a user sees when one has changed.
     fingerprint: Callable[[Model], dict[str, Any]]
     # `prepare(model, here=...)` finds the key or the weights, in the driver. `here` says that the model will run there.
@@ -47,6 +49,7 @@ def provider(model: Model) -> Provider:
         INFO=getattr(module, "INFO", BackendInfo(hosted=model.provider in APIS)),
         check=getattr(module, "check", _refuse_optional_settings),
         check_images=getattr(module, "check_images", lambda model: None),
+        check_installed=getattr(module, "check_installed", lambda: None),
         fingerprint=getattr(module, "fingerprint", _fingerprint_all_arguments),
         prepare=getattr(module, "prepare", lambda model, here: ModelSpec(model)),
         check_prepared=getattr(module, "check_prepared", lambda spec, request: None),

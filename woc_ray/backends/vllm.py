@@ -107,9 +107,13 @@ def prepare(model: Model, *, here: bool) -> ModelSpec:
 
 def create(spec: ModelSpec) -> "VllmEngine":
     os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+    check_installed()
+    return VllmEngine(spec)
+
+
+def check_installed() -> None:
     if not util.find_spec("vllm"):
         raise missing_extra("vLLM", "vllm")
-    return VllmEngine(spec)
 
 
 class VllmEngine(Backend):

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from woc_ray.api.terminal import printable
 from woc_ray.errors import InputError, WocError
-from woc_ray.runtime import in_a_job, tune_gc
+from woc_ray.runtime import in_a_job, on_a_cluster, tune_gc
 
 if TYPE_CHECKING:
     from woc_ray.analysis.run import Run
@@ -162,12 +162,18 @@ def run_request(source: "StudySource", arguments: Namespace) -> "RunRequest":
 
 def print_dry_run(request: "RunRequest", *, as_json: bool) -> None:
     """Print the requests, tokens, cost and time to expect."""
+    from woc_ray.backends import provider
     from woc_ray.cli.tables import print_forecast
     from woc_ray.sampling.forecast import forecast
 
     study, expected = request.study, forecast(request.study, request.out)
     print_tables = partial(print_forecast, expected, stops_early=bool(study.until), models=study.models)
     print_results(expected, print_tables, as_json=as_json)
+    for model in () if on_a_cluster() else study.models:  # a cluster's workers have packages of their own
+        try:
+            provider(model).check_installed()
+        except InputError as error:
+            tell(f"Warning: {model.name} cannot run here yet. {error}")
 
 
 def report_execution(execution: "Execution") -> int:

@@ -32,7 +32,7 @@ def fingerprint(model: Model) -> dict[str, Any]:
 def prepare(model: Model, *, here: bool) -> ModelSpec:
     _check_arguments(model)
     if here or not util.find_spec("huggingface_hub"):
-        _require_packages()
+        check_installed()
     token = weights.hub_token(model)
     found = weights.locate(model, token)
     if here:
@@ -45,7 +45,7 @@ def prepare(model: Model, *, here: bool) -> ModelSpec:
 
 
 def create(spec: ModelSpec) -> Backend:
-    _require_packages()
+    check_installed()
     from woc_ray.backends.local.engine import LocalEngine
 
     # Load in a thread that then ends, so that its OpenMP workers end too. If there are more workers than cores, OpenMP
@@ -54,7 +54,7 @@ def create(spec: ModelSpec) -> Backend:
         return loader.submit(LocalEngine, spec).result()
 
 
-def _require_packages() -> None:
+def check_installed() -> None:
     if not (util.find_spec("torch") and util.find_spec("transformers")):
         raise InputError(
             f"{missing_extra('The local engine', 'local')}\nAn API model, as in -m openai:NAME, needs none."
