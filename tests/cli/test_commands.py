@@ -215,7 +215,7 @@ def test_progress_is_a_bar_in_a_terminal_and_plain_lines_elsewhere(api):
                 shown += chunk
     os.close(screen)
     assert all(part in shown.decode() for part in ("━", "/s", " left", "medians:"))
-    assert "101/101 replies" in plain
+    assert "100/100 replies" in plain
     assert "\x1b" not in plain
 
 
@@ -249,3 +249,30 @@ def test_the_histogram_counts_every_answer_once(values):
     assert len(lines) <= 12
     assert sum(int(line.rpartition("█")[2].split()[0]) for line in lines) == len(values)
     assert sum("median" in line for line in lines) == 1
+
+
+@pytest.mark.parametrize(("model", "package", "extra"), [("local:a/b", "torch", "local"), ("vllm:a/b", "vllm", "vllm")])
+def test_a_dry_run_warns_of_a_missing_extra(call, monkeypatch, model, package, extra):
+    monkeypatch.setitem(sys.modules, package, None)
+    status, out, err = call("run", "marbles", "-m", model, "--dry-run", "--json")
+    assert (status, json.loads(out)["models"][0]["model"]) == (0, model)
+    assert f'pip install ".[{extra}]"' in err
+    assert call("run", "marbles", "-m", "openai:x", "--dry-run")[2] == ""
+    monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:9")  # the cluster's workers may have it
+    assert call("run", "marbles", "-m", model, "--dry-run")[2] == ""
+
+
+@pytest.mark.parametrize(("model", "greedy"), [("openai:x", 1), ("anthropic:x", 0)])
+def test_progress_counts_only_the_replies_that_are_drawn(api, call, model, greedy):
+    for n, opening in [(4, f"Drawing {4 + greedy} replies"), (6, f"the missing 2 of {6 + greedy} replies")]:
+        err = call("ask", "a", "-m", model, "-n", n)[2]
+        assert opening in err
+        assert f"{n + greedy}/{n + greedy} replies" in err
+    assert sum(len(sent.texts) for sent in api.calls) == 6 + greedy
+
+
+@pytest.mark.parametrize("flag", ["--tpm 0", "--replicas 9999999999", "--max-tokens 9999999999", "--engine-arg a=NaN"])
+def test_a_flags_error_names_the_flag_and_no_place_in_the_study_file(call, flag):
+    Path("s.yaml").write_text("questions: [a]\nmodels: [openai:x, local:y]")
+    status, _, err = call("run", "s.yaml", *flag.split(), "--dry-run")
+    assert (status, err.split(": ")[:2]) == (2, ["Error", flag.split()[0]])

@@ -1,4 +1,6 @@
 import random
+import shutil
+from pathlib import Path
 
 import genai_prices
 import pytest
@@ -46,6 +48,65 @@ def test_the_cap_holds_over_models_and_resumes_and_is_nearly_all_used(api):
     assert 0.77 < bill(api.calls) <= 0.8
     assert [row["cost_at_risk"] for row in summary()["usage"]] == [0, 0]
     assert draw(max_cost=100, **settings).run.complete
+
+
+@pytest.mark.parametrize(
+    ("other", "delay"),
+    [({"max_tokens": 2000}, 0), ({}, 0.2)],
+    ids=["a reply may cost much of the cap", "the model is slow"],
+)
+def test_a_model_cannot_spend_anothers_share_of_the_cap(api, other, delay):
+    api.delay = lambda call: delay * call.anthropic
+    models, spent = [PRICED[0], PRICED[1] | other], 0
+    for cap in (0.5, 0.8):
+        draw(n=5000, models=models, max_tokens=100, max_cost=cap)
+        assert 0.9 * cap < bill(api.calls) <= cap
+        before, spent = spent, bill(call for call in api.calls if call.anthropic)
+        assert spent > before + 0.09  # half of the new money, or less by what its last request must reserve
+
+
+def test_a_raised_cap_goes_to_the_model_that_is_behind(api):
+    draw(n=5000, models=PRICED[:1], max_tokens=100, max_cost=0.3)
+    draw(n=5000, models=PRICED, max_tokens=100, max_cost=0.5)
+    assert bill(call for call in api.calls if call.anthropic) > 0.18
+
+
+def test_what_one_model_does_not_need_goes_to_the_other(api):
+    api.delay = lambda call: 0.05 * call.anthropic
+    models = [PRICED[0], PRICED[1] | {"prices": {"input": 0.1, "output": 1}}]
+    assert draw(n=100, models=models, max_tokens=100, max_cost=0.5).run.complete
+    assert bill(call for call in api.calls if not call.anthropic) > 0.4
+
+
+@pytest.mark.parametrize("moved", [[0], [1], [0, 1]], ids=["the first", "the last", "all"])
+@pytest.mark.parametrize("question", ["How many beans?", "Another?"])
+def test_moving_a_ledger_file_away_frees_no_money(api, moved, question):
+    settings = {"n": 500, "models": PRICED[:1], "max_tokens": 100}
+    for cap in (0.25, 0.5):
+        draw(max_cost=cap, **settings)
+    files = sorted(Path("run/requests").iterdir())
+    for position in moved:
+        shutil.move(files[position], ".")
+    assert "cost cap is reached" in draw(questions=[question], **settings).reasons[0]
+    assert bill(api.calls) <= 0.5
+    draw(questions=[question], max_cost=2, **settings)
+    assert 0.9 < bill(api.calls) <= 2
+
+
+def test_restoring_a_ledger_file_restores_its_exact_cost(api, capsys):
+    settings = {"n": 500, "prices": PRICES, "max_tokens": 100, "out": "run"}
+
+    def ask(cap):
+        with pytest.raises(woc_ray.IncompleteRun):
+            woc_ray.ask("a", "openai:x", max_cost=cap, **settings)
+        return capsys.readouterr().err
+
+    ask(0.5)
+    shutil.move("run/requests", "away")
+    assert f"lacks the cost of {sum(len(call.texts) for call in api.calls)} stored replies" in ask(0.8)
+    shutil.move("away", "run/requests")
+    assert "lacks" not in ask(0.8)
+    assert 0.77 < bill(api.calls) <= 0.8
 
 
 def test_a_request_whose_answer_was_lost_counts_against_the_cap(api, impatient):

@@ -32,7 +32,7 @@ from woc_ray.runtime import in_a_job, on_a_cluster, ray_runtime
 from woc_ray.sampling.driver import Driver, InProcess, Observer, Runtime
 from woc_ray.sampling.prepare import PreparedRun, open_run
 from woc_ray.study import APIS, BaseStudy
-from woc_ray.types import Failure
+from woc_ray.types import GREEDY_INDEX, Failure
 from woc_ray.wording import counted
 
 if TYPE_CHECKING:
@@ -230,7 +230,7 @@ def execute(
 
 
 def _opening_note(prepared: PreparedRun, missing: int) -> str:
-    where, total = prepared.folder.location, (prepared.study.n + 1) * len(prepared.crowds)
+    where = prepared.folder.location
     if prepared.awaits_batches(prepared.crowds):
         return f"Going on with the batches of {where}."
     if not missing and prepared.study.until:
@@ -239,6 +239,12 @@ def _opening_note(prepared: PreparedRun, missing: int) -> str:
         return f"{where} already holds every sample. A larger -n adds to it; another --out starts afresh."
     if prepared.study.until:
         return f"Drawing into {where} until each median is known to within {prepared.study.until}, or -n is reached."
+    total = 0
+    for crowd in prepared.crowds:
+        tally = prepared.state.tallies[crowd.id]
+        is_possible = crowd.model in prepared.greedy_models
+        total += crowd.n + (is_possible and not tally.greedy_unavailable)
+        missing -= not is_possible and GREEDY_INDEX in tally.missing(0)
     if missing < total:
         return f"Adding the missing {missing:,} of {total:,} replies to {where}."
     return f"Drawing {total:,} replies into {where}."

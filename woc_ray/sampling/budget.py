@@ -75,7 +75,7 @@ class Budget:
         return {"cost": spent}
 
     async def reserve(self, least: float, most: float, request_id: str) -> Grant:
-        """Reserve up to `most` in the ledger, or nothing if less than `least` is left under the cap."""
+        """Reserve up to `most` in the ledger, or nothing if less than `least` of the cap is free for this model."""
         assert self.cap is not None
         grant = await self._reducer.reserve(request_id, label_of(self._model), least, most, self.cap)
         if grant.amount:
@@ -135,8 +135,8 @@ class Budget:
                     await asyncio.wait_for(self._released.wait(), _POLL_INTERVAL)
             else:  # nothing more will come back, once the reducer has our last rows
                 await self._buffer.flush()
-                await asyncio.shield(self._reserve_more(least))
-                if self._unassigned < least:
+                grant = await asyncio.shield(self._reserve_more(least))
+                if self._unassigned < least and not grant.others_hold_some:
                     raise cap_reached(least)
 
     async def _reserve_more(self, least: float) -> Grant:

@@ -115,6 +115,7 @@ class Driver:
         self._failures: dict[Failure, None] = {}  # in order, without repeats
         labels = [label_of(spec.model) for spec in run.specs]
         self._backlogs = Counter({label: run.n_missing(run.crowds_of(label)) for label in labels})
+        self._claims = run.claims()  # of the models that are still drawing
 
     def stop(self) -> None:
         """Send nothing new, and wait briefly for what is in flight."""
@@ -127,6 +128,7 @@ class Driver:
             try:
                 if failure := await reducer.failure():
                     return [failure]
+                await reducer.share_cap(self._claims)
                 await self._run_models(runtime, context)
                 await self._update_progress(reducer)
             finally:
@@ -164,6 +166,8 @@ class Driver:
         except WocError as error:
             self._report(Failure("model", str(error), bad_input=isinstance(error, InputError)))
         finally:
+            self._claims = {model: claim for model, claim in self._claims.items() if model != label}
+            await context.reducer.share_cap(self._claims)
             await context.reducer.write_off(label)
 
     async def _draw_live(self, runtime: Runtime, context: RunContext, spec: ModelSpec) -> None:
@@ -194,18 +198,21 @@ class Driver:
         while True:
             started = time.monotonic()
             await self._update_progress(reducer)
+            await reducer.share_cap(self._claims)  # a reducer that Ray has restarted has forgotten them
             await asyncio.sleep(max(_PROGRESS_INTERVAL, 20 * (time.monotonic() - started)))
 
     async def _update_progress(self, reducer: Reducer) -> None:
         counts = await reducer.progress()
         done, total, begun, backlogs = 0, 0, [], Counter[str]()
         for crowd in self._run.crowds:
-            replies = crowd.n + 1  # with the greedy one
-            if count := counts.get(crowd.id):
+            count = counts.get(crowd.id)
+            greedy = crowd.model in self._run.greedy_models and not (count and count.greedy_unavailable)
+            replies = crowd.n + greedy
+            if count:
                 begun.append((crowd, count))
                 done += min(replies, count.stored)
                 total += min(replies, count.stored) if count.settled else replies
-                backlogs[crowd.model] += max(0, min(crowd.n, count.sample_limit or crowd.n) + 1 - count.stored)
+                backlogs[crowd.model] += max(0, min(crowd.n, count.sample_limit or crowd.n) + greedy - count.stored)
             else:
                 total += replies
                 backlogs[crowd.model] += replies

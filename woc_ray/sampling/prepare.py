@@ -1,14 +1,16 @@
 """Preparing a folder for a study: every check that can be made before a model starts or anything is paid for."""
 
+import json
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from woc_ray import answers
 from woc_ray.backends import provider
 from woc_ray.backends.base import ModelSpec, RequestFailed
-from woc_ray.backends.hosted.costs import PromptSizes, cost, prices_of
+from woc_ray.backends.hosted.costs import BATCH_PRICE_FACTOR, PromptSizes, cost, highest_cost, prices_of
 from woc_ray.errors import InputError, StorageError
 from woc_ray.inputs.text import read_text
 from woc_ray.sampling.compiler import compile_crowds, in_run, load_images
@@ -16,13 +18,14 @@ from woc_ray.sampling.crowd import Crowd
 from woc_ray.sampling.limits import require_fit
 from woc_ray.sampling.reducer import JOURNAL_LOCK_WAIT
 from woc_ray.sampling.reread import Rereader
+from woc_ray.sampling.shares import Claim
 from woc_ray.store import open_folder
 from woc_ray.store.batches import read_batch_records
 from woc_ray.store.folder import Folder, default_location
 from woc_ray.store.manifest import HALF_REREAD, READER, CrowdEntry, Manifest, read_manifest
-from woc_ray.store.state import Pending, RunState, first_day, read_pending, read_state
+from woc_ray.store.state import Pending, RunState, Unrecorded, first_day, read_pending, read_state, read_unrecorded
 from woc_ray.study import APIS, ENGINES, BaseStudy, Model, Prices, label_of, slug
-from woc_ray.types import Images, Request, Usage, digest
+from woc_ray.types import Image, Images, Message, Request, SamplingParams, Usage, digest
 from woc_ray.wording import counted
 
 
@@ -41,6 +44,11 @@ class PreparedRun:
     models_with_batches: set[str] = field(default_factory=set)  # that an earlier command left at a provider
     max_cost: float | None = None  # the cap, less the cost of requests that the ledger could not price
 
+    @cached_property
+    def greedy_models(self) -> set[str]:
+        """The models that can give a greedy reply, as far as is known before they start."""
+        return {label_of(model) for model in self.study.models if not provider(model).INFO.no_greedy}
+
     def crowds_of(self, model: str) -> list[Crowd]:
         return [crowd for crowd in self.crowds if crowd.model == model]
 
@@ -49,6 +57,23 @@ class PreparedRun:
 
     def awaits_batches(self, crowds: Sequence[Crowd]) -> bool:
         return any(crowd.id in self.state.in_batches for crowd in crowds)
+
+    def claims(self) -> dict[str, Claim]:
+        """Return what each API model may need of the cost cap, if several share one."""
+        models = [spec.model for spec in self.specs if spec.model.provider in APIS]
+        if self.max_cost is None or len(models) < 2:
+            return {}
+        used, factor, claims = self.state.money_used(), BATCH_PRICE_FACTOR if self.study.batch else 1, {}
+        for model in models:
+            label, prices, sizes = label_of(model), _known_prices(model), PromptSizes(model.name)
+            dearest, total = 0.0, used.get(label, 0.0)
+            for crowd in self.crowds_of(label):
+                if (missing := self.n_missing([crowd]) - self.state.in_batches[crowd.id]) > 0:
+                    prompt = sizes.at_most(crowd.next_request(0, None, self.images))
+                    one_reply = factor * highest_cost(prices, prompt, crowd.max_tokens)
+                    dearest, total = max(dearest, one_reply), total + missing * one_reply
+            claims[label] = Claim(dearest, total)
+        return claims
 
     def confirm_served(self, model: str, served: Mapping[str, object]) -> None:
         """Record what a model turned out to be, or raise InputError if the stored samples came from another."""
@@ -97,7 +122,7 @@ def open_run(
             specs = specs or compiled.prepare_models(here)
             for spec in specs:
                 run.manifest.confirm_served(label_of(spec.model), spec.served, run.state.sampled)
-            run.max_cost = _cap_for_the_ledger(run)
+            run.max_cost = _cap_for_the_ledger(run, note)
             _reread_if_needed(run, note)
         for spec in specs:
             crowds = run.crowds_of(label_of(spec.model))
@@ -231,8 +256,8 @@ def _reread_if_needed(run: PreparedRun, note: Callable[[str], None]) -> None:
         run.pending = read_pending(run.folder, run.state)
 
 
-def _cap_for_the_ledger(run: PreparedRun) -> float | None:
-    """Return the cap, less what requests cost that were made before a price was known. It covers the whole folder."""
+def _cap_for_the_ledger(run: PreparedRun, note: Callable[[str], None]) -> float | None:
+    """Return the cap, less the cost of requests that the ledger lacks or did not price. It covers the whole folder."""
     if (cap := run.manifest.study.max_cost) is None:
         return None
     asked = set(map(label_of, run.study.models))
@@ -240,7 +265,30 @@ def _cap_for_the_ledger(run: PreparedRun) -> float | None:
         unpriced = run.state.unpriced[label_of(model)]
         if model.provider in APIS and (unpriced.total() or label_of(model) in asked):
             cap -= cost(_known_prices(model), Usage(**unpriced))
-    return cap
+    paid = {label_of(model): model for model in run.manifest.study.models if model.provider in APIS}
+    replies, at_most = 0, 0.0
+    for crowd_id, unrecorded in read_unrecorded(run.folder).items() if paid else ():
+        entry = run.manifest.crowds[crowd_id]
+        if entry.model in paid:
+            replies += unrecorded.replies
+            at_most += _highest_cost_of(unrecorded, entry, paid[entry.model])
+    if replies:
+        note(
+            f"The ledger lacks the cost of {counted(replies, 'stored reply', 'stored replies')}, so the most that it "
+            f"can have been, ${at_most:,.2f}, counts against --max-cost. Restore the ledger's files, or raise the cap."
+        )
+    return cap - at_most
+
+
+def _highest_cost_of(unrecorded: Unrecorded, entry: CrowdEntry, model: Model) -> float:
+    """Return the most that these requests can have cost, from run.json alone: the study may not name their crowd."""
+    # The fingerprint holds every part of the prompt, so it stands in for it.
+    images = tuple(Image("", b"", 0, 0, each) for each in entry.fingerprint.get("images", ()))
+    message = Message("user", json.dumps(entry.fingerprint, ensure_ascii=False), images)
+    prompt = PromptSizes(model.name).at_most(Request((message,), SamplingParams()))
+    (requests, replies, extractions), token_cap = unrecorded, entry.fingerprint["token cap"]
+    sent = requests * prompt + extractions * (prompt + token_cap)
+    return highest_cost(_known_prices(model), sent, (replies + extractions) * token_cap)
 
 
 def _known_prices(model: Model) -> Prices:

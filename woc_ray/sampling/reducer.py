@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import secrets
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,9 +13,10 @@ import pyarrow as pa
 from woc_ray import stats
 from woc_ray.errors import StorageError, WocError
 from woc_ray.lazy import pc
+from woc_ray.sampling.shares import Claim, allowance
 from woc_ray.store.folder import Folder
 from woc_ray.store.log import REQUEST_LOG, SAMPLE_LOG, LogWriter
-from woc_ray.store.state import MONEY, Key, read_consistently, read_pending, read_state
+from woc_ray.store.state import Key, read_consistently, read_pending, read_state
 from woc_ray.types import REQUESTS, SAMPLES, Failure, LedgerRow, SampleRow, now
 from woc_ray.wording import counted
 
@@ -27,6 +28,7 @@ _MAX_WRITE_BYTES = 64 << 20  # an Arrow text column ends at 2 GB
 @dataclass(frozen=True)
 class CrowdProgress:
     stored: int
+    greedy_unavailable: bool
     cut_off: int
     median: float | None
     sample_limit: int | None
@@ -37,7 +39,7 @@ class Grant(NamedTuple):
     """The answer to a request for money under the cost cap."""
 
     amount: float  # 0 if too little was left
-    others_hold_some: bool  # whether another model has a reservation, part of which may yet be released
+    others_hold_some: bool  # whether money is reserved or kept for another model, and so may yet come free
 
 
 class Reducer:
@@ -52,6 +54,7 @@ class Reducer:
         self._failure: Failure | None = None
         self._senders: set[str] = set()
         self._last_grants: dict[str, tuple[str, float]] = {}  # for each model, a reservation's id and amount
+        self._claims: Mapping[str, Claim] = {}
         self._arrived: list[tuple[pa.RecordBatch, pa.RecordBatch]] = []
         self._journal = Journal(folder, self._accept_arrived, lambda: self._pending.values(), self._fail)
         self._state = read_state(folder)
@@ -80,12 +83,14 @@ class Reducer:
         return left
 
     async def reserve(self, request_id: str, model: str, least: float, most: float, cap: float) -> Grant:
-        """Reserve up to `most` in the ledger under the id given, or nothing if less than `least` is left."""
-        totals = self._state.totals
+        """Reserve up to `most` in the ledger under the id given, or nothing if the model may not have `least`."""
+        totals, used = self._state.totals, self._state.money_used()
+        left = cap - sum(used.values())
+        held = {name: totals[name]["reserved"] - self._written_off.get(name, 0) for name in totals if name != model}
+        allowed = allowance(model, least, left, self._claims, used=used, held=held)
         amount = self._earlier_grant(request_id, model)
         if amount is None:
-            left = cap - sum(of_a_model[name] for of_a_model in totals.values() for name in MONEY)
-            amount = min(most, left) if left >= least else 0.0
+            amount = min(most, allowed) if allowed >= least else 0.0
             self._last_grants[model] = request_id, amount
             if amount:
                 row: LedgerRow = {"request_id": request_id, "model": model, "event": "reservation", "reserved": amount}
@@ -94,8 +99,12 @@ class Reducer:
                 self._state.add_requests(rows)
         if amount:
             await self._journal.written()
-        held = (totals[other]["reserved"] - self._written_off.get(other, 0) for other in totals if other != model)
-        return Grant(0.0 if self._journal.has_failed else amount, any(each > 1e-9 for each in held))
+        may_come_free = allowed < least <= left or any(each > 1e-9 for each in held.values())
+        return Grant(0.0 if self._journal.has_failed else amount, may_come_free)
+
+    async def share_cap(self, claims: Mapping[str, Claim]) -> None:
+        """Set which models the cost cap is shared among."""
+        self._claims = claims
 
     async def write_off(self, model: str, still_held: float = 0.0) -> None:
         """Note that a model's reservations will never be released, apart from `still_held`. They still count."""
@@ -104,7 +113,8 @@ class Reducer:
     async def progress(self) -> dict[str, CrowdProgress]:
         return {
             crowd_id: CrowdProgress(
-                stored=tally.n_stored + bool(tally.greedy_unavailable and not tally.greedy),
+                stored=tally.n_stored,
+                greedy_unavailable=bool(tally.greedy_unavailable and not tally.greedy),
                 cut_off=tally.count(ending="cut_off"),
                 median=stats.lower_median(tally.values),
                 sample_limit=tally.sample_limit,

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from datetime import date
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 
@@ -29,6 +29,14 @@ _MIN_ROWS_TO_SORT, _MIN_ROWS_PER_CROWD_TO_SORT = 1_000, 5  # rows; fewer are qui
 _READ_AT_ONCE = 1 << 17
 
 
+class Unrecorded(NamedTuple):
+    """What was drawn for one crowd and is missing from the ledger, as after a damaged file was moved away."""
+
+    requests: int
+    replies: int
+    extractions: int
+
+
 class RunState:
     """The counts over a run's rows. The reducer keeps one up to date, and `read_state` builds one from a folder."""
 
@@ -51,6 +59,10 @@ class RunState:
         """The crowds that have a row, or a batch that will bring some."""
         stored = {key for key, tally in self.tallies.items() if tally.n_stored}
         return stored | {crowd for crowd, _ in self.pending} | self.in_batches.keys()
+
+    def money_used(self) -> dict[str, float]:
+        """Return what counts against a cost cap, for each model."""
+        return {model: sum(totals[name] for name in MONEY) for model, totals in self.totals.items()}
 
     def add_samples(self, rows: pa.RecordBatch) -> None:
         crowd_ids = rows["crowd_id"].unique().to_pylist() if rows.num_rows >= _MIN_ROWS_TO_SORT else []
@@ -146,6 +158,20 @@ def first_day(folder: Folder) -> date:
     """Return the local date of a run's first request, or today's if it has made none."""
     rows = read_consistently(folder, lambda: next(REQUEST_LOG.scan(folder, ["created_at"]), None))
     return rows["created_at"][0].as_py().astimezone().date() if rows else date.today()
+
+
+def read_unrecorded(folder: Folder) -> dict[str, Unrecorded]:
+    """Return, for each crowd, the stored replies whose request is not in the ledger. No run may be writing."""
+    recorded = pa.chunked_array((rows["request_id"] for rows in REQUEST_LOG.scan(folder, ["request_id"])), pa.string())
+    found = []
+    columns = ["crowd_id", "sample_index", "request_id", "extraction_ending"]
+    for rows in rebatched(SAMPLE_LOG.scan(folder, columns), _READ_AT_ONCE):
+        found.append(rows.filter(pc.invert(pc.is_in(rows["request_id"], recorded))))
+    if not any(rows.num_rows for rows in found):
+        return {}
+    counts = [("request_id", "count_distinct"), ("sample_index", "count_distinct"), ("extraction_ending", "count")]
+    crowds = pa.Table.from_batches(found).group_by("crowd_id").aggregate(counts).to_pylist()
+    return {row["crowd_id"]: Unrecorded(*(row[f"{column}_{how}"] for column, how in counts)) for row in crowds}
 
 
 def read_consistently(folder: Folder, read: Callable[[], T]) -> T:

@@ -79,6 +79,19 @@ def test_a_cap_that_is_below_the_worst_case_is_met_in_several_batches(api):
     assert_settled(api)
 
 
+def test_two_models_share_a_cap_that_is_too_low_for_both(api):
+    batched(["openai:x", "anthropic:x"], n=500, max_tokens=40, max_cost=0.02)
+    assert [row["cost"] for row in summary()["usage"]] == pytest.approx([0.01, 0.01], abs=0.0015)
+    assert_settled(api)
+
+
+def test_a_cap_above_the_worst_case_holds_no_batch_back(api):
+    prices = [{"input": 2, "output": 8}, {"input": 0.02, "output": 0.08}]
+    models = [{"name": name, "prices": each} for name, each in zip(["anthropic:x", "anthropic:y"], prices, strict=True)]
+    assert draw(models=models, n=30, batch=True, max_cost=0.15).reasons == []  # the first may cost $0.135
+    assert len(api.batches) == 2
+
+
 def test_the_cap_holds_when_every_reply_runs_to_the_token_cap(api):
     ending = batched("openai:x", n=100, questions=["a", "b"], max_tokens=40, max_cost=0.01)
     assert "cost cap is reached" in ending.reasons[0]

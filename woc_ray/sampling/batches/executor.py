@@ -28,7 +28,7 @@ from woc_ray.sampling.prepare import PreparedRun
 from woc_ray.sampling.recorder import Recorder
 from woc_ray.store.batches import BatchItem, BatchRecord, read_batch_records
 from woc_ray.store.state import read_consistently
-from woc_ray.study import APIS, label_of, public_url
+from woc_ray.study import label_of, public_url
 from woc_ray.types import Failure
 from woc_ray.wording import counted
 
@@ -148,9 +148,8 @@ class BatchExecutor:
                 self._buffer.add_event(record, "reserved", {"event": "reservation", "reserved": wanted})
             return True
         least = self._budget.max_cost(self._backlog.request(record.items[0]._replace(n=1)))
-        fair_share = cap / sum(spec.model.provider in APIS for spec in self._run.specs)
         request_id = f"{record.token}-reserved"
-        grant = await self._budget.reserve(least, max(least, min(wanted, fair_share)), request_id)
+        grant = await self._budget.reserve(least, max(least, wanted), request_id)
         if not grant.amount:
             self._run.folder.delete(record.name)
             self._may_have_more = not self._open
