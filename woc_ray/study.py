@@ -74,6 +74,8 @@ class InvalidSettings(InputError, ValidationError):
         first = self.errors(include_url=False)[0]
         place = " ".join(f"#{part + 1}" if isinstance(part, int) else part for part in first["loc"])
         problem = first["msg"].removeprefix("Value error, ").replace("Input should", "should")
+        if first["type"] == "string_type" and isinstance(first["input"], dict):
+            problem += ". Put it in quotes: YAML reads braces as a mapping."
         return f"{place}: {problem}" if place else problem
 
 

@@ -296,3 +296,11 @@ def test_a_closing_summary_is_left_out(total):
 
 def test_keys_that_do_not_count_from_zero_are_ids():
     assert read('{"101": {"question": "a"}, "102": {"question": "b"}}') == [("101", "a", None), ("102", "b", None)]
+
+
+@pytest.mark.parametrize("name", ["parsers.year", "parsers", "parsers:year"])
+def test_a_misnamed_parser_is_not_taken_for_a_topic_in_silence(name):
+    Path("parsers.py").write_text("def year(text):\n    return 1889")
+    Path("years.csv").write_text(f"question,type\nWhen?,{name}")
+    with pytest.warns(UserWarning, match="FILE.py:NAME"):
+        read_questions(Path("years.csv"))

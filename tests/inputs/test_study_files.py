@@ -114,3 +114,9 @@ def test_a_slip_is_named(settings, message):
     Path("s.yaml").write_text("questions: marbles\n" + settings)
     with pytest.raises(InputError, match=message):
         compose("s.yaml")
+
+
+def test_a_prompt_that_yaml_reads_as_a_mapping_is_explained():
+    Path("study.yaml").write_text("questions: marbles\nvariants:\n  - prompt: {question}")
+    with pytest.raises(woc_ray.InputError, match="Put it in quotes"):
+        woc_ray.run("study.yaml", "openai:x")

@@ -185,3 +185,10 @@ def test_a_question_that_recovers_from_faults_gets_its_share_of_the_cap(api, rpm
     models = [PRICED[1] | {"rpm": rpm}]
     estimates = draw(questions=["flaky", "b"], n=2000, models=models, max_tokens=400, max_cost=1).run.estimates
     assert estimates.n.min() > 80
+
+
+def test_a_slow_model_under_a_cap_pays_for_no_sample_beyond_a_gap(api):
+    api.delay = lambda call: 0.1
+    draw(n=5000, models=PRICED[1:], max_tokens=100, max_cost=0.25)
+    (row,) = summary()["estimates"]
+    assert (row["n"], row["n_ahead"]) == (api.count, 0)

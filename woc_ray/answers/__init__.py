@@ -14,7 +14,7 @@ __all__ = [
     "Answer",
     "AnswerType",
     "answer_type",
-    "is_numeric",
+    "has_plain_number_as_truth",
     "normalise_type_name",
     "relative_to",
     "reset_versions",
@@ -71,9 +71,10 @@ def normalise_type_name(text: str) -> str:
     return text if ":" in text else re.sub(r"[ /-]", "_", text.lower()).replace("color", "colour")
 
 
-def is_numeric(name: str) -> bool:
-    """Return whether `name` is a built-in type whose answers are numbers."""
-    return name in _TYPES and _import_class(_TYPES[name]).numeric
+def has_plain_number_as_truth(name: str) -> bool:
+    """Return whether `name` is a built-in type whose true answers are ordinary numbers, with no notation of its own."""
+    kind = _import_class(_TYPES[name]) if name in _TYPES else AnswerType
+    return kind.numeric and kind.parse_truth is AnswerType.parse_truth
 
 
 def relative_to(name: str, folder: Path) -> str:

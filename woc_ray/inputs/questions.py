@@ -1,5 +1,6 @@
 """Reading a questions file: a table with the column `question`, or a list with a question on each line."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Container
@@ -89,7 +90,9 @@ class _QuestionsTable:
 
     def questions(self) -> list[Question]:
         """Return a question for each row."""
-        truths = [row.answer for number, row in self._rows.items() if answers.is_numeric(self._types[number])]
+        truths = [
+            row.answer for number, row in self._rows.items() if answers.has_plain_number_as_truth(self._types[number])
+        ]
         # Where no cell proves the decimal mark it is a point, unless the file has semicolons: those come from places
         # where 1.250 is over a thousand. An answer such as 1,250 is then unclear too, but a scale's 1,000 is not.
         proven = marks_shown_by(truths)
@@ -141,8 +144,11 @@ class _QuestionsTable:
         with_choices = {names[row.type] for row in self._rows.values() if row.choices}.intersection(known)
         if any(answers.answer_type(name).takes_choices for name in with_choices):
             return True
-        advice = did_you_mean(others[0], known)
-        if len(others) < len(named) or advice.startswith("Did") or _ANY_PARSER.fullmatch(others[0]):
+        advice, file = did_you_mean(others[0], known), self._path.parent / f"{others[0].partition('.')[0]}.py"
+        is_parser = _ANY_PARSER.fullmatch(others[0]) or os.path.isfile(file)
+        if is_parser:
+            advice = "A table names a parser as FILE.py:NAME."
+        if len(others) < len(named) or advice.startswith("Did") or is_parser:
             warn(
                 f"{self._path}: the column 'type' is not used, since {quoted(others[0])} is no type of answer, so "
                 f"every question asks for a number. {advice}"
@@ -157,8 +163,8 @@ class _QuestionsTable:
         file = _FILE_PARSER.fullmatch(name)
         if not file or file[1].startswith(("/", "~")) or ".." in Path(file[1]).parts:
             raise InputError(
-                f"{place}: the type {quoted(name)} is not allowed, since a questions file may only name a parser in "
-                "its own folder. Write FILE.py:NAME, or name the parser in a study file. If the column 'type' holds "
+                f"{place}: the type {quoted(name)} is not allowed. Write FILE.py:NAME, with a function's name and a "
+                "file in the table's own folder, or name the parser in a study file. If the column 'type' holds "
                 "something else, rename it."
             )
         return answers.relative_to(name, self._path.parent)
@@ -252,7 +258,7 @@ def _truth(cell: str, type_name: str, choices: Cells, marks: set[str], place: st
     """Return the true answer in a cell, as text for the answer type to read, or None if there is none."""
     if cell.lower() in _BLANK and cell.lower() not in map(str.lower, choices):  # "none" may be a choice
         return None
-    if not answers.is_numeric(type_name):
+    if not answers.has_plain_number_as_truth(type_name):
         return str(cell)
     number = _number(cell, marks, f"{place}: the answer")
     if cell.endswith("%"):

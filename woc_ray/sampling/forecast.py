@@ -11,7 +11,7 @@ from woc_ray.sampling.crowd import EXTRACTION_TOKENS
 from woc_ray.sampling.limits import SHARE_USED, charges
 from woc_ray.sampling.prepare import PreparedRun, preview_run
 from woc_ray.store.batches import read_batch_records
-from woc_ray.study import BaseStudy, Model, label_of
+from woc_ray.study import APIS, BaseStudy, Model, label_of
 from woc_ray.types import GREEDY_INDEX, Usage
 
 _USUAL_EXTRACTION_TOKENS = 10
@@ -86,7 +86,8 @@ def _forecast_model(model: Model, run: PreparedRun, in_batches: Mapping[str, set
         output += _USUAL_EXTRACTION_TOKENS * replies
         output_at_cap += EXTRACTION_TOKENS * replies
         limited_tokens += prompts / 2 + output / 2
-    prices, batch = costs.prices_of(model) if info.hosted else None, run.study.batch and info.hosted
+    is_api = model.provider in APIS
+    prices, batch = costs.prices_of(model) if is_api else None, run.study.batch and is_api
     factor = costs.BATCH_PRICE_FACTOR if batch else 1
     minutes = [amount / limit for amount, limit in [(requests, model.rpm), (limited_tokens, model.tpm)] if limit]
     return {

@@ -154,8 +154,10 @@ class Sampler:
             async with asyncio.TaskGroup() as tasks:
                 for sample in block.pending:
                     start(Job.extraction(block.crowd, sample))
-                if block.indexes:
-                    start(Job(block.crowd, block.indexes))
+                # Under a cap, each request joins the queue at once, or later blocks would be paid for before it.
+                size = MAX_BLOCK if self._budget.cap is None else self._backend.info.max_choices
+                for first in range(0, len(block.indexes), size):
+                    start(Job(block.crowd, block.indexes[first : first + size]))
         except* EngineDied as errors:
             raise WorkerLost(str(errors.exceptions[0])) from None
         finally:
