@@ -150,6 +150,6 @@ def test_a_table_cannot_name_code_outside_its_folder(name, monkeypatch):
     Path("set").mkdir()
     Path("planted.py").write_text("open('ran', 'w').close()\nparse = len\n")
     monkeypatch.syspath_prepend(Path.cwd())
-    with pytest.raises(InputError, match=r"row 2.*Write FILE.py:NAME, or name the parser in a study file"):
+    with pytest.raises(InputError, match=r"row 2.*Write FILE.py:NAME.*or name the parser in a study file"):
         read(f"question,type\na,{name.format(here=Path.cwd())}\nb,yes_no", "set/q.csv")
     assert not Path("ran").exists()

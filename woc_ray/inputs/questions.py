@@ -144,7 +144,7 @@ class _QuestionsTable:
         with_choices = {names[row.type] for row in self._rows.values() if row.choices}.intersection(known)
         if any(answers.answer_type(name).takes_choices for name in with_choices):
             return True
-        advice, file = did_you_mean(others[0], known), self._path.parent / f"{others[0].partition('.')[0]}.py"
+        advice, file = did_you_mean(others[0], known), self._path.parent / f"{others[0].partition('_')[0]}.py"
         is_parser = _ANY_PARSER.fullmatch(others[0]) or os.path.isfile(file)
         if is_parser:
             advice = "A table names a parser as FILE.py:NAME."

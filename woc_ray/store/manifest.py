@@ -301,7 +301,7 @@ def _contradictions(manifest: Manifest) -> Iterator[str]:
         "variant": {variant.name for variant in study.variants},
     }
     for position, question in enumerate(study.questions):
-        if isinstance(question.answer, str) and answers.is_numeric(question.type):
+        if isinstance(question.answer, str) and answers.has_plain_number_as_truth(question.type):
             yield f"study.questions.{position}.answer"
     if not manifest.crowds:
         yield "crowds"
