@@ -1,7 +1,7 @@
 """The visual cognition experiments as a Ray job, with the flags of `woc cognition run`:
 
 ray job submit -- python jobs/cognition.py
-ray job submit -- python jobs/cognition.py towers -m openai:gpt-4o -n 100 --out s3://BUCKET/cognition
+ray job submit -- python jobs/cognition.py towers -m openai:gpt-5.4 -n 100 --out s3://BUCKET/cognition
 
 These experiments have no public Python interface, so this runs the command. For a job to copy, see marbles.py.
 """

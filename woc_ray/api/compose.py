@@ -116,7 +116,7 @@ class Study(BaseStudy):
     Args:
         questions: "marbles", the path of a questions file, one question, or a list of texts and `Question` objects.
             A text in a list is always a question, even if it looks like a file's name.
-        models: A name such as "openai:gpt-4o-mini", or a list of names and `Model` objects.
+        models: A name such as "openai:gpt-5.4-mini", or a list of names and `Model` objects.
         variants: A list of `Variant` objects, each a prompt with its sampling settings.
         name: The start of the default folder's name.
         n: The number of samples for each question, model and variant.
@@ -129,7 +129,7 @@ class Study(BaseStudy):
         both_conditions: Whether a question with images is also asked without them.
 
     Example:
-        study = Study(questions="marbles", models=["openai:gpt-4o-mini"], n=50)
+        study = Study(questions="marbles", models=["openai:gpt-5.4-mini"], n=50)
     """
 
     @field_validator("questions", mode="before")

@@ -63,7 +63,7 @@ def run(
 
     Args:
         study: A `Study`, "marbles", or the path of a questions file or a study file.
-        models: A name such as "openai:gpt-4o-mini", a `Model`, or a list of them, in place of the study's models.
+        models: A name such as "openai:gpt-5.4-mini", a `Model`, or a list of them, in place of the study's models.
             The name or alias of one of the study's models selects it with its settings.
         photos: With "marbles", a folder of photographs. Each question is then asked with and without its own.
         **options: See `Options`.
@@ -73,7 +73,7 @@ def run(
         IncompleteRun: The run stopped short. The error's `run` holds what was drawn, and the same call goes on.
 
     Example:
-        run = woc_ray.run("marbles", "openai:gpt-4o-mini", n=100, max_cost=5)
+        run = woc_ray.run("marbles", "openai:gpt-5.4-mini", n=100, max_cost=5)
         print(run.estimates[["question_id", "median", "answer"]])
     """
     check_names(options, run)
@@ -93,7 +93,7 @@ def ask(
 
     Args:
         question: The question's text. Its answer should be a number.
-        models: A name such as "openai:gpt-4o-mini", a `Model`, or a list of them. By default, a small local model.
+        models: A name such as "openai:gpt-5.4-mini", a `Model`, or a list of them. By default, a small local model.
         images: The paths of images to show with the question.
         **options: See `Options`.
 
@@ -102,7 +102,7 @@ def ask(
         IncompleteRun: The run stopped short. The error's `run` holds what was drawn, and the same call goes on.
 
     Example:
-        run = woc_ray.ask("How many beans are in a kilogram?", "openai:gpt-4o-mini", n=50)
+        run = woc_ray.ask("How many beans are in a kilogram?", "openai:gpt-5.4-mini", n=50)
         print(run.estimates["median"].item())
     """
     check_names(options, ask)

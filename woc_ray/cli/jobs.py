@@ -43,7 +43,7 @@ class Job:
         parser: A parser with the script's own arguments, if it has any. Their values are in `arguments`.
 
     Example:
-        study = woc_ray.Study(questions="marbles", models=["openai:gpt-4o-mini"])
+        study = woc_ray.Study(questions="marbles", models=["openai:gpt-5.4-mini"])
         with woc_ray.Job() as job:
             run = woc_ray.run(study, **job.options(study))
             job.print_results(run)
