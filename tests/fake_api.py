@@ -14,6 +14,7 @@ from woc_ray.sampling import probes
 
 KEY = "sk-test-0123456789abcdef"
 INPUT_TOKENS, OUTPUT_TOKENS = 80, 40
+HALF_A_CHARACTER = "<half a character>"  # stands for bytes that are not UTF-8
 
 
 @dataclass
@@ -47,6 +48,10 @@ class Call:
 
 def error(status, message="something went wrong", headers=None, **fields):
     return web.json_response({"type": "error", "error": {"message": message, **fields}}, status=status, headers=headers)
+
+
+def encoded(body, **options):
+    return json.dumps(body, **options).encode().replace(HALF_A_CHARACTER.encode(), "€".encode()[:2])
 
 
 def seeded_reply(call, seed):
@@ -84,6 +89,8 @@ class FakeApi:
         self.reply = seeded_reply  # gives the text, or a dict with text, finish and extra message fields
         self.fault = lambda call: None
         self.delay = lambda call: 0
+        self.edit = lambda call, body: None  # may change a completion before it is sent
+        self.headers = lambda call: {}
         self.honours_n = True
         self.usage = {}
         self.served_model = None
@@ -120,7 +127,8 @@ class FakeApi:
         return [call for call in self.calls if call.texts]
 
     def _route(self, app):
-        app.router.add_post("/v1/{path:chat/completions|messages}", self._handle)
+        for prefix in ("v1", "openai/v1", "v1beta/openai", "api/v1", "anthropic/v1"):  # as in docs/servers.md
+            app.router.add_post(f"/{prefix}/{{path:chat/completions|messages}}", self._handle)
 
     async def _handle(self, request):
         call = Call(await request.json(), request.headers, request.match_info["path"] == "messages", self.count)
@@ -141,8 +149,8 @@ class FakeApi:
             if response is None:
                 if delay := self.delay(call):
                     await asyncio.sleep(delay)
-                response = web.Response(text=json.dumps(self._completion(call)), content_type="application/json")
-            response.headers.update(self._limit_headers(call))
+                response = web.Response(body=encoded(self._completion(call)), content_type="application/json")
+            response.headers.update(self._limit_headers(call) | self.headers(call))
             call.status, call.answered_at = response.status, time.monotonic()
             return response
         finally:
@@ -174,6 +182,10 @@ class FakeApi:
         return {form.format(name): str(limit) for name, limit in limits.items() if limit}
 
     def _completion(self, call, reply=None):
+        self.edit(call, body := self._usual_completion(call, reply))
+        return body
+
+    def _usual_completion(self, call, reply):
         seed, n = call.body.get("seed"), call.body.get("n", 1) if self.honours_n else 1
         replies = [(reply or self.reply)(call, None if seed is None else seed + choice) for choice in range(n)]
         replies = [{"text": reply} if isinstance(reply, str) else dict(reply) for reply in replies]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
-from tests.fake_api import Call, FakeApi, error
+from tests.fake_api import Call, FakeApi, encoded, error
 
 _ERROR_TYPES = {400: "invalid_request_error", 404: "not_found_error", 429: "rate_limit_error"}
 
@@ -123,7 +123,7 @@ class FakeBatches(FakeApi):
             return error(404, "No such file", type="not_found_error")
         part = request.match_info.get("part")
         lines = [line for kind, line in batch.results if not part or (kind == "succeeded") == (part == "output")]
-        return web.Response(text="".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines))
+        return web.Response(body=b"".join(encoded(line, ensure_ascii=False) + b"\n" for line in lines))
 
     def _named(self, request):
         batch = self.batches.get(request.match_info["id"])
@@ -149,7 +149,8 @@ class FakeBatches(FakeApi):
             kind, status, answer = fault, None, None
         else:
             kind, status, answer = "errored", fault.status, json.loads(fault.text)
-            answer["error"].setdefault("type", _ERROR_TYPES.get(status, "api_error"))
+            if "error" in answer:
+                answer["error"].setdefault("type", _ERROR_TYPES.get(status, "api_error"))
         if batch.anthropic:
             content = {"succeeded": {"message": answer}, "errored": {"error": answer}}.get(kind, {})
             return kind, {"custom_id": custom_id, "result": {"type": kind.replace("ll", "l"), **content}}

@@ -88,7 +88,7 @@ folder:
     status value label source extraction_text extraction_ending attempt request_id created_at
   requests: request_id model event crowd_id purpose first_index n attempt input_tokens cache_read_tokens
     cache_write_tokens output_tokens reasoning_tokens cost cost_at_risk reserved served_model batch_id error_kind error
-    seconds created_at
+    seconds created_at served_by
 
 report:
   accuracy.csv: source model variant condition method accuracy se n_questions

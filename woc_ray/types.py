@@ -76,6 +76,7 @@ class LedgerRow(TypedDict, total=False):
     error: Annotated[str | None, "The failure's message"]
     seconds: Annotated[float | None, "From sending to the reply"]
     created_at: Annotated[Milliseconds, "When it ended"]
+    served_by: Annotated[str | None, "The provider that a router says it passed the request to"]
 
 
 def _schema(row: type) -> pa.Schema:
@@ -203,6 +204,9 @@ class Completion:
     seeded: bool = True
     served_model: str | None = None
     limits: dict[str, float] = field(default_factory=dict)  # per minute, as the server states them
+    served_by: str | None = None  # the provider behind a router
+    cost: float | None = None  # in US dollars, if the server reports it
+    tier: Mapping[str, str] = field(default_factory=dict)  # how the server says it ran, as in {"speed": "fast"}
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,20 @@ MAX_IMAGES = 1  # of each visual cognition experiment, with one sample each; eve
 EXPERIMENT = "michotte"  # in place of all five
 FIGURE = b"<svg></svg>"  # in place of each that a report saves, which takes most of its time; tests/report has them
 
-API_MODEL = "openai:gpt-4o-mini"
+API_MODEL = "openai:gpt-5.4-mini"
+_HOSTS = (
+    "my-resource.openai.azure.com",
+    "generativelanguage.googleapis.com",
+    "openrouter.ai",
+    "api.groq.com",
+    "bedrock-mantle.us-east-1.api.aws",
+)
 PLACEHOLDERS = {
     "openai:NAME": API_MODEL,
     "anthropic:NAME": "anthropic:claude-haiku-4-5",
-    "http://localhost:8000": "{api}",
+    **dict.fromkeys((f"http://localhost:{port}" for port in (8000, 8080, 11434, 30000)), "{api}"),
+    **dict.fromkeys((f"https://{host}" for host in _HOSTS), "{api}"),  # tests/backends/test_servers.py imitates each
+    "openai:gemini-3.8-flash": API_MODEL,  # its price is listed under Google's address
     "s3://YOUR_BUCKET": "bucket",  # a local folder; tests/store has object storage
     "s3://BUCKET": "bucket",
 }
@@ -41,6 +50,7 @@ EXEMPTIONS = [
     Exemption(r"^woc .*\blocal:", "run_on_the_fake_api", "takes minutes of CPU, or a download"),
     Exemption(r"^(python3? -m )?(pip|uv) ", "check_the_extras", "installs packages"),
     Exemption(r"^(python3? -m venv|\. \S+/activate|source \S+/activate)", "check_nothing", "makes the environment"),
+    Exemption(r"^(printf FROM|ollama |llama-server |python -m sglang)", "check_nothing", "sets up a server"),
     Exemption(r"^pytest\b", "check_the_paths", "is this suite"),
     Exemption(r"^python cluster/local\.py", "parse_the_flags", "runs until Ctrl-C; tests/cluster starts it"),
     Exemption(r"^python benchmarks/(accuracy|stopping)\.py", "parse_the_flags", "takes minutes of CPU"),

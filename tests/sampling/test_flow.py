@@ -149,7 +149,7 @@ def test_an_engine_that_dies_in_this_process_ends_the_model_and_gives_up_nothing
 def test_one_rejected_request_does_not_close_a_crowd_that_holds_samples(api):
     first_seed = draw(n=5, seed=1).run.samples.seed.min() + 1
     api.honours_n = False
-    api.fault = lambda call: error(400, "output blocked") if call.body["seed"] == first_seed + 5 else None
+    api.fault = lambda call: error(400, "not this one") if call.body["seed"] == first_seed + 5 else None
     draw(n=40)
     assert [(row["n"], row["n_given_up"]) for row in summary()["estimates"]] == [(39, 1)]
 

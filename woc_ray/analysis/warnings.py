@@ -164,6 +164,12 @@ def _of_requests(state: RunState) -> Iterator[str]:
             )
         for dropped in sorted(state.dropped_fields[model]):
             yield f"{model}: {dropped}. Check that its defaults do not truncate the distribution."
+        if len(providers := state.providers[model]) > 1:
+            shares = ", ".join(f"{name} ({counted(count, 'request')})" for name, count in sorted(providers.items()))
+            yield (
+                f"{model}: its replies were served by {len(providers)} providers, which may run it differently: "
+                f"{shares}. To keep to one, start a new run with request_args: {{provider: {{only: [NAME]}}}}."
+            )
         if totals["priced"] and state.unpriced[model].total():
             yield f"{model}: the cost leaves out requests that were made with no price known."
 

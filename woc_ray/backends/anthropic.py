@@ -4,21 +4,32 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import aclosing
-from dataclasses import replace
 from urllib.parse import quote, urlsplit
 
-from woc_ray.backends.base import BackendInfo, ModelSpec, check_no_collision, unsupported
+from woc_ray.backends import base
+from woc_ray.backends.base import SENDS_NEUTRAL_FIELDS, Adaptation, BackendInfo, ModelSpec, unsupported
 from woc_ray.backends.hosted import batches
 from woc_ray.backends.hosted.batches import BatchCallFailed, BatchLookup, BatchRejection, BatchResult, BatchStatus
-from woc_ray.backends.hosted.client import ApiBackend, Body, Service, SettingFields, count, identifier
-from woc_ray.backends.hosted.costs import worth_caching
-from woc_ray.backends.hosted.errors import ErrorResponse
+from woc_ray.backends.hosted.client import (
+    OUTDATED,
+    ApiBackend,
+    Body,
+    Service,
+    SettingFields,
+    count,
+    identifier,
+    text_in,
+)
+from woc_ray.backends.hosted.costs import tier_in, worth_caching
+from woc_ray.backends.hosted.errors import ErrorResponse, mapping
+from woc_ray.backends.hosted.neutral import NeutralFields
 from woc_ray.study import Model
 from woc_ray.types import Completion, Ending, Message, Reply, Request, Usage
 
 SERVICE = Service("ANTHROPIC", "https://api.anthropic.com")
 INFO = BackendInfo(hosted=True, no_greedy="Anthropic's API samples at temperature 1 only")
 
+_NEUTRAL = {"temperature": 1.0, "top_p": 1.0, "top_k": 0}  # all the sampling fields that the protocol has had
 _ENDINGS: dict[str | None, Ending] = {
     "end_turn": "stop",
     "stop_sequence": "stop",
@@ -30,7 +41,6 @@ _VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d\d?)\b)?")
 _FIRST_ADAPTIVE = (4, 6)  # from this version on, models decide how long to think, and refuse a prefill
 _MIN_THINKING_BUDGET = 1024
 
-_BATCHES = "/v1/messages/batches"
 _STATUS_OF_ERROR = {
     "invalid_request_error": 400,
     "authentication_error": 401,
@@ -43,7 +53,14 @@ _STATUS_OF_ERROR = {
 }
 _NOT_RUN = {"expired": "expired", "canceled": "cancelled"}
 
-fingerprint, prepare = SERVICE.fingerprint, SERVICE.prepare
+fingerprint = SERVICE.fingerprint
+
+
+def prepare(model: Model, *, here: bool) -> ModelSpec:
+    spec = SERVICE.prepare(model, here=here)
+    if model.self_hosted:
+        spec.served[SENDS_NEUTRAL_FIELDS] = True
+    return spec
 
 
 def check(model: Model, request: Request) -> None:
@@ -61,19 +78,24 @@ def check(model: Model, request: Request) -> None:
         raise unsupported(model, "reply_start", "Claude cannot think before a prefill. Set thinking to false.")
     if params.thinking and _needs_thinking_budget(model) and params.max_tokens <= _MIN_THINKING_BUDGET:
         raise unsupported(model, "thinking", f"it needs max_tokens above {_MIN_THINKING_BUDGET}. Raise that.")
-    check_no_collision(model, request, AnthropicBackend.setting_fields(model, request))
+    base.check_no_collision(model, request, AnthropicBackend.setting_fields(model, request))
 
 
 def create(spec: ModelSpec) -> "AnthropicBackend":
-    info = replace(INFO, probed=not SERVICE.is_official(spec.model))
-    return AnthropicBackend(spec, info, "anthropic", "AsyncAnthropic")
+    return AnthropicBackend(spec)
 
 
 class AnthropicBackend(batches.BatchBackend):
     path = "/v1/messages"
 
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec, INFO, "anthropic", "AsyncAnthropic")
+        self.info.probed = not SERVICE.is_official(spec.model)
+        self.has_fields_to_learn = bool(spec.served.get(SENDS_NEUTRAL_FIELDS))
+        self._neutral = NeutralFields(dict(_NEUTRAL) if self.has_fields_to_learn else {})
+
     def basic_body(self, request: Request) -> Body:
-        body: Body = {"model": self._model.path, "max_tokens": request.params.max_tokens}
+        body: Body = {"model": self._model.path, "max_tokens": request.params.max_tokens, **self._neutral.to_send()}
         turns = request.messages
         if turns[0].role == "system":
             body["system"], turns = turns[0].text, turns[1:]
@@ -97,12 +119,26 @@ class AnthropicBackend(batches.BatchBackend):
         return fields
 
     def parse(self, reply: Body, request: Request, sent: Body) -> Completion:
-        text = "".join(block["text"] for block in reply["content"] if block["type"] == "text")
-        thinking = "".join(block["thinking"] for block in reply["content"] if block["type"] == "thinking")
-        reason = reply["stop_reason"]
-        answer = Reply(text, _ENDINGS.get(reason, "other"), reason and str(reason), thinking or None)
+        content, reason, usage = reply.get("content"), reply.get("stop_reason"), mapping(reply.get("usage"))
+        if not (reason or isinstance(content, list)):
+            raise ValueError("not a message")
+        reason = str(reason) if reason else None
+        answer = Reply(text_in(content), _ENDINGS.get(reason, "other"), reason, text_in(content, "thinking") or None)
         served = str(reply.get("model") or "") or None
-        return Completion([answer], _usage(reply.get("usage")), seeded=False, served_model=served)
+        return Completion([answer], _usage(usage), seeded=False, served_model=served, tier=tier_in(usage))
+
+    def adapt(self, error: ErrorResponse, request: Request, sent: Body) -> Adaptation | None:
+        if error.status not in (400, 422):
+            return None
+        if self.is_outdated(sent, request):
+            return OUTDATED
+        return None if self._has_answered else self._neutral.adapt(error, request, sent, self._neutral.values)
+
+    def capabilities(self) -> Body:
+        return self._neutral.saved()
+
+    def restore(self, saved: Body) -> None:
+        self._neutral = NeutralFields.restored(saved)
 
     def batches(self) -> "AnthropicBatches":
         return AnthropicBatches(self)
@@ -126,22 +162,21 @@ def _message(message: Message) -> Body:
     return {"role": message.role, "content": [*images, {"type": "text", "text": message.text}]}
 
 
-def _usage(usage: Body | None) -> Usage | None:
-    if not usage:
-        return None
+def _usage(usage: Body) -> Usage:
     read, written = count(usage.get("cache_read_input_tokens")), count(usage.get("cache_creation_input_tokens"))
     return Usage(
         input_tokens=count(usage.get("input_tokens")) + read + written,  # Anthropic reports these separately
         output_tokens=count(usage.get("output_tokens")),
         cache_read_tokens=read,
         cache_write_tokens=written,
-        reasoning_tokens=count((usage.get("output_tokens_details") or {}).get("thinking_tokens")),
+        reasoning_tokens=count(mapping(usage.get("output_tokens_details")).get("thinking_tokens")),
     )
 
 
 class AnthropicBatches(batches.BatchApi):
     """The Message Batches API. A batch has no label, so we can recognise ours only by the ids in its results."""
 
+    path = "/v1/messages/batches"
     max_requests = 100_000
 
     def __init__(self, backend: ApiBackend) -> None:
@@ -155,14 +190,14 @@ class AnthropicBatches(batches.BatchApi):
         """Return the id of the account's latest batch, if any. Ours will be listed before it."""
         try:
             async with self._calling():
-                return next((identifier(batch["id"]) for batch in (await self._get(_BATCHES, limit=1))["data"]), None)
+                return next((identifier(batch["id"]) for batch in (await self._get(self.path, limit=1))["data"]), None)
         except BatchCallFailed as failure:
             if not failure.arrived or failure.status in (401, 429):
                 raise
             return None  # a gateway may pass batches on, and yet not list them
 
     async def create(self, token: str, lines: Sequence[bytes], recovery_id: str | None) -> str:
-        return await self._post_batch(_BATCHES, b'{"requests": [%b]}' % b",".join(lines))
+        return await self._post_batch(self.path, b'{"requests": [%b]}' % b",".join(lines))
 
     async def find(self, token: str, size: int, recovery_id: str | None, sent_at: float) -> BatchLookup:
         undecided = False
@@ -176,7 +211,7 @@ class AnthropicBatches(batches.BatchApi):
 
     async def status(self, batch_id: str) -> BatchStatus:
         async with self._calling():
-            return self._status(await self._get(f"{_BATCHES}/{quote(batch_id, safe='')}"))
+            return self._status(await self._get(f"{self.path}/{quote(batch_id, safe='')}"))
 
     def rejection(self, error: ErrorResponse) -> BatchRejection:
         place = re.match(r"requests\.(\d+)\.", error.message)
@@ -187,7 +222,7 @@ class AnthropicBatches(batches.BatchApi):
             found: list[BatchStatus] = []
             after = None
             while True:
-                page = await self._get(_BATCHES, limit=100, after_id=after)
+                page = await self._get(self.path, limit=100, after_id=after)
                 for batch in page["data"]:
                     if batch["id"] == recovery_id:
                         return found
@@ -211,7 +246,7 @@ class AnthropicBatches(batches.BatchApi):
         results = batch.get("results_url") or ""
         ours = urlsplit(str(self._client.base_url))[:2], ("", "")
         if not results or urlsplit(results)[:2] not in ours:  # never send the key to another server
-            results = f"{_BATCHES}/{quote(batch_id, safe='')}/results"
+            results = f"{self.path}/{quote(batch_id, safe='')}/results"
         failed = sum(count(counts.get(name)) for name in ("errored", *_NOT_RUN))
         return BatchStatus(batch_id, str(state), state == "ended", count(counts.get("succeeded")), failed, [results])
 

@@ -20,6 +20,7 @@ FailureKind = Literal[
     "rejected",  # this prompt will never succeed
     "fatal",  # nothing will succeed with this model
 ]
+Adaptation = tuple[FailureKind, str]  # what a backend made of an error, and in words
 
 # Engines fill omitted sampling fields with defaults that truncate the distribution. These values leave it whole.
 NEUTRAL_FIELDS = {
@@ -30,6 +31,8 @@ NEUTRAL_FIELDS = {
     "presence_penalty": 0.0,
     "repetition_penalty": 1.0,
 }
+# A key of `ModelSpec.served`, for a backend whose stored samples may have been drawn without the neutral fields.
+SENDS_NEUTRAL_FIELDS = "neutral sampling fields"
 
 
 @dataclass(eq=False)

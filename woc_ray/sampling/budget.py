@@ -9,15 +9,14 @@ import logging
 import secrets
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 
 from woc_ray.backends.base import RequestFailed
-from woc_ray.backends.hosted.costs import PromptSizes, cost, highest_cost, prices_of
+from woc_ray.backends.hosted.costs import Pricing, PromptSizes
 from woc_ray.sampling.cancellation import Cancellation
 from woc_ray.sampling.limits import PrioritySemaphore, Result
 from woc_ray.sampling.planner import RunContext
 from woc_ray.sampling.reducer import Grant, WriteBuffer
-from woc_ray.study import APIS, Model, Prices, label_of
+from woc_ray.study import APIS, Model, label_of
 from woc_ray.types import Completion, LedgerRow, Request
 
 log = logging.getLogger(__name__)
@@ -30,31 +29,21 @@ class Budget:
     """One model's spending in one run. Live requests use `acquire` and `release`; a batch reserves as a whole."""
 
     def __init__(
-        self, model: Model, run: RunContext, sizes: PromptSizes, buffer: WriteBuffer, price_factor: float = 1.0
+        self, model: Model, run: RunContext, sizes: PromptSizes, buffer: WriteBuffer, *, batch: bool = False
     ) -> None:
         self.cap = run.max_cost if model.provider in APIS else None
         self.sizes = sizes
         self._model, self._reducer, self._buffer = model, run.reducer, buffer
-        self._price_factor = price_factor
+        self._pricing = Pricing(model, batch=batch) if model.provider in APIS else None
         self._overrun = 1.0  # by how much the server's bills have exceeded our worst case
         self._unassigned = 0.0  # reserved in the ledger, and not yet for any request
         self._target = 0.0  # how much of that to keep, to spare calls to the reducer
         self._in_flight = 0
         self._queue, self._released = PrioritySemaphore(1), asyncio.Event()
 
-    @cached_property
-    def _prices(self) -> Prices | None:
-        """The prices, which are known under a cap. Without one, loading the price list waits for the first reply."""
-        with suppress(Exception):  # a fault in the list must not lose a reply that is already paid for
-            return prices_of(self._model) if self._model.provider in APIS else None
-        return None
-
     def max_cost(self, request: Request) -> float:
         """Return the most that the request can cost, or 0 if the price is not known."""
-        if not self._prices:
-            return 0.0
-        most = highest_cost(self._prices, self.sizes.at_most(request), request.n * request.params.max_tokens)
-        return self._overrun * self._price_factor * most
+        return self._overrun * self._pricing.max_cost(request, self.sizes.at_most(request)) if self._pricing else 0.0
 
     def shrink(self, request: Request, money: float) -> Request:
         """Return the request with as many choices as the money covers, and at least one."""
@@ -64,11 +53,12 @@ class Budget:
 
     def bill(self, request: Request, result: Result, reserved: float | None) -> LedgerRow:
         """Return the ledger's cost columns for a request that was sent."""
-        if not self._prices or (isinstance(result, RequestFailed) and not result.maybe_billed):
+        if not self._pricing or (isinstance(result, RequestFailed) and not result.maybe_billed):
             return {}
-        if not (isinstance(result, Completion) and result.usage):
-            return {"cost_at_risk": reserved or self.max_cost(request)}
-        spent = self._price_factor * cost(self._prices, result.usage)
+        spent = self._pricing.cost(request, result) if isinstance(result, Completion) else None
+        if spent is None:
+            at_risk = reserved or self.max_cost(request)
+            return {"cost_at_risk": at_risk} if at_risk else {}
         if self.cap is not None and spent > 1.001 * (most := self.max_cost(request)) > 0:
             # This server bills past the token cap, so reserve twice what it has billed from now on.
             self._overrun = min(1000.0, 2 * self._overrun * spent / most)

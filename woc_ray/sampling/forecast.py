@@ -87,7 +87,7 @@ def _forecast_model(model: Model, run: PreparedRun, in_batches: Mapping[str, set
         output_at_cap += EXTRACTION_TOKENS * replies
         limited_tokens += prompts / 2 + output / 2
     is_api = model.provider in APIS
-    prices, batch = costs.prices_of(model) if is_api else None, run.study.batch and is_api
+    prices, batch = costs.prices_of(model, run.study.variants) if is_api else None, run.study.batch and is_api
     factor = costs.BATCH_PRICE_FACTOR if batch else 1
     minutes = [amount / limit for amount, limit in [(requests, model.rpm), (limited_tokens, model.tpm)] if limit]
     return {

@@ -24,6 +24,7 @@ Result = Completion | RequestFailed | None  # None if the request was dropped be
 
 # Providers may enforce a minute's limit by the second, and one refusal costs a pause, so a little is left unused.
 SHARE_USED = 0.975
+FIRST_CHOICES = 2  # in a request before any answer: enough to show what the server does with `n`
 _CATCH_UP = 0.02  # seconds of lateness that the next request may make up
 _CONCURRENCY_AFTER_FIRST_ANSWER, _MAX_CONCURRENCY_WITHOUT_LIMITS = 16, 256
 _FAULTS_BEFORE_PAUSING = 6
@@ -136,7 +137,7 @@ class RateLimiter:
         return await self._semaphore.acquire(priority, lambda: self._admit(request))
 
     def timeout(self, request: Request) -> float:
-        return max(self._model.timeout or 20 + request.params.max_tokens / 20, 3 * self._slowest)
+        return max(first_timeout(self._model, request), 3 * self._slowest)
 
     def release(self, request: Request, result: Result, sent_at: float) -> None:
         charged = self._charged.pop(id(request))
@@ -166,7 +167,7 @@ class RateLimiter:
         return request
 
     def _choices(self, request: Request) -> int:
-        most = self._info.max_choices if self._answers else min(2, self._info.max_choices)
+        most = self._info.max_choices if self._answers else min(FIRST_CHOICES, self._info.max_choices)
         if tokens := self._meters.get("tokens"):
             # A second's worth of tokens keeps the pace even. Choices up to the prompt's size are not charged at all.
             allowance = max(tokens.per_minute / 60, self._sizes.expected(request))
@@ -289,6 +290,11 @@ class InferredLimit:
             if self._rate or self._refused > self._accepted / 100:
                 self._rate = SHARE_USED * max(rate for _, rate in self._cycles)
         self._cycle_start, self._accepted, self._refused = now, 0, 0
+
+
+def first_timeout(model: Model, request: Request) -> float:
+    """Return how many seconds a request may take while the server's speed is not known."""
+    return model.timeout or 20 + request.params.max_tokens / 20
 
 
 def charges(request: Request, sizes: PromptSizes, info: BackendInfo, usual_output: float | None) -> dict[str, float]:

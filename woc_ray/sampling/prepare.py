@@ -9,7 +9,7 @@ from functools import cached_property
 
 from woc_ray import answers
 from woc_ray.backends import provider
-from woc_ray.backends.base import ModelSpec, RequestFailed
+from woc_ray.backends.base import SENDS_NEUTRAL_FIELDS, ModelSpec, RequestFailed
 from woc_ray.backends.hosted.costs import BATCH_PRICE_FACTOR, PromptSizes, cost, highest_cost, prices_of
 from woc_ray.errors import InputError, StorageError
 from woc_ray.inputs.text import read_text
@@ -65,7 +65,7 @@ class PreparedRun:
             return {}
         used, factor, claims = self.state.money_used(), BATCH_PRICE_FACTOR if self.study.batch else 1, {}
         for model in models:
-            label, prices, sizes = label_of(model), _known_prices(model), PromptSizes(model.name)
+            label, prices, sizes = label_of(model), _known_prices(model, self.study), PromptSizes(model.name)
             dearest, total = 0.0, used.get(label, 0.0)
             for crowd in self.crowds_of(label):
                 if (missing := self.n_missing([crowd]) - self.state.in_batches[crowd.id]) > 0:
@@ -121,6 +121,7 @@ def open_run(
             folder.delete_drafts()
             specs = specs or compiled.prepare_models(here)
             for spec in specs:
+                _keep_sampling_fields(run, spec, note)
                 run.manifest.confirm_served(label_of(spec.model), spec.served, run.state.sampled)
             run.max_cost = _cap_for_the_ledger(run, note)
             _reread_if_needed(run, note)
@@ -209,7 +210,7 @@ class _Compiled:
 
     def _check_limits(self, model: Model) -> None:
         if model.provider in APIS and self._study.max_cost is not None:
-            _known_prices(model)
+            _known_prices(model, self._study)
         if model.tpm:
             sizes = PromptSizes(model.name)
             try:
@@ -235,6 +236,16 @@ def _set_margins(crowds: Mapping[str, CrowdEntry], state: RunState, before: Mapp
         if entry.until != before.get(crowd_id):
             entry.until_from, changed = n_counted, True
     return changed
+
+
+def _keep_sampling_fields(run: PreparedRun, spec: ModelSpec, note: Callable[[str], None]) -> None:
+    """Go on with or without neutral sampling fields as the stored samples did, since no fingerprint tells."""
+    label, sampled = label_of(spec.model), run.state.sampled
+    stored = [entry.served for key, entry in run.manifest.crowds.items() if entry.model == label and key in sampled]
+    if stored and (sent := stored[0].get(SENDS_NEUTRAL_FIELDS)) != spec.served.get(SENDS_NEUTRAL_FIELDS):
+        spec.served[SENDS_NEUTRAL_FIELDS] = sent
+        how = "with neutral sampling fields" if sent else "without neutral sampling fields, so they may be truncated"
+        note(f"{label}: this folder's samples were drawn {how}. The rest are drawn alike; a new --out starts afresh.")
 
 
 def _reread_if_needed(run: PreparedRun, note: Callable[[str], None]) -> None:
@@ -264,14 +275,14 @@ def _cap_for_the_ledger(run: PreparedRun, note: Callable[[str], None]) -> float 
     for model in run.manifest.study.models:
         unpriced = run.state.unpriced[label_of(model)]
         if model.provider in APIS and (unpriced.total() or label_of(model) in asked):
-            cap -= cost(_known_prices(model), Usage(**unpriced))
+            cap -= cost(_known_prices(model, run.manifest.study), Usage(**unpriced))
     paid = {label_of(model): model for model in run.manifest.study.models if model.provider in APIS}
     replies, at_most = 0, 0.0
     for crowd_id, unrecorded in read_unrecorded(run.folder).items() if paid else ():
         entry = run.manifest.crowds[crowd_id]
         if entry.model in paid:
             replies += unrecorded.replies
-            at_most += _highest_cost_of(unrecorded, entry, paid[entry.model])
+            at_most += _highest_cost_of(unrecorded, entry, paid[entry.model], run.manifest.study)
     if replies:
         note(
             f"The ledger lacks the cost of {counted(replies, 'stored reply', 'stored replies')}, so the most that it "
@@ -280,7 +291,7 @@ def _cap_for_the_ledger(run: PreparedRun, note: Callable[[str], None]) -> float 
     return cap - at_most
 
 
-def _highest_cost_of(unrecorded: Unrecorded, entry: CrowdEntry, model: Model) -> float:
+def _highest_cost_of(unrecorded: Unrecorded, entry: CrowdEntry, model: Model, study: BaseStudy) -> float:
     """Return the most that these requests can have cost, from run.json alone: the study may not name their crowd."""
     # The fingerprint holds every part of the prompt, so it stands in for it.
     images = tuple(Image("", b"", 0, 0, each) for each in entry.fingerprint.get("images", ()))
@@ -288,13 +299,13 @@ def _highest_cost_of(unrecorded: Unrecorded, entry: CrowdEntry, model: Model) ->
     prompt = PromptSizes(model.name).at_most(Request((message,), SamplingParams()))
     (requests, replies, extractions), token_cap = unrecorded, entry.fingerprint["token cap"]
     sent = requests * prompt + extractions * (prompt + token_cap)
-    return highest_cost(_known_prices(model), sent, (replies + extractions) * token_cap)
+    return highest_cost(_known_prices(model, study), sent, (replies + extractions) * token_cap)
 
 
-def _known_prices(model: Model) -> Prices:
-    if prices := prices_of(model):
+def _known_prices(model: Model, study: BaseStudy) -> Prices:
+    if prices := prices_of(model, study.variants):
         return prices
     raise InputError(
-        f"The price of {model.name} is not known, so --max-cost cannot be kept. "
+        f"The price of {model.name} is not known for this server and tier, so --max-cost cannot be kept. "
         "Give it in US dollars per million tokens, with --price INPUT,OUTPUT or as the model's `prices`."
     )

@@ -82,7 +82,7 @@ class Recorder:
         """Add a request that was sent to the ledger, and return its id."""
         row = job.columns()
         if isinstance(result, Completion):
-            row.update({"event": "ok", "served_model": result.served_model})
+            row.update({"event": "ok", "served_model": result.served_model, "served_by": result.served_by})
             if result.usage:
                 row.update(cast(LedgerRow, vars(result.usage)))
         elif result:

@@ -25,6 +25,7 @@ TOKENS = ("input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tok
 MONEY = ("cost", "cost_at_risk", "reserved")
 _SAMPLE_COLUMNS = ("crowd_id", "sample_index", *Outcome._fields)
 _REQUEST_COLUMNS = ("model", "event", "crowd_id", "first_index", "n", "error_kind", "error", "served_model")
+_PROVIDER_COLUMNS = ("purpose", "served_by")
 _MIN_ROWS_TO_SORT, _MIN_ROWS_PER_CROWD_TO_SORT = 1_000, 5  # rows; fewer are quicker one by one
 _READ_AT_ONCE = 1 << 17
 
@@ -49,6 +50,7 @@ class RunState:
         self.dropped_fields: defaultdict[str, set[str]] = defaultdict(set)
         self.server_faults: defaultdict[str, Counter[str]] = defaultdict(Counter)  # by kind, for each model
         self.served_models: dict[str, str] = {}
+        self.providers: defaultdict[str, Counter[str]] = defaultdict(Counter)  # requests by who served, for a router
         self.ledger_rows = 0
         self.parser_errors: dict[str, str] = {}  # for each crowd whose present parser has raised, the first error
         self.reader_versions: dict[str, str] = {}  # of each crowd; errors of earlier versions no longer matter
@@ -100,6 +102,8 @@ class RunState:
             totals["ok"] += pc.sum(pc.equal(mine["event"], "ok")).as_py()
             for served in pc.unique(mine["served_model"]).drop_null().to_pylist():
                 self.served_models.setdefault(model, served)
+            served_by = mine["served_by"].filter(pc.is_in(mine["purpose"], pa.array(["sample", "greedy"])))
+            self.providers[model].update(served_by.drop_null().to_pylist())
         for row in rows.filter(pc.not_equal(rows["event"], "ok")).select(_REQUEST_COLUMNS).to_pylist():
             if row["event"] == "failed":
                 self.failures[row["model"]][row["error_kind"]] += 1
@@ -128,7 +132,7 @@ def read_state(folder: Folder, manifest: Manifest | None = None) -> RunState:
             if entry.until:
                 state.tallies[crowd_id] = Tally(Margin.parse(entry.until), entry.until_from)
         # The ledger comes first, so that no tally holds rows back behind an index that was given up.
-        for rows in REQUEST_LOG.scan(folder, _REQUEST_COLUMNS + TOKENS + MONEY):
+        for rows in REQUEST_LOG.scan(folder, _REQUEST_COLUMNS + _PROVIDER_COLUMNS + TOKENS + MONEY):
             state.add_requests(rows)
         for rows in rebatched(SAMPLE_LOG.scan(folder, _SAMPLE_COLUMNS), _READ_AT_ONCE):
             state.add_samples(rows)

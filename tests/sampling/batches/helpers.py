@@ -9,9 +9,10 @@ from tests.helpers import draw
 PRICES = {"input": 2, "output": 8}
 
 
-def batched(model, **settings):
+def batched(model, timeout=None, **settings):
     names = [model] if isinstance(model, str) else model
-    return draw(models=[{"name": name, "prices": PRICES} for name in names], **{"batch": True} | settings)
+    models = [{"name": name, "prices": PRICES, "timeout": timeout} for name in names]
+    return draw(models=models, **{"batch": True} | settings)
 
 
 def leave_running(api, model, **settings):
@@ -29,7 +30,7 @@ def bill(api):
     """What the server would charge."""
     millionths = sum(
         (0.5 if "batch" in call.headers else 1) * (2 * INPUT_TOKENS + 8 * OUTPUT_TOKENS * len(call.texts))
-        for call in api.answered
+        for call in api.answered + api.probes
     )
     return millionths / 1e6
 
@@ -50,6 +51,11 @@ def in_turn(*faults):
     """Gives these, one for each call, and then None."""
     left = list(faults)
     return lambda *_: left.pop(0) if left else None
+
+
+def in_batches(fault):
+    """Spares the live request that goes before the first batch."""
+    return lambda call: fault(call) if "batch" in call.headers else None
 
 
 def at(step, *faults):

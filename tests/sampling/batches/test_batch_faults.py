@@ -6,11 +6,11 @@ from aiohttp import web
 import woc_ray
 from tests.fake_api import KEY, TRANSIENT, FakeApi, error
 from tests.helpers import assert_every_index_once, sampled, summary
-from tests.sampling.batches.helpers import assert_settled, at, batched, in_turn, records, replies_for
+from tests.sampling.batches.helpers import assert_settled, at, batched, in_batches, in_turn, records, replies_for
 
 
 def test_failed_expired_and_cancelled_requests_are_asked_again(api, model):
-    api.fault = in_turn(error(500), "expired", "cancelled", error(429))
+    api.fault = in_batches(in_turn(error(500), "expired", "cancelled", error(429)))
     assert batched(model, n=40).reasons == []
     assert_every_index_once("run", 40)
     assert_settled(api)
@@ -25,14 +25,14 @@ def test_a_request_that_the_results_leave_out_is_asked_again_and_counts_as_at_ri
 
 
 def test_a_request_that_keeps_expiring_is_given_up_until_the_next_run(api):
-    api.fault = lambda call: "expired" if call.prompt.startswith("slow") else None
-    (reason,) = batched("openai:x", questions=["slow", "quick"], n=4).reasons
+    api.fault = in_batches(lambda call: "expired" if call.prompt.startswith("slow") else None)
+    (reason,) = batched("openai:x", questions=["quick", "slow"], n=4).reasons
     assert "'slow" in reason
     assert "expired" in reason
     assert len(api.batches) == 6  # the first brought the other question's replies, and the manual promises five more
-    assert [(row["n"], row["n_given_up"]) for row in summary()["estimates"]] == [(0, 4), (4, 0)]
+    assert [(row["n"], row["n_given_up"]) for row in summary()["estimates"]] == [(4, 0), (0, 4)]
     api.fault = lambda call: None
-    assert batched("openai:x", questions=["slow", "quick"], n=4).reasons == []
+    assert batched("openai:x", questions=["quick", "slow"], n=4).reasons == []
     assert_settled(api)
 
 
@@ -45,13 +45,13 @@ def test_a_refused_question_is_reported_and_the_key_is_kept_out(api, model):
     assert len(api.batches) <= 2
 
 
-def test_rejected_fields_are_adapted_to(api):
+def test_fields_that_only_batches_reject_are_adapted_to(api):
     def fault(call):
         wrong = [name for name in ("n", "max_tokens") if name in call.body]
         wrong += ["temperature"] * (call.body["temperature"] == 0)
         return error(400, f"Unsupported parameter: '{wrong[0]}'", param=wrong[0]) if wrong else None
 
-    api.fault, api.reply = fault, lambda call, seed: " 7" if call.is_extraction else "no idea"
+    api.fault, api.reply = in_batches(fault), lambda call, seed: " 7" if call.is_extraction else "no idea"
     assert batched("openai:x", n=40).reasons == []
     (estimate,) = summary()["estimates"]
     assert (estimate["n_extracted"], estimate["greedy_status"]) == (40, "unavailable")
@@ -62,7 +62,7 @@ def test_rejected_fields_are_adapted_to(api):
 def test_a_server_that_ignores_n_is_asked_for_the_shortfall(api):
     api.honours_n = False
     assert batched("openai:x", n=20).reasons == []
-    assert (api.billed, len(api.batches)) == (21, 2)
+    assert (api.billed, len(api.batches)) == (21, 1)
 
 
 def test_a_changed_served_model_is_billed_and_not_stored(api):
@@ -85,9 +85,9 @@ def test_a_line_that_fails_validation_does_not_hold_up_the_others(api):
         return [{"code": "invalid_request", "line": line, "message": "cannot be read"} for line in bad[:1]]
 
     api.validate = validate
-    (reason,) = batched("openai:x", questions=["bad", "good"], n=40).reasons
+    (reason,) = batched("openai:x", questions=["good", "bad"], n=40).reasons
     assert "cannot be read" in reason
-    assert [row["n"] for row in summary()["estimates"]] == [0, 40]
+    assert [row["n"] for row in summary()["estimates"]] == [40, 0]
     assert_settled(api)
 
 
@@ -100,7 +100,7 @@ def test_anthropic_names_the_request_that_spoilt_a_batch(api):
 def test_a_batch_that_is_refused_as_a_whole_stops_the_model(api):
     api.validate = lambda batch: [{"code": "unsupported_model", "message": "not for batches"}]
     assert "not for batches" in batched("openai:x").reasons[0]
-    assert len(api.batches) == 2  # once more without n
+    assert len(api.batches) == 1
     assert_settled(api)
 
 
@@ -109,7 +109,7 @@ def test_a_full_queue_is_met_with_smaller_batches(api, room):
     full = [{"code": "token_limit_exceeded", "message": "Enqueued token limit reached"}]
     api.validate = lambda batch: full if len(batch.requests) > room else None
     reasons = batched("openai:x", n=100).reasons
-    assert (api.billed, ["no room" in reason for reason in reasons]) == ((101, []) if room else (0, [True]))
+    assert (api.billed, ["no room" in reason for reason in reasons]) == ((101, []) if room else (2, [True]))
     assert_settled(api)
 
 
@@ -147,5 +147,6 @@ def test_a_server_without_batches_is_named(model, monkeypatch):
             monkeypatch.setenv(name, value)
         with pytest.raises(woc_ray.InputError, match="has no Batch API"):
             batched(model)
+    assert plain.count == 0
     assert not records()
     assert not any(KEY.encode() in file.read_bytes() for file in Path("run").rglob("*") if file.is_file())

@@ -12,12 +12,12 @@ from woc_ray.sampling.batches import executor
 from woc_ray.sampling.forecast import forecast
 
 
-def test_every_request_goes_in_a_batch_at_half_price(api, model):
+def test_all_but_a_first_request_go_in_a_batch_at_half_price(api, model):
     assert batched(model, n=30, questions=["a", "b"]).reasons == []
     assert_every_index_once("run", 30, crowds=2)
     assert_settled(api)
-    assert (api.count, len(api.batches), api.billed) == (0, 1, replies_for(model, 30, crowds=2))
-    assert set(woc_ray.load("run").requests.query("event == 'ok'").batch_id) == api.batches.keys()
+    assert (api.count, len(api.batches), api.billed) == (model == "openai:x", 1, replies_for(model, 30, crowds=2))
+    assert set(woc_ray.load("run").requests.query("event == 'ok'").batch_id.dropna()) == api.batches.keys()
 
 
 def test_rows_are_those_of_the_direct_path(api):
@@ -47,7 +47,7 @@ def test_bodies_are_those_of_the_direct_path_and_large_ones_are_split(api, model
     monkeypatch.setattr(executor, "MAX_BYTES", int(2.5 * len(json.dumps(direct[0].body))))
     batched(model, **settings)
     assert sorted(json.dumps(call.body) for call in api.calls) == sorted(json.dumps(call.body) for call in direct)
-    assert [len(batch.requests) for batch in api.batches.values()] == [2, 2, 2]
+    assert [len(batch.requests) for batch in api.batches.values()] == [2, 2, 1 if model == "openai:x" else 2]
 
 
 def test_the_providers_count_and_the_bound_on_outstanding_replies_hold(api, monkeypatch):

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from tests.helpers import assert_every_index_once, summary
-from tests.sampling.batches.helpers import assert_settled, batched, leave_running, replies_for
+from tests.sampling.batches.helpers import assert_settled, batched, bill, leave_running, replies_for
 from woc_ray.cli import main
 from woc_ray.errors import InputError
 from woc_ray.sampling.reducer import Reducer, WriteBuffer
@@ -16,7 +16,7 @@ class Killed(BaseException):
 
 
 @pytest.mark.opt_in
-def test_a_kill_before_any_write_costs_nothing(api, model, monkeypatch):
+def test_a_kill_before_any_write_costs_at_most_the_live_request(api, model, monkeypatch):
     """The run dies at its first write, then in a fresh folder at its second, and so on until it gets through."""
     fuse = [0]
 
@@ -39,16 +39,21 @@ def test_a_kill_before_any_write_costs_nothing(api, model, monkeypatch):
         monkeypatch.setattr(Folder, method, lit(getattr(Folder, method), is_record))
     api.reply = lambda call, seed: " 7" if call.is_extraction else "no idea"
     for writes in itertools.count(1):
-        fuse[0], api.calls = writes, []
+        fuse[0], api.calls, api.probes = writes, [], []
         try:
             batched(model, n=2, max_cost=1)
             break
         except Killed:
             fuse[0] = -1
         assert batched(model, n=2, max_cost=1).reasons == []
-        assert api.billed == 2 * replies_for(model, 2)
         assert_every_index_once("run", 2)
-        assert_settled(api)
+        if api.billed == 2 * replies_for(model, 2):
+            assert_settled(api)
+        else:  # the live request's replies were not yet on disk, and its reservation still counts
+            assert (model, api.billed) == ("openai:x", 2 * replies_for(model, 2) + 2)
+            assert ["batch" in call.headers for call in api.calls[:3]] == [False, False, True]
+            (usage,) = summary()["usage"]
+            assert usage["cost"] + usage["cost_at_risk"] >= bill(api)
         shutil.rmtree("run")
     assert writes > 14
 

@@ -27,10 +27,11 @@ def test_ctrl_c_leaves_the_batch_running_and_says_so(api):
 )
 def test_running_again_collects_first(api, model, n, batch):
     leave_running(api, model, n=10)
+    sent_live = api.count
     assert batched(model, n=n, batch=batch).reasons == []
     assert_every_index_once("run", max(n, 10))
     assert api.billed == replies_for(model, max(n, 10))
-    assert bool(api.count) != batch
+    assert (api.count > sent_live) != batch
     assert_settled(api)
 
 
@@ -103,11 +104,9 @@ def test_another_key_pays_again_only_once_the_record_is_deleted(api, monkeypatch
 
 def test_what_was_learnt_of_the_server_outlasts_the_run(api):
     api.fault = lambda call: error(400, "no", param="n") if "n" in call.body else None
-    api.before = lambda step: error(401) if step == "status" and len(api.batches) == 2 else None
-    batched("openai:x")
-    api.before = lambda step: None
+    leave_running(api, "openai:x")
     assert batched("openai:x", n=20).reasons == []
-    assert len(api.batches) == 3
+    assert (len(api.batches), sum("n" in call.body for call in api.calls)) == (2, 1)
 
 
 def test_a_damaged_record_is_named(api):

@@ -1,7 +1,6 @@
 """The interface of a provider's Batch API, and the HTTP calls that its implementations share."""
 
 import copy
-import json
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
@@ -9,8 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from woc_ray.backends.hosted.client import PARSE_ERRORS, ApiBackend, Body, identifier
-from woc_ray.backends.hosted.errors import ErrorResponse
+from woc_ray.backends.hosted.errors import ErrorResponse, decode_json
 
+NO_SUCH_ENDPOINT = (404, 405, 501)
 _CALL_TIMEOUT = 60.0
 _MIN_UPLOAD_SPEED = 100_000  # bytes a second
 
@@ -68,6 +68,7 @@ class BatchLookup:
 class BatchApi(ABC):
     """One provider's Batch API. A `token` is our own name for a batch, with which each of its custom ids begins."""
 
+    path: str  # of the endpoint that creates and lists batches
     max_requests: int  # in one batch
 
     def __init__(self, backend: ApiBackend) -> None:
@@ -95,6 +96,15 @@ class BatchApi(ABC):
     @abstractmethod
     def _result(self, line: Body) -> BatchResult: ...
 
+    async def seems_absent(self) -> bool:
+        """Return whether the server lacks the list of batches, and so may have no Batch API at all."""
+        try:
+            async with self._calling():
+                await self._get(self.path, limit=1)
+        except BatchCallFailed as failure:
+            return failure.status in NO_SUCH_ENDPOINT
+        return False
+
     def rejection(self, error: ErrorResponse) -> BatchRejection:
         """Return an error from `create`, with the position of the request that it blames, if any."""
         return None, error
@@ -107,7 +117,7 @@ class BatchApi(ABC):
             async with self._calling(), aclosing(await download) as response, aclosing(_lines(response)) as lines:
                 async for line in lines:
                     with suppress(*PARSE_ERRORS):
-                        yield self._result(json.loads(line))
+                        yield self._result(decode_json(line))
 
     async def _get(self, path: str, **query: object) -> Any:
         options = {"timeout": _CALL_TIMEOUT, "params": {name: value for name, value in query.items() if value}}
@@ -139,6 +149,8 @@ class BatchApi(ABC):
 
 class BatchBackend(ApiBackend):
     """An API backend whose provider also has a Batch API."""
+
+    has_fields_to_learn = False  # `adapt` can change its bodies, so a live request should go before the first batch
 
     @abstractmethod
     def batches(self) -> BatchApi: ...

@@ -12,16 +12,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from woc_ray.backends.base import Backend, BackendInfo, FailureKind, ModelSpec, RequestFailed, request_args
-from woc_ray.backends.hosted.errors import ErrorResponse, rate_limits
+from woc_ray.backends.base import Adaptation, Backend, BackendInfo, ModelSpec, RequestFailed, request_args
+from woc_ray.backends.hosted.errors import ErrorResponse, decode_json, mapping, rate_limits
 from woc_ray.errors import InputError, one_line
 from woc_ray.study import Model, public_url
-from woc_ray.types import Completion, Request
+from woc_ray.types import Completion, Ending, Reply, Request
 
 Body = dict[str, Any]
 SettingFields = dict[str, Body]  # for each optional setting in use, the fields of the body that carry it
 PARSE_ERRORS = (ValueError, LookupError, TypeError, AttributeError)  # what reading a body of another shape raises
 MAX_CONNECTIONS = 1000  # the size of both SDKs' pools
+
+OUTDATED: Adaptation = "adapted", "it was sent before the server's capabilities were known"
 
 _ABOUT_PREFILL = re.compile(r"pre-?fill|(?:last|final) (?:\w+ )?(?:message|role|turn|content)|must end with", re.I)
 
@@ -117,9 +119,9 @@ class ApiBackend(Backend):
 
     @abstractmethod
     def parse(self, reply: Body, request: Request, sent: Body) -> Completion:
-        """Read the reply to the body that was `sent`. Raise one of PARSE_ERRORS if it has another shape."""
+        """Read the reply to the body that was `sent`. Raise one of PARSE_ERRORS if it holds no reply at all."""
 
-    def adapt(self, error: ErrorResponse, request: Request, sent: Body) -> tuple[FailureKind, str] | None:
+    def adapt(self, error: ErrorResponse, request: Request, sent: Body) -> Adaptation | None:
         """Change how bodies are built if that can avoid the error. Return the kind of failure and what changed."""
         return None
 
@@ -136,20 +138,61 @@ class ApiBackend(Backend):
             # `post` skips the SDK's typed layer, which costs more CPU than the rest of a request.
             response = await self.client.post(self._url, content=json.dumps(sent).encode(), cast_to=self.response_class)
         except self.sdk.APIStatusError as error:
-            raise self.failure(ErrorResponse.from_response(error.response), request, sent) from None
+            return self._reply_or_raise(ErrorResponse.from_response(error.response), request, sent)
         except Exception as error:  # the SDKs let some of aiohttp's errors through
             raise self.connection_failure(error) from None
         try:
-            completion = self.completion(json.loads(response.content), request, sent)
+            completion = self.completion(decode_json(response.content), request, sent)
         except PARSE_ERRORS:
-            raise self.failure(ErrorResponse.from_response(response), request, sent) from None
+            return self._reply_or_raise(ErrorResponse.from_response(response), request, sent)
         return replace(completion, limits=rate_limits(response.headers))
 
     def completion(self, reply: Body, request: Request, sent: Body) -> Completion:
         """Parse a reply, and note that the server works."""
         completion = self.parse(reply, request, sent)
         self._has_answered = True
+        usage, has_text = completion.usage, any(each and (each.text or each.reasoning) for each in completion.replies)
+        if usage and (not usage.input_tokens or (has_text and not usage.output_tokens)):
+            completion = replace(completion, usage=None)  # a server that does not count tokens may send zeros
+        if any(map(_lacks_ending, completion.replies)):
+            return self._with_endings(completion, request)
         return completion
+
+    def _with_endings(self, completion: Completion, request: Request) -> Completion:
+        """Tell from the token count how replies ended that came without a finish reason."""
+        ending: Ending = "stop"
+        if usage := completion.usage:
+            self.info.max_choices = 1  # the count is of all choices together, which hides a single long one
+            if usage.output_tokens >= sum(map(bool, completion.replies)) * request.params.max_tokens:
+                ending = "cut_off"
+        replies = [
+            replace(each, ending=ending) if each and _lacks_ending(each) else each for each in completion.replies
+        ]
+        return replace(completion, replies=replies)
+
+    def reply_in(self, error: ErrorResponse, request: Request, sent: Body) -> Completion | None:
+        """Return the cut-off or filtered reply that an error stands for, if any. Drawing it again would hide it.
+
+        Such an error loses all of a request's choices. With seeds, they are drawn again singly, which shows the ones
+        at fault. Without seeds, one is counted and the others are drawn anew.
+        """
+        if not (ending := error.ending(request)):
+            return None
+        if request.n > 1 or request.repeated:
+            self.info.max_choices = 1
+        if request.n > 1 and "seed" in sent:
+            return None
+        reply = Reply("", ending, finish_reason=self.describe(error))
+        return Completion([reply], usage=None, seeded="seed" in sent, limits=rate_limits(error.headers))
+
+    def _reply_or_raise(self, error: ErrorResponse, request: Request, sent: Body) -> Completion:
+        if completion := self.reply_in(error, request, sent):
+            return completion
+        raise self.failure(error, request, sent) from None
+
+    def is_outdated(self, sent: Body, request: Request) -> bool:
+        """Return whether the request's body has other fields by now than those that were sent."""
+        return sent != self.body(request) | {"messages": sent.get("messages")}
 
     async def close(self) -> None:
         await self.client.close()
@@ -157,7 +200,9 @@ class ApiBackend(Backend):
     def failure(self, error: ErrorResponse, request: Request, sent: Body) -> RequestFailed:
         """Return the failure that an error response means, after adapting to the server where that can help."""
         kind, message = error.kind(has_answered=self._has_answered), self.describe(error)
-        if error.refuses_images(request):
+        if lost_replies := error.ending(request):
+            kind, message = "adapted", f"one choice failed the whole request, so each is asked for alone ({message})"
+        elif error.refuses_images(request):
             kind, message = "fatal", f"{message}. Choose a model that sees, or leave the images out."
         elif kind != "fatal" and (setting := self._refused_setting(error, request)):
             kind, message = "fatal", f"the server refused {setting} ({message}). Leave it out, or choose another model."
@@ -169,7 +214,7 @@ class ApiBackend(Backend):
             message = f"the server's answer was not a completion: {message}"
         if kind == "unavailable":
             self.info.no_greedy = message
-        maybe_billed = error.status in (200, 504, 524)
+        maybe_billed = error.status in (200, 504, 524) or bool(lost_replies)
         return RequestFailed(kind, message, error.retry_after, maybe_billed, rate_limits(error.headers))
 
     def _refused_setting(self, error: ErrorResponse, request: Request) -> str | None:
@@ -210,6 +255,10 @@ class ApiBackend(Backend):
         return one_line(text).encode(errors="replace").decode()
 
 
+def _lacks_ending(reply: Reply | None) -> bool:
+    return reply is not None and reply.ending == "other" and reply.finish_reason is None
+
+
 def _load_certificates() -> ssl.SSLContext:
     """Load the TLS certificates. OpenSSL releases the GIL for this, so it can run while the SDK is imported."""
     import aiohttp  # noqa: F401 (it loads its own certificates on import)
@@ -232,6 +281,12 @@ def _allow_many_connections() -> None:
 def count(value: object) -> int:
     """Read a token count, which a server may give as null or as nonsense."""
     return int(value) if isinstance(value, int | float) and 0 <= value < 1e12 else 0
+
+
+def text_in(blocks: object, kind: str = "text") -> str:
+    """Join the content blocks of one kind, and skip any that have another shape."""
+    blocks = map(mapping, blocks) if isinstance(blocks, list) else ()
+    return "".join(str(block.get(kind) or "") for block in blocks if block.get("type") == kind)
 
 
 def identifier(value: object) -> str:

@@ -14,7 +14,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any, Self
 
 from woc_ray.backends.base import FailureKind
-from woc_ray.types import Request
+from woc_ray.types import Ending, Request
 
 MAX_RETRY_AFTER = 600.0  # seconds; a server that asks for a longer wait is enforcing a daily limit
 
@@ -30,6 +30,15 @@ _ACCOUNT_IN_WORDS = re.compile(
 )
 _TOO_LARGE = re.compile(r"request too large for|exceeds? .{0,30}per.request", re.I)
 _MODERATION = re.compile(r"moderation|flagged|content.?(?:policy|filter)", re.I)
+_NO_PROVIDER = re.compile(r"no endpoints found that can handle", re.I)
+_UPPER_BOUND = re.compile(r"(?:range \[1,|between 1 and|at most|less than or equal to|<=) ?([1-9]\d{0,5})\b")
+
+# Some servers send an error in place of a reply that ran to the token cap, or that their filter stopped.
+_CUT_OFF = re.compile(r"could not finish the message|max_(?:completion_)?tokens.{0,40} was reached", re.I)
+_FILTERED = re.compile(
+    r"\b(?:output|response|completion)(?: data)? (?:was |is |has been )?(?:blocked|filtered|may contain inappropriate)",
+    re.I,
+)
 
 # These match a refusal of all images. "Unsupported image" or "does not support images over 5 MB" is about one question.
 _IMAGES = (
@@ -55,6 +64,7 @@ _RATE_HEADERS = {
     "output_tokens": ("anthropic-ratelimit-output-tokens-{}",),
 }
 _LIMIT_HEADERS = {header.format("limit"): name for name, headers in _RATE_HEADERS.items() for header in headers}
+_MAX_MINUTE_RESET = 90.0  # seconds; a limit that takes longer to reset is not a minute's
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -72,7 +82,7 @@ class ErrorResponse:
     @classmethod
     def from_response(cls, response: Any) -> Self:
         try:
-            body = json.loads(response.content)
+            body = decode_json(response.content)
         except ValueError:
             page = re.sub(r"<[^<>]*>", " ", response.content[:4000].decode(errors="replace"))
             return cls(response.status_code, page.strip() or "(an empty body)", "", None, False, response.headers)
@@ -85,11 +95,14 @@ class ErrorResponse:
         error = body.get("error", body) if isinstance(body, dict) else body
         if not isinstance(error, dict):
             error = {"message": error}
-        details = error["details"] if isinstance(error.get("details"), dict) else {}
-        codes = " ".join(map(str, filter(None, [error.get("type"), error.get("code"), details.get("error_code")])))
+        details, metadata = mapping(error.get("details")), mapping(error.get("metadata"))
+        labels = [error.get("type"), error.get("code"), details.get("error_code"), metadata.get("reason")]
+        codes = " ".join(map(str, filter(None, labels)))
         if status == 200 and isinstance(error.get("code"), int):
             status = error["code"]  # routers pass an upstream error on inside a 200
         message = str(error.get("message") or error.get("detail") or json.dumps(body))
+        if upstream := metadata.get("raw"):  # OpenRouter's own message only says that the provider failed
+            message = f"{message}: {upstream}"
         return cls(status, message, codes, str(error["param"]) if error.get("param") else None, True, headers or {})
 
     @property
@@ -103,6 +116,28 @@ class ErrorResponse:
     @property
     def is_too_large_for_the_limit(self) -> bool:
         return self.status in (413, 429) and bool(_TOO_LARGE.search(self.message))
+
+    @property
+    def finds_no_provider(self) -> bool:
+        """Whether a router has no provider that takes all of the request's fields."""
+        return self.status == 404 and bool(_NO_PROVIDER.search(self.message))
+
+    @property
+    def upper_bound(self) -> int | None:
+        """The largest value that the message allows for the field that it refuses, if it says."""
+        found = _UPPER_BOUND.search(self.message)
+        return int(found[1]) if found else None
+
+    def ending(self, request: Request) -> Ending | None:
+        """Return how a reply ended, if the error stands for a reply that the model made. A refused prompt has none."""
+        if not self.is_json or self.status in (401, 402, 404, 429):
+            return None
+        complaint = self.complaint(request)
+        if _CUT_OFF.search(complaint):
+            return "cut_off"
+        about_prompt = self.field == "prompt" or re.search(r"\b(?:prompt|input)\b", complaint, re.I)
+        is_filtered = _FILTERED.search(complaint) or "content_filter" in self.codes.split()
+        return "refused" if is_filtered and not about_prompt else None
 
     def complaint(self, request: Request) -> str:
         """Return the message up to where it quotes the request or lists the valid fields.
@@ -129,12 +164,14 @@ class ErrorResponse:
         status, should_retry = self.status, self.headers.get("x-should-retry")
         if _ACCOUNT.search(self.codes) or (status in (400, 422) and _ACCOUNT_IN_WORDS.search(self.message)):
             return "fatal"
-        if self.is_too_large_for_the_limit:
+        if self.is_too_large_for_the_limit or self.finds_no_provider:
             return "rejected"
         if (self.retry_after or 0) > MAX_RETRY_AFTER:
             return "fatal"
         if status == 429:
             return "fatal" if should_retry == "false" else "throttled"
+        if status == 402 and ("in_flight_budget" in self.codes + self.message or self.retry_after is not None):
+            return "throttled"  # OpenRouter holds credit for the requests in flight, and frees it as they end
         if status == 403 and _MODERATION.search(self.message):
             return "rejected"
         if should_retry == "false" and status not in (401, 402, 403, 404):
@@ -160,13 +197,33 @@ class ErrorResponse:
         return "Check the account's credit, limits and access."
 
 
+def decode_json(content: bytes) -> Any:
+    """Decode a body. A reply can end inside a character, and that must not cost the other replies in the body."""
+    return json.loads(content.decode("utf-8-sig", errors="replace"), strict=False)
+
+
+def mapping(value: object) -> dict[str, Any]:
+    """Read a part of a body that should be an object, and that a server may give as null or as nonsense."""
+    return value if isinstance(value, dict) else {}
+
+
 def rate_limits(headers: Mapping[str, str]) -> dict[str, float]:
-    """Return each limit that the headers state, per minute."""
+    """Return each limit per minute that the headers state."""
     found: dict[str, float] = {}
     for header, text in headers.items():
         if (name := _LIMIT_HEADERS.get(header.lower())) and (limit := _number(text)):
             found[name] = min(limit, found.get(name, limit))
+    if "requests" in found and _counts_requests_by_the_day(headers, found["requests"]):
+        del found["requests"]
     return found
+
+
+def _counts_requests_by_the_day(headers: Mapping[str, str], limit: float) -> bool:
+    """Return whether the header that usually holds a minute's requests holds a day's, as Groq's always does."""
+    reset = _delay(headers.get("x-ratelimit-reset-requests", "")) or 0
+    used = limit - (_number(headers.get("x-ratelimit-remaining-requests", "")) or 0)
+    refills_in_a_day = used > 0 and math.isclose(reset * limit / used, _SECONDS["d"], rel_tol=0.05)
+    return "x-groq-region" in headers or reset > _MAX_MINUTE_RESET or refills_in_a_day
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

@@ -13,12 +13,20 @@ from contextlib import aclosing
 from dataclasses import replace
 
 from woc_ray.backends.base import Backend, ModelSpec, RequestFailed
-from woc_ray.backends.hosted.batches import BatchBackend, BatchCallFailed, BatchLookup, BatchRejection, BatchStatus
-from woc_ray.backends.hosted.costs import BATCH_PRICE_FACTOR, PromptSizes
+from woc_ray.backends.hosted.batches import (
+    NO_SUCH_ENDPOINT,
+    BatchBackend,
+    BatchCallFailed,
+    BatchLookup,
+    BatchRejection,
+    BatchStatus,
+)
+from woc_ray.backends.hosted.costs import PromptSizes
 from woc_ray.backends.hosted.errors import ErrorResponse
 from woc_ray.errors import InputError
 from woc_ray.sampling import retry
 from woc_ray.sampling.batches.backlog import Backlog, BatchBuffer
+from woc_ray.sampling.batches.first_request import FirstRequest
 from woc_ray.sampling.batches.poller import BatchGone, Poller
 from woc_ray.sampling.batches.results import ResultReader
 from woc_ray.sampling.budget import Budget, cap_reached
@@ -51,14 +59,17 @@ class BatchExecutor:
             raise InputError(f"{spec.model.name} has no Batch API. Leave out --batch.")
         self._run, self._backend, self._reducer, self._report = run, backend, context.reducer, control.report
         self._model, self._base_url, self._policy = label_of(spec.model), spec.model.base_url, retry.BATCH_POLICY
+        self._stop = control.stop
         self._note = lambda message: control.note(f"{self._model}: {message}")
         self._buffer = BatchBuffer(run, context.reducer, self._model)
-        self._budget = Budget(spec.model, context, PromptSizes(spec.model.name), self._buffer, BATCH_PRICE_FACTOR)
+        self._budget = Budget(spec.model, context, PromptSizes(spec.model.name), self._buffer, batch=True)
         served_model = run.state.served_models.get(self._model)
         self._recorder = Recorder(self._buffer, backend.info, self._policy, run.images, served_model)
         self._backlog = Backlog(run, self._model, self._recorder)
         self._recorder.answered_crowds = {key for key in self._backlog.crowds if run.state.tallies[key].n_stored}
         self._poller = Poller(backend, spec.secret, replace(control, note=self._note))
+        live_budget = Budget(spec.model, context, self._budget.sizes, self._buffer)
+        self._first_request = FirstRequest(spec.model, backend, self._backlog, live_budget, self._buffer, control.stop)
         self._open: dict[str, BatchRecord] = {}  # the batches that this run is waiting for, by token
         self._may_have_more = True  # there may be requests to submit, or room for them, since the last try
         self._max_requests = self._poller.api.max_requests  # in one batch
@@ -72,6 +83,7 @@ class BatchExecutor:
         """Work until nothing is left to submit or collect, and return whether the model can go on."""
         try:
             await self._resume()
+            await self._learn_fields()
             await self._poll()
             while True:
                 await self._submit_what_fits()
@@ -99,6 +111,19 @@ class BatchExecutor:
     @property
     def _can_submit(self) -> bool:
         return self._run.study.batch and self._may_have_more and not self._recorder.failure
+
+    async def _learn_fields(self) -> None:
+        """Send one request live, unless an open batch has brought what an earlier run learnt of the server."""
+        if self._open or not (self._can_submit and self._backend.has_fields_to_learn):
+            return
+        async with self._stop.scope():
+            if await self._poller.api.seems_absent():
+                return  # nothing should be paid for before the user is told
+        try:
+            await self._first_request.send()
+        except RequestFailed as failure:  # some deployments take only batches, and live limits are separate
+            self._note(f"a live request to try the settings failed, and batches are sent even so: {failure}")
+        await self._flush()
 
     async def _submit_what_fits(self) -> None:
         while self._can_submit:
@@ -216,7 +241,7 @@ class BatchExecutor:
 
     async def _submission_failed(self, record: BatchRecord, failure: BatchCallFailed) -> None:
         error = failure.error
-        if failure.status in (404, 405, 501) and error and "model" not in error.codes:
+        if failure.status in NO_SUCH_ENDPOINT and error and "model" not in error.codes:
             url = public_url(self._base_url or "")
             self._fail(f"{url} has no Batch API ({failure}). Leave out --batch, or check the URL.", bad_input=True)
         elif record.sent_at and failure.maybe_done:

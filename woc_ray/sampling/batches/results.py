@@ -39,12 +39,12 @@ class ResultReader:
             failure = RequestFailed("transient", f"it was {result.not_run} before the provider ran it")
             self._failed(position, failure, result.not_run)
         elif result.error:
-            self._failed(position, self._classify(item, result.error))
+            self._errored(position, result.error)
         else:
             try:
                 completion = self._backend.completion(result.reply or {}, *self._as_sent(item))
             except PARSE_ERRORS:
-                self._failed(position, self._classify(item, ErrorResponse.from_body(200, result.reply or {})))
+                self._errored(position, ErrorResponse.from_body(200, result.reply or {}))
             else:
                 self._answered(position, completion)
 
@@ -92,8 +92,16 @@ class ResultReader:
         info, max_choices = self._backend.info, self._backend.info.max_choices
         failure = self._backend.failure(error, *self._as_sent(item))
         if info.max_choices < max_choices:
-            info.max_choices = 1  # halving its way down would take a batch for each step
+            # Halving its way down would take a batch for each step.
+            info.max_choices = min(info.max_choices, error.upper_bound or 1)
         return failure
+
+    def _errored(self, position: int, error: ErrorResponse) -> None:
+        item = self._record.items[position]
+        if completion := self._backend.reply_in(error, *self._as_sent(item)):
+            self._answered(position, completion)
+        else:
+            self._failed(position, self._classify(item, error))
 
     def _answered(self, position: int, completion: Completion) -> None:
         item = self._record.items[position]
