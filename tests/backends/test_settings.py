@@ -175,7 +175,11 @@ def test_a_provider_needs_only_create_and_then_ignores_no_setting(monkeypatch):
     echo.check(model, request_of())
     echo.check_images(model)
     echo.check_prepared(spec := echo.prepare(model, here=True), request_of())
-    assert (echo.create(spec), echo.INFO.hosted, echo.fingerprint(model)) == ("x", False, {"engine argument volume": 3})
+    assert (echo.create(spec), echo.INFO.max_choices, echo.fingerprint(model)) == (
+        "x",
+        1,
+        {"engine argument volume": 3},
+    )
     with pytest.raises(InputError, match="echo:x cannot use top_p"):
         echo.check(model, request_of(top_p=0.5))
 

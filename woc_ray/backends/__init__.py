@@ -46,7 +46,7 @@ def provider(model: Model) -> Provider:
     """Return the model's provider, with a default for all that its module leaves out."""
     module = importlib.import_module(f"{__name__}.{model.provider}")
     return Provider(
-        INFO=getattr(module, "INFO", BackendInfo(hosted=model.provider in APIS)),
+        INFO=getattr(module, "INFO", BackendInfo()),
         check=getattr(module, "check", _refuse_optional_settings),
         check_images=getattr(module, "check_images", lambda model: None),
         check_installed=getattr(module, "check_installed", lambda: None),

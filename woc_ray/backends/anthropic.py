@@ -27,7 +27,7 @@ from woc_ray.study import Model
 from woc_ray.types import Completion, Ending, Message, Reply, Request, Usage
 
 SERVICE = Service("ANTHROPIC", "https://api.anthropic.com")
-INFO = BackendInfo(hosted=True, no_greedy="Anthropic's API samples at temperature 1 only")
+INFO = BackendInfo(no_greedy="Anthropic's API samples at temperature 1 only")
 
 _NEUTRAL = {"temperature": 1.0, "top_p": 1.0, "top_k": 0}  # all the sampling fields that the protocol has had
 _ENDINGS: dict[str | None, Ending] = {

@@ -71,7 +71,6 @@ class ModelSpec:
 class BackendInfo:
     """What the scheduler has to know about a backend. A backend updates its own as it learns from the server."""
 
-    hosted: bool = False  # an API, with rate limits and prices, as opposed to an engine that we run
     probed: bool = False  # a server that may copy or cache replies, or ignore the temperature; see sampling/probes.py
     concurrency: int = 1  # how many requests keep it full
     max_choices: int = 1  # the largest `n` of one request

@@ -17,7 +17,7 @@ from woc_ray.study import Model
 from woc_ray.types import Completion, Ending, Message, Reply, Request, Usage
 
 SERVICE = Service("OPENAI", "https://api.openai.com/v1")
-INFO = BackendInfo(hosted=True, max_choices=128, counts_max_tokens=True)
+INFO = BackendInfo(max_choices=128, counts_max_tokens=True)
 
 _NEUTRAL = base.NEUTRAL_FIELDS | {"repeat_penalty": 1.0}  # llama.cpp's name
 _MAX_STOP_STRINGS = 4  # on OpenAI's own API

@@ -59,7 +59,7 @@ class Probes:
         """Make any check that a stored completion calls for."""
         if job.purpose == "greedy" and not self._has_checked_temperature:
             self._has_checked_temperature = True
-            await self._check_temperature(job)
+            await self.check_temperature(job)
         elif job.purpose == "sample" and not self._sampling_check and (texts := _texts(completion.replies)):
             key, replies = (job.crowd.id, len(texts)), hash(texts)
             if self._last_replies.get(key) == replies:
@@ -81,7 +81,7 @@ class Probes:
             return False
         return True if len(first) > 1 and (is_long or len({*first, *second}) > 1) else None
 
-    async def _check_temperature(self, job: Job) -> None:
+    async def check_temperature(self, job: Job) -> None:
         """Record a fault if three replies at temperature 0 all open differently. Two that agree end the check."""
         openings: list[str] = []
         while len(openings) < 3:
