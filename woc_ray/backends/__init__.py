@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from woc_ray.backends.base import Backend, BackendInfo, ModelSpec, optional_settings, unsupported
-from woc_ray.study import APIS, Model, public_url
+from woc_ray.study import Model, public_url
 from woc_ray.types import Request
 
 
