@@ -69,8 +69,8 @@ TRIALS = [
 class WholeApi(FakeApi):
     """With the fields that the peers need and woc-ray does not."""
 
-    def _completion(self, call):
-        body = super()._completion(call)
+    def _completion(self, call, reply=None):
+        body = super()._completion(call, reply)
         body["usage"]["total_tokens"] = sum(body["usage"].values())
         for choice in body["choices"]:
             choice["message"]["role"] = "assistant"
