@@ -21,7 +21,7 @@ RPM, SECONDS = 3000, 45
 @contextmanager
 def server():
     with FakeApi() as api, tempfile.TemporaryDirectory() as out:
-        os.environ.update(api.environment)
+        os.environ.update(api.environment, RAY_ADDRESS="local")
         luck = random.Random(1)
         api.honours_n, api.delay = False, lambda call: luck.uniform(0.2, 1.0)
         yield api, out

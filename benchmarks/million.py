@@ -45,7 +45,7 @@ def timed(*command):
 def main():
     figures = []
     with FakeApi() as api, tempfile.TemporaryDirectory() as scratch:
-        os.environ.update(api.environment)
+        os.environ.update(api.environment, RAY_ADDRESS="local")
         api.keeps_calls, api.reply = False, fast_replies()
         for samples in (100_000, 1_000_000):
             out, n = Path(scratch, str(samples)), -(-samples // QUESTIONS)

@@ -75,7 +75,7 @@ def main():
     checkouts, figures = {"this": ROOT, "other": given.other.resolve()}, {}
     with WholeApi() as api:
         api.keeps_calls = False
-        os.environ.update(api.environment)
+        os.environ.update(api.environment, RAY_ADDRESS="local")
         for name in given.benchmarks:
             for side in ["this", "other", "other", "this"] * given.rounds:
                 with tempfile.TemporaryDirectory() as scratch:

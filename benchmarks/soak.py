@@ -176,7 +176,7 @@ def main():
     parser.add_argument("--keep", metavar="DIR", help="copy the run folder and the memory readings there")
     arguments = parser.parse_args()
     with FaultyApi(arguments.seed) as api, tempfile.TemporaryDirectory() as scratch:
-        os.environ.update(api.environment)
+        os.environ.update(api.environment, RAY_ADDRESS="local")
         soak = Soak(Path(scratch), random.Random(arguments.seed))
         try:
             soak.run(arguments.minutes)

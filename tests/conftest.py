@@ -23,7 +23,7 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(autouse=True)
-def _isolated(monkeypatch, tmp_path):
+def _isolated(monkeypatch, tmp_path, request):
     """No test can reach a live provider or a real cluster or bucket, or write into the checkout."""
     for name in os.environ:
         if name.startswith(_SERVICES) or name in ("RAY_ADDRESS", "WOC_RUNS", "FORCE_COLOR", "COLUMNS"):
@@ -34,6 +34,8 @@ def _isolated(monkeypatch, tmp_path):
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", "http://127.0.0.1:9")
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("WOC_COGNITION_MIRROR", "http://127.0.0.1:9")
+    if request.node.get_closest_marker("ray"):
+        monkeypatch.setenv("RAY_ADDRESS", "local")  # or a small run of API models would start no Ray
     monkeypatch.chdir(tmp_path)
 
 

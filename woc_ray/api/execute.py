@@ -28,7 +28,7 @@ from woc_ray.api.compose import (
 from woc_ray.api.progress import watching
 from woc_ray.api.terminal import printable
 from woc_ray.errors import InputError, WocError
-from woc_ray.runtime import in_a_job, on_a_cluster, ray_runtime
+from woc_ray.runtime import in_a_job, on_a_cluster, ray_is_asked_for, ray_runtime
 from woc_ray.sampling.driver import Driver, InProcess, Observer, Runtime
 from woc_ray.sampling.prepare import PreparedRun, open_run
 from woc_ray.study import APIS, BaseStudy
@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 
 
 RAY_START_TIMEOUT = 240.0
+MIN_REPLIES_FOR_RAY = 1_000_000  # from API models
 _STOPPED_JOB_WAIT = 20.0  # Ray calls a job stopped while its driver is still storing the last replies
 
 
@@ -208,9 +209,8 @@ def execute(
     with open_run(study, out, here=here, wait=wait, note=observer.note) as prepared:
         missing = prepared.n_missing(prepared.crowds)
         observer.note(_opening_note(prepared, missing))
-        only_batches = study.batch and all(model.provider in APIS for model in study.models)
         runtime: AbstractContextManager[Runtime] = nullcontext(InProcess())
-        if use_ray and missing and not only_batches:
+        if use_ray and _is_worth_ray(prepared, missing):
             runtime = ray_runtime(verbose=verbose, note=observer.note)
         thread = _DriverThread(prepared, observer, runtime)
         interrupts = thread.supervise()
@@ -227,6 +227,15 @@ def execute(
     if left == missing and thread.failures and all(failure.bad_input for failure in thread.failures):
         raise InputError("\n".join(reasons))
     return Execution(run, reasons, interrupts > 0, thread.is_alive())
+
+
+def _is_worth_ray(prepared: PreparedRun, missing: int) -> bool:
+    """Return whether a run gains from Ray. This process can wait for batches, and keep up with most API runs."""
+    if any(spec.model.provider not in APIS for spec in prepared.specs):
+        return True
+    if not missing or prepared.study.batch:
+        return False
+    return missing >= MIN_REPLIES_FOR_RAY or ray_is_asked_for()
 
 
 def _opening_note(prepared: PreparedRun, missing: int) -> str:

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
-from woc_ray.runtime.process import in_a_job, on_a_cluster, tune_gc
+from woc_ray.runtime.process import in_a_job, on_a_cluster, ray_is_asked_for, tune_gc
 
 if TYPE_CHECKING:
     from woc_ray.sampling.driver import Runtime
 
-__all__ = ["cluster_offers_gpus", "in_a_job", "on_a_cluster", "ray_runtime", "tune_gc"]
+__all__ = ["cluster_offers_gpus", "in_a_job", "on_a_cluster", "ray_is_asked_for", "ray_runtime", "tune_gc"]
 
 
 @contextmanager

@@ -27,3 +27,8 @@ def on_a_cluster() -> bool:
     """Return whether there is a Ray to join, by RAY_ADDRESS or because the program has called `ray.init`."""
     ray = sys.modules.get("ray")
     return os.environ.get("RAY_ADDRESS", "") not in ("", "local") or bool(ray and ray.is_initialized())
+
+
+def ray_is_asked_for() -> bool:
+    """Return whether there is a cluster, or RAY_ADDRESS is "local", which is how Ray asks for a new one."""
+    return on_a_cluster() or os.environ.get("RAY_ADDRESS") == "local"
