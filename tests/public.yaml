@@ -13,15 +13,15 @@ python:
   Prices: input output cache_read cache_write
   Question: question id type choices scale answer images prompts form metadata answer_type
   Run: complete errors estimates folder requests samples to_dict
-  Study: questions models variants name n until seed max_tokens extract max_cost batch both_conditions
+  Study: questions models variants name n until seed max_tokens extract max_cost batch greedy both_conditions
   Variant: name system prompt temperature max_tokens wording examples reply_start top_p top_k stop thinking
     request_args
   ask(): question@0 models@1 n until images out seed max_tokens extract engine_args replicas rpm tpm max_cost batch
-    calibration progress prices aggregators verbose
+    calibration progress prices aggregators verbose greedy
   load(): folder@0 calibration aggregators
   read_number(): text@0
   run(): study@0 models@1 n until photos out seed max_tokens extract engine_args replicas rpm tpm max_cost batch
-    calibration progress prices aggregators verbose
+    calibration progress prices aggregators verbose greedy
 
 commands:
   woc: -h --help --version ask run show calibrate cognition crowd report reread

@@ -461,6 +461,7 @@ class BaseStudy(Settings):
     extract: Extract = "missing"
     max_cost: Price | None = None
     batch: bool = False
+    greedy: bool = True  # each crowd also gets one reply at temperature 0
     both_conditions: bool = False  # a question with images is asked without them too
 
     @field_validator("questions", "models", mode="before")

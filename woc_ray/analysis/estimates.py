@@ -186,7 +186,7 @@ class CrowdResult:
     def _greedy_reason(self) -> str | None:
         """Say why there is no greedy reply, or why the stored one is not really greedy."""
         if not self.tally.greedy:
-            return self.tally.greedy_unavailable
+            return self.tally.greedy_unavailable or (None if self.entry.greedy else "it was not asked for")
         return "the server seems to ignore the temperature" if "temperature" in self.server_faults else None
 
     def _stopping(self) -> tuple[str | None, int | None]:

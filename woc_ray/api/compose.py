@@ -38,6 +38,7 @@ class Options(TypedDict, total=False):
         max_cost: A cap in US dollars on the folder's whole cost, earlier runs included.
         prices: Each API model's US dollars per million tokens, in place of its list price.
         batch: Whether to use the providers' Batch APIs, which cost half as much and answer within a day.
+        greedy: Whether each crowd also gets one reply at temperature 0. By default it does.
         calibration: A file from `woc calibrate`, with which to correct the medians and bound the true values.
         aggregators: More ways to reduce a crowd's answers, one or a list. Each is "FILE.py:NAME", "module:NAME" or a
             function that takes a mapping from answers to their counts.
@@ -58,6 +59,7 @@ class Options(TypedDict, total=False):
     max_cost: float | None
     prices: Prices | Mapping[str, float] | None
     batch: bool | None
+    greedy: bool | None
     calibration: FilePath | None
     aggregators: AggregatorSpec | Sequence[AggregatorSpec] | None
     progress: bool
@@ -126,6 +128,7 @@ class Study(BaseStudy):
         extract: When to ask the model for the answer in its own reply: "missing", "always" or "never".
         max_cost: A cap in US dollars on the folder's whole cost.
         batch: Whether to use the providers' Batch APIs.
+        greedy: Whether each crowd also gets one reply at temperature 0.
         both_conditions: Whether a question with images is also asked without them.
 
     Example:

@@ -69,6 +69,7 @@ def compile_crowds(study: BaseStudy, seed: int, images: Mapping[Path, Image]) ->
                 variant=variant.name,
                 condition=condition,
                 n=study.n,
+                greedy=study.greedy,
                 until=study.until if answer_type.numeric else None,
                 fingerprint=fingerprint,
                 wording=variant.wording,

@@ -46,7 +46,9 @@ class PreparedRun:
 
     @cached_property
     def greedy_models(self) -> set[str]:
-        """The models that can give a greedy reply, as far as is known before they start."""
+        """The models that are to give a greedy reply and can, as far as is known before they start."""
+        if not self.study.greedy:
+            return set()
         return {label_of(model) for model in self.study.models if not provider(model).INFO.no_greedy}
 
     def crowds_of(self, model: str) -> list[Crowd]:
@@ -188,6 +190,8 @@ class _Compiled:
         manifest.add_study(study, {crowd.id: entry for crowd, entry in self._crowds}, state.sampled)
         if _set_margins(manifest.crowds, state, margins):
             state = read_state(folder, manifest)
+        for crowd, _ in self._crowds:
+            state.tallies[crowd.id].wants_greedy = study.greedy
         manifest.started = manifest.started or first_day(folder)
         crowds = [in_run(crowd, manifest.seed, manifest.started) for crowd, _ in self._crowds]
         return PreparedRun(study, folder, manifest, state, read_pending(folder, state), crowds, self._images)

@@ -121,6 +121,7 @@ class CrowdEntry(BaseModel):
     variant: str
     condition: str
     n: int = Field(ge=1)
+    greedy: bool = Field(default=True, exclude_if=bool)  # whether it is incomplete without the greedy reply
     until: Annotated[str, AfterValidator(lambda text: str(Margin.parse(text)))] | None = None
     until_from: int = 0  # how many samples already counted when that margin was set; it never stops before them
     stopping_index: int | None = None  # for other programs; ours work it out from the samples
@@ -163,7 +164,7 @@ class Manifest(BaseModel):
                 ignored = [READER] if entry.fingerprint.get("images") else [READER, *_IMAGE_KEYS]
                 keys = [key for key in stored.fingerprint | entry.fingerprint if key not in ignored]
                 _refuse_changes(stored, stored.fingerprint, entry.fingerprint, keys)
-                entry = stored.model_copy(update={"n": entry.n, "until": entry.until})
+                entry = stored.model_copy(update={"n": entry.n, "greedy": entry.greedy, "until": entry.until})
             kept[crowd_id] = entry
         self.crowds = kept
         self.study = _merged(self.study, study, kept.values()).model_copy(update={"seed": self.seed})

@@ -131,6 +131,8 @@ def read_state(folder: Folder, manifest: Manifest | None = None) -> RunState:
             state.reader_versions[crowd_id] = str(entry.fingerprint.get(READER))
             if entry.until:
                 state.tallies[crowd_id] = Tally(Margin.parse(entry.until), entry.until_from)
+            if not entry.greedy:
+                state.tallies[crowd_id].wants_greedy = False
         # The ledger comes first, so that no tally holds rows back behind an index that was given up.
         for rows in REQUEST_LOG.scan(folder, _REQUEST_COLUMNS + _PROVIDER_COLUMNS + TOKENS + MONEY):
             state.add_requests(rows)

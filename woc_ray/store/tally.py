@@ -55,6 +55,7 @@ class Tally:
         self.labels: Counter[str] = Counter()
         self.kinds: Counter[tuple[str, str, str | None]] = Counter()
         self.greedy: Outcome | None = None
+        self.wants_greedy = True
         self.greedy_unavailable: str | None = None
 
     @property
@@ -144,7 +145,7 @@ class Tally:
 
     @property
     def _lacks_greedy(self) -> bool:
-        return self.greedy is None and self.greedy_unavailable is None
+        return self.wants_greedy and self.greedy is None and self.greedy_unavailable is None
 
     def _advance(self) -> None:
         while self.stopping_index is None:

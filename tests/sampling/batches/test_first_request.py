@@ -68,3 +68,9 @@ def test_none_is_needed_after_a_batch_has_been_answered(api):
     leave_running(api, "openai:x")
     assert batched("openai:x", n=20).reasons == []
     assert api.count == 1
+
+
+def test_without_greedy_replies_nothing_is_sent_at_temperature_zero(api):
+    assert batched("openai:x", n=10, greedy=False).run.complete
+    assert api.billed == 10
+    assert not api.probes

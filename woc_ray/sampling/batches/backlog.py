@@ -27,6 +27,7 @@ class Backlog:
     def __init__(self, run: PreparedRun, model: str, recorder: Recorder) -> None:
         self.crowds = {crowd.id: crowd for crowd in run.crowds_of(model)}
         self._run, self.recorder, self._info = run, recorder, recorder.info
+        self.wants_greedy = run.study.greedy
         self._taken: defaultdict[str, set[int]] = defaultdict(set)
         self._tries: defaultdict[str, dict[int, tuple[int, int]]] = defaultdict(dict)
 

@@ -45,7 +45,7 @@ class FirstRequest:
             if self._probes:
                 completion = await self._probes.without_copies(job, completion)
             self._recorder.answered(job, request, completion, request_id)
-            if self._probes and not self._backend.info.no_greedy:
+            if self._probes and self._backlog.wants_greedy and not self._backend.info.no_greedy:
                 await self._probes.check_temperature(job)
 
     async def _probe(self, job: Job) -> Completion | None:
