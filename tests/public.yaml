@@ -3,7 +3,7 @@
 # A space within a key is written as a dot: token·cap.
 
 python:
-  __all__: IncompleteRun InputError Job Model Prices Question Run Study Variant ask load read_number run
+  __all__: IncompleteRun InputError Job Model Prices Question Run Study Variant ask estimate load read_number run
   Run(): folder@0
   IncompleteRun: run
   InputError: ""
@@ -12,15 +12,20 @@ python:
     concurrency timeout prices request_args path provider alias chat_template
   Prices: input output cache_read cache_write
   Question: question id type choices scale answer images prompts form metadata answer_type
-  Run: complete errors estimates folder requests samples to_dict
-  Study: questions models variants name n until seed max_tokens extract max_cost batch greedy both_conditions
+  Run: complete errors estimates folder pooled requests samples to_dict
+  Study: template columns type
+    questions models variants name n until seed max_tokens extract max_cost batch greedy both_conditions
   Variant: name system prompt temperature max_tokens wording examples reply_start top_p top_k stop thinking
     request_args
-  ask(): question@0 models@1 n until images out seed max_tokens extract engine_args replicas rpm tpm max_cost batch
+  ask(): question@0 models@1 type
+    n until images out seed max_tokens extract engine_args replicas rpm tpm max_cost batch
     calibration progress prices aggregators verbose greedy
+  estimate(): frame@0 template@1 models@2 columns type n until out seed max_tokens extract engine_args replicas rpm tpm
+    max_cost batch greedy calibration progress prices aggregators verbose
   load(): folder@0 calibration aggregators
   read_number(): text@0
-  run(): study@0 models@1 n until photos out seed max_tokens extract engine_args replicas rpm tpm max_cost batch
+  run(): study@0 models@1 template columns type
+    n until photos out seed max_tokens extract engine_args replicas rpm tpm max_cost batch
     calibration progress prices aggregators verbose greedy
 
 commands:
@@ -51,10 +56,12 @@ json:
   show: folder complete seed estimates errors accuracies pooled pooled_errors bias_and_noise usage warnings calibration
   show estimates: model question_id variant condition n n_read n_extracted n_cut_off n_refused n_unreadable n_given_up
     n_ahead n_missing n_agreeing n_correct type estimate median mode mean low high until stopping stopping_index n_saved
+    p05 p25 p75 p95
     greedy greedy_status greedy_reason max_tokens extract wording question answer calibrated truth_low truth_high
   show errors: model variant condition method error se n_questions log_error log_se n_log_questions
   show accuracies: model variant condition method accuracy se n_questions
   show pooled: question_id condition type n_members n_read estimate median lowest_member highest_member answer
+    low high p05 p25 p75 p95
   show pooled_errors: condition method error se n_questions log_error log_se n_log_questions
   show bias_and_noise: model variant condition bias noise bias_share n_questions
   show usage: model requests failed_requests input_tokens cache_read_tokens cache_write_tokens output_tokens
@@ -64,7 +71,7 @@ json:
     n_intervals coverage
   crowd: estimates errors min_familiarity warnings
   crowd estimates: model question_id variant condition n n_read n_unreadable n_unfamiliar n_repeated type estimate
-    median mode mean low high greedy individual_error individual_log_error question answer
+    median mode mean low high p05 p25 p75 p95 greedy individual_error individual_log_error question answer
   crowd errors: model variant condition method error se n_questions log_error log_se n_log_questions
   reread: folder reader_version replies changed different now_read now_unread
   --dry-run: folder max_cost models
@@ -106,10 +113,11 @@ report:
   estimates.csv: source model question_id variant condition n n_read n_extracted n_cut_off n_refused n_unreadable
     n_given_up n_ahead n_missing n_agreeing n_correct type estimate median mode mean low high until stopping
     stopping_index n_saved greedy greedy_status max_tokens extract wording question answer n_unfamiliar n_repeated
-    individual_error individual_log_error
+    individual_error individual_log_error p05 p25 p75 p95
   log-errors.csv: source model variant condition method error se n_questions log_error log_se n_log_questions
   others: distributions.svg error-curves.svg index.json study.yaml
   pooled-errors.csv: source condition method error se n_questions log_error log_se n_log_questions
   pooled.csv: source question_id condition type n_members n_read estimate median lowest_member highest_member answer
+    low high p05 p25 p75 p95
   replies.csv: source model variant condition question_id sample_index status answer_read text extraction_text
   settings.csv: Setting Value For

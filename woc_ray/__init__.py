@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from woc_ray.analysis.run import IncompleteRun, Run, load
     from woc_ray.answers.numbers import read_number
     from woc_ray.api.compose import Study
+    from woc_ray.api.estimate import estimate
     from woc_ray.api.execute import ask, run
     from woc_ray.cli.jobs import Job
     from woc_ray.errors import InputError
@@ -26,6 +27,7 @@ __all__ = [
     "Study",
     "Variant",
     "ask",
+    "estimate",
     "load",
     "read_number",
     "run",
@@ -34,6 +36,7 @@ __all__ = [
 # Each name is imported from its module on first use, so that `woc --help` imports nothing heavy.
 _MODULES = {
     "api.execute": ("ask", "run"),
+    "api.estimate": ("estimate",),
     "api.compose": ("Study",),
     "cli.jobs": ("Job",),
     "analysis.run": ("IncompleteRun", "Run", "load"),

@@ -29,6 +29,15 @@ class MethodErrors(TypedDict):
     n_log_questions: int
 
 
+class Quantiles(TypedDict):
+    """How far the answers spread: 5%, 25%, 75% and 95% of them are at most these."""
+
+    p05: float | None
+    p25: float | None
+    p75: float | None
+    p95: float | None
+
+
 def order_statistics(counts: Counts, ranks: Sequence[int]) -> list[float]:
     """Return the values at these ranks, 1 being the smallest."""
     values = sorted(counts)
@@ -40,6 +49,14 @@ def lower_median(counts: Counts) -> float | None:
     """Return the ceil(n/2)-th smallest answer, which is always one that was given."""
     n = sum(counts.values())
     return order_statistics(counts, [(n + 1) // 2])[0] if n else None
+
+
+def quantiles(counts: Counts) -> Quantiles:
+    """Return the ceil(p n)-th smallest answers. Like the median, each is one that was given."""
+    if not (n := sum(counts.values())):
+        return {"p05": None, "p25": None, "p75": None, "p95": None}
+    p05, p25, p75, p95 = order_statistics(counts, [(percent * n + 99) // 100 for percent in (5, 25, 75, 95)])
+    return {"p05": p05, "p25": p25, "p75": p75, "p95": p95}
 
 
 def mode(counts: Mapping[A, int], tie_breaker: object) -> A | None:
@@ -73,11 +90,27 @@ def pooled(members: Iterable[Mapping[A, int]]) -> dict[A, int]:
 
 def median_interval(counts: Counts) -> tuple[float | None, float | None]:
     """Return the distribution-free 95% interval for the median, two order statistics. It needs six answers."""
+    return _in_from_each_end(counts, _interval_rank(sum(counts.values())))
+
+
+def pooled_interval(members: Sequence[Counts]) -> tuple[float | None, float | None]:
+    """Return a 95% interval for the median of the members' equal mixture.
+
+    Draws from unlike members fall on each side of that median at least as evenly as coin tosses do (Hoeffding, 1956),
+    so one crowd's interval holds for members of equal size. Unequal ones count for their effective sample size.
+    """
+    sizes = [n for counts in members if (n := sum(counts.values()))]
+    n = math.floor(len(sizes) ** 2 / sum(Fraction(1, size) for size in sizes)) if sizes else 0
+    if not (rank := _interval_rank(n)):
+        return None, None
+    counts = pooled(members)
+    return _in_from_each_end(counts, (rank - 1) * sum(counts.values()) // n + 1)
+
+
+def _interval_rank(n: int) -> int:
     from scipy.special import bdtr
 
-    n = sum(counts.values())
-    rank = bisect_left(range(n // 2 + 1), True, key=lambda k: bool(bdtr(k, n, 0.5) > 0.025)) if n else 0
-    return _in_from_each_end(counts, rank)
+    return bisect_left(range(n // 2 + 1), True, key=lambda k: bool(bdtr(k, n, 0.5) > 0.025)) if n else 0
 
 
 def sequence_interval(counts: Counts) -> tuple[float | None, float | None]:

@@ -7,6 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
 from pathlib import Path
@@ -21,6 +22,7 @@ from pydantic import (
     Field,
     JsonValue,
     PlainValidator,
+    PrivateAttr,
     ValidationError,
     ValidationInfo,
     field_validator,
@@ -444,6 +446,21 @@ def extraction_prompt(answer_type: AnswerType) -> str:
     return EXTRACTION_PROMPT.replace("arabic numerals", answer_type.extraction_hint())
 
 
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """The table that a study's questions came from, if any. It is no setting, so it never makes two studies unequal."""
+
+    table: Any = None  # in Arrow: the rows and columns, and last a column with the id of each row's question
+    template: Question | None = None  # stands for every question that the table's template can give
+    file: Path | None = None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Origin)
+
+    def question_ids(self) -> list[str | None]:
+        return list(self.table.columns[-1].to_pylist())
+
+
 class BaseStudy(Settings):
     """What to sample: every question, from every model, in every variant, `n` times.
 
@@ -463,6 +480,7 @@ class BaseStudy(Settings):
     batch: bool = False
     greedy: bool = True  # each crowd also gets one reply at temperature 0
     both_conditions: bool = False  # a question with images is asked without them too
+    _origin: Origin = PrivateAttr(default_factory=Origin)
 
     @field_validator("questions", "models", mode="before")
     @classmethod

@@ -31,7 +31,7 @@ class GroupColumns(TypedDict):
     condition: str
 
 
-class BaseEstimate(GroupColumns):
+class BaseEstimate(GroupColumns, stats.Quantiles):
     """The keys that a model's row of results shares with a human crowd's."""
 
     question_id: str
@@ -145,6 +145,7 @@ class CrowdResult:
             "mean": stats.mean(numbers),
             "low": low,
             "high": high,
+            **stats.quantiles(numbers),
             "until": entry.until,
             "stopping": stopping,
             "stopping_index": tally.stopping_index,

@@ -196,6 +196,7 @@ def _estimate(name: str, crowd: _HumanCrowd) -> PeopleEstimate:
         "mean": stats.mean(counts),
         "low": low,
         "high": high,
+        **stats.quantiles(counts),
         "greedy": None,
         "individual_error": _individual_error(counts, question, stats.normalised_error),
         "individual_log_error": _individual_error(counts, question, stats.log_error),

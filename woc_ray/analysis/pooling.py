@@ -15,7 +15,7 @@ from woc_ray.answers import Answer
 MIN_ANSWERS_FOR_NOISE = 5
 
 
-class PooledEstimate(TypedDict):
+class PooledEstimate(stats.Quantiles):
     question_id: str
     condition: str
     type: str
@@ -23,6 +23,8 @@ class PooledEstimate(TypedDict):
     n_read: int
     estimate: Answer | None
     median: float | None
+    low: float | None
+    high: float | None
     lowest_member: float | None
     highest_member: float | None
     answer: Answer | None
@@ -46,24 +48,31 @@ class BiasAndNoise(GroupColumns, ErrorSplit):
 def pool(crowds: Sequence[CrowdResult], seed: int) -> tuple[list[PooledEstimate], list[PooledError]]:
     """Return the estimates and errors of the questions that several members were asked, for each condition."""
     asked = group_by(crowds, lambda crowd: (crowd.entry.question_id, crowd.entry.condition))
-    pools = [(_pooled(members, (seed, *key)), members) for key, members in asked.items() if len(members) > 1]
+    pools = [(pooled_estimate(members, seed), members) for members in asked.values() if len(members) > 1]
     scored = group_by((each for each in pools if is_scored(each[0])), lambda each: each[0]["condition"])
     return [row for row, _ in pools], [row for condition in scored for row in _errors(condition, scored[condition])]
 
 
-def _pooled(members: Sequence[CrowdResult], tie_breaker: object) -> PooledEstimate:
+def pooled_estimate(members: Sequence[CrowdResult], seed: int) -> PooledEstimate:
+    """Return the estimate of the crowds that were asked one question in one condition."""
     first, numeric = members[0].row, members[0].numeric
     counts: dict[Any, int] = stats.pooled(member.counts for member in members)
     median = stats.lower_median(counts) if numeric else None
     medians = [member.row["median"] for member in members if member.row["median"] is not None]
+    # The interval needs independent draws, whose number the answers did not decide.
+    has_interval = numeric and not any(each.entry.until or "cache" in each.server_faults for each in members)
+    low, high = stats.pooled_interval([member.counts for member in members]) if has_interval else (None, None)
     return {
         "question_id": first["question_id"],
         "condition": first["condition"],
         "type": first["type"],
         "n_members": sum(bool(member.counts) for member in members),
         "n_read": sum(member.row["n_read"] for member in members),
-        "estimate": median if numeric else stats.mode(counts, tie_breaker),
+        "estimate": median if numeric else stats.mode(counts, (seed, first["question_id"], first["condition"])),
         "median": median,
+        "low": low,
+        "high": high,
+        **stats.quantiles(counts if numeric else {}),
         "lowest_member": min(medians, default=None),
         "highest_member": max(medians, default=None),
         "answer": first["answer"],

@@ -10,6 +10,7 @@ from woc_ray.analysis import summary
 from woc_ray.analysis.aggregators import Aggregator, load_aggregators
 from woc_ray.analysis.contents import Contents, read_contents
 from woc_ray.analysis.estimates import AnyRow, total
+from woc_ray.analysis.pooling import PooledEstimate
 from woc_ray.errors import WocError
 from woc_ray.wording import counted
 
@@ -40,8 +41,13 @@ class Run:
 
     @property
     def estimates(self) -> "pd.DataFrame":
-        """A row per crowd: its estimate, median, mode, mean, greedy answer and counts."""
+        """A row per crowd: its estimate, interval, quantiles, mode, mean, greedy answer and counts."""
         return _frame(self._contents.summary["estimates"])
+
+    @property
+    def pooled(self) -> "pd.DataFrame":
+        """A row per question that several members were asked: their joint estimate, each member weighing the same."""
+        return _frame(self._contents.summary["pooled"], list(PooledEstimate.__annotations__))
 
     @property
     def errors(self) -> "pd.DataFrame":
@@ -115,7 +121,7 @@ def calibrate(run: Run, calibrator: "Calibrator") -> None:
     calibrator.apply(run._contents)
 
 
-def _frame(rows: Sequence[AnyRow]) -> "pd.DataFrame":
+def _frame(rows: Sequence[AnyRow], if_empty: list[str] | None = None) -> "pd.DataFrame":
     import pandas as pd
 
-    return pd.DataFrame(rows)
+    return pd.DataFrame(rows, columns=None if rows else if_empty)

@@ -3,17 +3,34 @@
 import inspect
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypedDict, TypeVar, Unpack, get_args
 
-from pydantic import field_validator
+from pydantic import Field, ModelWrapValidatorHandler, model_validator
 
+from woc_ray import answers
 from woc_ray.backends import provider
-from woc_ray.errors import InputError, did_you_mean
-from woc_ray.study import APIS, ENGINES, BaseStudy, Model, Prices, Question, label_of, slug, validated
-from woc_ray.types import Extract
+from woc_ray.errors import InputError, did_you_mean, one_line
+from woc_ray.inputs.frames import is_frame
+from woc_ray.study import (
+    APIS,
+    ENGINES,
+    BaseStudy,
+    Model,
+    Origin,
+    Prices,
+    Question,
+    label_of,
+    placeholders,
+    slug,
+    validated,
+)
+from woc_ray.types import Extract, digest
+
+if TYPE_CHECKING:
+    from woc_ray.inputs.questions import Layout
 
 FilePath = str | os.PathLike[str]
 Models = str | Model | Sequence[str | Model]
@@ -25,6 +42,7 @@ class Options(TypedDict, total=False):
     """The keywords that `run` and `ask` share. One that is left out, or is None, leaves the study's own setting.
 
     Args:
+        type: The type of answer, for the questions that name none: a built-in type's name, or your own parser.
         n: The number of samples for each question, model and variant.
         until: Stop each crowd once its median is known to within this margin, such as "10%" or 5. `n` is the ceiling.
         out: The run folder, local or in a bucket. By default it is under runs/, and the same for the same study.
@@ -38,7 +56,7 @@ class Options(TypedDict, total=False):
         max_cost: A cap in US dollars on the folder's whole cost, earlier runs included.
         prices: Each API model's US dollars per million tokens, in place of its list price.
         batch: Whether to use the providers' Batch APIs, which cost half as much and answer within a day.
-        greedy: Whether each crowd also gets one reply at temperature 0. By default it does.
+        greedy: Whether each crowd also gets one reply at temperature 0. By default it does, except for a frame.
         calibration: A file from `woc calibrate`, with which to correct the medians and bound the true values.
         aggregators: More ways to reduce a crowd's answers, one or a list. Each is "FILE.py:NAME", "module:NAME" or a
             function that takes a mapping from answers to their counts.
@@ -46,6 +64,7 @@ class Options(TypedDict, total=False):
         verbose: Whether to log the scheduling on standard error, with Ray's and the engine's logs.
     """
 
+    type: Any
     n: int | None
     until: str | float | None
     out: FilePath | None
@@ -66,7 +85,21 @@ class Options(TypedDict, total=False):
     verbose: bool
 
 
-class RunArguments(Options, total=False):
+class TableOptions(Options, total=False):
+    """The keywords of the functions that can take a table of questions.
+
+    Args:
+        template: Make each row's question from this text, in which `{NAME}` stands for the row's cell in that column.
+            A `Question` with such a text also gives every row its type, choices, scale and images.
+        columns: The column that plays a role, as in {"answer": "Resolution"}. The roles are question, id, answer,
+            images, type, choices and scale.
+    """
+
+    template: str | Question | None
+    columns: Mapping[str, str] | None
+
+
+class RunArguments(TableOptions, total=False):
     """Everything that `run` takes besides the study."""
 
     models: Models | None
@@ -92,19 +125,29 @@ def takes_options(function: F) -> F:
     """Spell out `**options` in a function's signature and docstring, for `help` and for completion in notebooks."""
     signature = inspect.signature(function)
     own = [parameter for parameter in signature.parameters.values() if parameter.name != "options"]
+    [options] = get_args(signature.parameters["options"].annotation)
     shared = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=DEFAULTS.get(name), annotation=annotation)
-        for name, annotation in Options.__annotations__.items()
+        for name, annotation in options.__annotations__.items()
     ]
     function.__signature__ = signature.replace(parameters=[*own, *shared])  # type: ignore[attr-defined]
-    descriptions = (inspect.getdoc(Options) or "").partition("Args:\n")[2]
+    kinds = [TableOptions, Options] if options is TableOptions else [Options]
+    descriptions = "\n".join((inspect.getdoc(kind) or "").partition("Args:\n")[2] for kind in kinds)
     function.__doc__ = (inspect.getdoc(function) or "").replace("    **options: See `Options`.", descriptions)
     return function
 
 
-StudySource = BaseStudy | FilePath
+class Frame(Protocol):
+    """A pandas or Polars DataFrame, or an Arrow table."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+StudySource = BaseStudy | FilePath | Frame
 
 ASK_N = 32
+FRAME_N = 10
+_TABLE_KEYS = ("template", "columns", "type")
 _BUILT_IN = "marbles"
 _STUDY_FILE_SUFFIXES = (".yaml", ".yml")
 _DATA_SUFFIXES = "csv|tsv|txt|md|jsonl?|ndjson|xls[xmb]?|ods|parquet|ya?ml|gz|zip"
@@ -116,8 +159,8 @@ class Study(BaseStudy):
     """What to sample: every question, from every model, in every variant, `n` times.
 
     Args:
-        questions: "marbles", the path of a questions file, one question, or a list of texts and `Question` objects.
-            A text in a list is always a question, even if it looks like a file's name.
+        questions: "marbles", the path of a questions file, a frame, one question, or a list of texts and `Question`
+            objects. A text in a list is always a question, even if it looks like a file's name.
         models: A name such as "openai:gpt-5.4-mini", or a list of names and `Model` objects.
         variants: A list of `Variant` objects, each a prompt with its sampling settings.
         name: The start of the default folder's name.
@@ -130,44 +173,120 @@ class Study(BaseStudy):
         batch: Whether to use the providers' Batch APIs.
         greedy: Whether each crowd also gets one reply at temperature 0.
         both_conditions: Whether a question with images is also asked without them.
+        template: With a file or a frame: the text that makes a question from each row, with columns' names in braces.
+        columns: With a file or a frame: the column that plays a role, as in {"answer": "Resolution"}.
+        type: The type of answer, for the questions that name none.
 
     Example:
         study = Study(questions="marbles", models=["openai:gpt-5.4-mini"], n=50)
     """
 
-    @field_validator("questions", mode="before")
+    # These three are used up in making the questions, so a dump of the study must not apply them again.
+    template: str | Question | None = Field(default=None, exclude=True)
+    columns: dict[str, str] | None = Field(default=None, exclude=True)
+    type: Any = Field(default=None, exclude=True)
+
+    @model_validator(mode="wrap")
     @classmethod
-    def _load_named_questions(cls, given: object) -> object:
-        if isinstance(given, os.PathLike):
-            return _load_questions(os.fspath(given))
-        if isinstance(given, str) and _names_questions(given):
-            return _load_questions(given, advice="To ask this text as a question, put it in a list.")
-        return given
+    def _load_named_questions(cls, given: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
+        if not isinstance(given, dict) or "questions" not in given:
+            return handler(given)
+        source = given["questions"]
+        if isinstance(source, str) and not _names_questions(source):
+            source = [source]
+        with _as_error_of("questions"):
+            questions, origin = _load_questions(
+                source, given, advice="To ask this text as a question, put it in a list."
+            )
+        study = handler(given | {"questions": questions})
+        study._origin = origin
+        return study
 
 
-def read_study(source: StudySource) -> BaseStudy:
-    """Return the study that `source` is or names. A study from a file takes the file's name."""
+@contextmanager
+def _as_error_of(key: str) -> Iterator[None]:
+    """Start an error's message with the key that it is about, as pydantic does for one field's validator."""
+    try:
+        yield
+    except InputError as error:
+        raise error if str(error).partition(":")[0] in _TABLE_KEYS else InputError(f"{key}: {error}") from None
+
+
+def read_study(source: StudySource, **table_keys: Any) -> BaseStudy:
+    """Return the study that `source` is or names. A study from a file takes the file's name.
+
+    `table_keys` are `template`, `columns` and `type`, which go before a study file's own.
+    """
     if isinstance(source, BaseStudy):
-        return source
-    name, path, advice = os.fspath(source), Path(source), "For a single question, use `woc ask`."
-    if path.suffix.lower() not in _STUDY_FILE_SUFFIXES:
-        return validated(BaseStudy, {"name": path.stem, "questions": _load_questions(name, advice=advice)}, name)
-    from woc_ray.inputs.study_file import read_study_file
+        return _changed(source, questions=_load_questions(source.questions, table_keys)[0]) if table_keys else source
+    settings: dict[str, Any]
+    if is_frame(source):
+        name, folder, settings = "", Path(), {"name": "frame", "questions": source, "n": FRAME_N, "greedy": False}
+    elif isinstance(source, str | os.PathLike):
+        name, folder, settings = os.fspath(source), Path(), {"name": Path(source).stem, "questions": source}
+    else:
+        raise InputError(
+            f"A study is a Study, a frame, 'marbles' or a file's path, not {type(source).__name__}. "
+            "For a list of questions, use ask() or Study(questions=...)."
+        )
+    if Path(name).suffix.lower() in _STUDY_FILE_SUFFIXES:
+        from woc_ray.inputs.study_file import read_study_file
 
-    settings = {"name": path.stem} | read_study_file(path)
-    # In a file, a lone text always names a set, so that a misspelt name is never asked as a question.
-    if isinstance(questions := settings.get("questions"), str):
-        settings["questions"] = _load_questions(questions, path.parent, advice=advice)
-    return validated(BaseStudy, settings, name)
+        folder, settings = Path(name).parent, {"name": settings["name"]} | read_study_file(Path(name))
+        if unknown := [str(key) for key in settings if key not in Study.model_fields]:
+            validated(Study, dict.fromkeys(unknown), name)  # for its advice, which knows the table's keys too
+    settings |= table_keys
+    origin = Origin()
+    if "questions" in settings:
+        # Here a lone text always names a set, so that a misspelt name is never asked as a question.
+        advice = "For a single question, use `woc ask`."
+        settings["questions"], origin = _load_questions(settings["questions"], settings, folder, advice=advice)
+    if origin.template and not name:
+        settings["name"] = _name_for_frame(origin.template, settings["questions"])
+    study = validated(BaseStudy, {key: value for key, value in settings.items() if key not in _TABLE_KEYS}, name)
+    study._origin = origin
+    return study
 
 
-def one_question(question: str, images: FilePath | Sequence[FilePath]) -> BaseStudy:
-    """Return the study that `ask` samples."""
-    paths = [images] if isinstance(images, str | os.PathLike) else images
-    if not question.strip():
-        raise InputError("The question is empty. Give its text, in quotes.")
-    asked = validated(Question, {"question": question, "images": paths})
-    return BaseStudy(name=f"ask-{slug(question, 30)}", questions=(asked,), n=ASK_N)
+def _name_for_frame(template: Question, questions: Sequence[Question]) -> str:
+    """Name a frame's study by its template. A run's scores cover its whole folder, so each scored set gets its own."""
+    if any(question.answer is not None for question in questions):
+        return f"{slug(template.question, 30)}-{digest(sorted(question.id for question in questions))[:8]}"
+    return template.question
+
+
+def _changed(study: BaseStudy, **changes: Any) -> BaseStudy:
+    changed = validated(BaseStudy, {key: getattr(study, key) for key in BaseStudy.model_fields} | changes)
+    changed._origin = study._origin
+    return changed
+
+
+def one_question(given: str | Question | Iterable[str | Question], images: FilePath | Sequence[FilePath]) -> BaseStudy:
+    """Return the study that `ask` samples. A question that is in a list twice is asked once."""
+    if is_frame(given) or isinstance(given, Mapping) or not isinstance(given, Iterable):
+        raise InputError(
+            f"ask() takes a text, a Question or a list of them, not {type(given).__name__}. Frames go to estimate()."
+        )
+    paths = [images] if isinstance(images, str | os.PathLike) else list(images)
+    questions: dict[Question, None] = {}
+    for each in [given] if isinstance(given, str | Question) else given:
+        if not isinstance(each, str | Question):
+            raise InputError(f"A question is a text or a Question, and the list holds {one_line(repr(each), 60)}.")
+        if isinstance(each, str) and not each.strip():
+            raise InputError("The question is empty. Give its text, in quotes.")
+        settings = _given_settings(each)
+        questions[validated(Question, settings | {"images": [*settings.get("images", ()), *paths]})] = None
+    if not questions:
+        raise InputError("The list of questions is empty. Give at least one.")
+    name = f"ask-{slug(next(iter(questions)).question, 30)}"
+    return validated(BaseStudy, {"name": name, "questions": list(questions), "n": ASK_N})
+
+
+def _given_settings(question: str | Question | Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings that the user gave a question, without the defaults."""
+    if isinstance(question, Question):
+        return {key: getattr(question, key) for key in question.model_fields_set}
+    return {"question": question} if isinstance(question, str) else dict(question)
 
 
 def _names_questions(text: str) -> bool:
@@ -176,23 +295,75 @@ def _names_questions(text: str) -> bool:
     return name.lower() == _BUILT_IN or os.path.isfile(os.path.expanduser(text)) or bool(_FILE_NAME.fullmatch(name))
 
 
-def _load_questions(name: str, folder: Path = Path(), *, advice: str = "") -> list[Question]:
-    """Load the built-in set, or a questions file whose path is relative to `folder`."""
-    if name.strip().lower() == _BUILT_IN:
+def _load_questions(
+    source: Any, settings: Mapping[str, Any], folder: Path = Path(), *, advice: str = ""
+) -> tuple[Any, Origin]:
+    """Load the questions of a frame, the built-in set or a file relative to `folder`, or give a list its type."""
+    if isinstance(source, str | os.PathLike) and os.fspath(source).strip().lower() == _BUILT_IN:
         from woc_ray.experiments import marbles
 
-        return marbles.questions()
-    path = folder / os.path.expanduser(name)
-    if not os.path.exists(path):
-        raise InputError(f"There is no file '{path}'. Name 'marbles' or a file that exists. {advice}".strip())
-    from woc_ray.inputs.questions import read_questions
+        source = marbles.questions()
+    if is_frame(source):
+        from woc_ray.inputs.questions import read_question_frame
 
-    return read_questions(path)
+        return read_question_frame(source, _layout(settings))
+    if isinstance(source, str | os.PathLike):
+        path = folder / os.path.expanduser(source)
+        if not os.path.exists(path):
+            raise InputError(f"There is no file '{path}'. Name 'marbles' or a file that exists. {advice}".strip())
+        from woc_ray.inputs.questions import read_question_file
+
+        return read_question_file(path, _layout(settings))
+    for key in ("template", "columns"):
+        if settings.get(key):
+            raise InputError(f"{key}: is for a table, and these questions are already made. Leave it out.")
+    if (usual := _usual_type(settings)) and isinstance(source, list | tuple):
+        source = [usual | _given_settings(each) if isinstance(each, str | Question | dict) else each for each in source]
+    return source, Origin()
+
+
+def _usual_type(settings: Mapping[str, Any]) -> dict[str, str]:
+    """Return the setting `type` as a question takes it, or nothing if there is none."""
+    try:
+        return {} if settings.get("type") is None else {"type": answers.resolve_type(settings["type"])}
+    except InputError as error:
+        raise InputError(f"type: {error}") from None
+
+
+def _layout(settings: Mapping[str, Any]) -> "Layout":
+    """Return what a study's settings say about its table."""
+    from woc_ray.inputs.questions import Layout
+
+    template, columns, defaults = settings.get("template"), settings.get("columns") or {}, _usual_type(settings)
+    if isinstance(template, dict) and "question" in template:
+        template = validated(Question, defaults | template, "template")
+    if isinstance(template, Question):
+        defaults |= _given_settings(template)
+        if defaults.get("answer") is not None:
+            raise InputError("template: one answer cannot be true of every row. Name a column of answers instead.")
+        template, defaults = template.question, {k: v for k, v in defaults.items() if k not in ("question", "id")}
+    if not isinstance(template, str | None):
+        raise InputError("template: should be text, as in 'What does {product} cost?'. In YAML, put it in quotes.")
+    if not isinstance(columns, Mapping):
+        raise InputError("columns: should map each role to a column's name, as in {'answer': 'Resolution'}.")
+    # A column that a prompt names is part of what is asked, so rows that differ in it are different questions.
+    prompts = {key: settings[key] for key in settings.keys() & {"variants"}}
+    probe = Question(question="?", prompts=defaults.get("prompts", {}))
+    variants = validated(BaseStudy, {"questions": [probe], **prompts}).variants
+    in_prompts = frozenset(name for variant in variants for name in placeholders(probe, variant))
+    names = {str(role).lower(): "" if name is None else str(name) for role, name in columns.items()}
+    return Layout(template, names, defaults, in_prompts)
 
 
 # Options that are a setting of each model, with the providers that have that setting.
 _MODEL_OPTIONS = {"engine_args": ENGINES, "replicas": ENGINES, "rpm": APIS, "tpm": APIS, "prices": APIS}
-_IRREGULAR_FLAGS = {"n": "-n", "models": "-m", "engine_args": "--engine-arg", "prices": "--price"}
+_IRREGULAR_FLAGS = {
+    "n": "-n",
+    "models": "-m",
+    "engine_args": "--engine-arg",
+    "prices": "--price",
+    "columns": "--column",
+}
 
 
 class OptionError(InputError):
@@ -204,13 +375,18 @@ class OptionError(InputError):
 
 
 def compose(
-    source: StudySource, models: Models | None = None, *, photos: FilePath | None = None, **options: Unpack[Options]
+    source: StudySource,
+    models: Models | None = None,
+    *,
+    photos: FilePath | None = None,
+    **options: Unpack[TableOptions],
 ) -> BaseStudy:
     """Return the study that `source` is or names, with each option that is not None in place of its own setting."""
-    study = read_study(source)
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    with _errors_by_option({name: name for name in _TABLE_KEYS if name in given}):
+        study = read_study(source, **{name: given[name] for name in _TABLE_KEYS if name in given})
     if photos is not None:
         study = _with_photos(study, photos)
-    given = {name: value for name, value in options.items() if value is not None}
     chosen = _select_models(study.models, models) if models else list(study.models)
     for name, value in given.items():
         if name in _MODEL_OPTIONS:
@@ -223,7 +399,7 @@ def compose(
         chosen = [model.model_copy(update={"max_tokens": None}) for model in chosen]
         changes["variants"] = [variant.model_copy(update={"max_tokens": None}) for variant in study.variants]
     with _errors_by_option({name: name for name in changes}):
-        study = validated(BaseStudy, dict(study) | changes | {"models": chosen})
+        study = _changed(study, **changes, models=chosen)
 
     if any(question.images for question in study.questions):
         for model in study.models:

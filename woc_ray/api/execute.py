@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Unpack
@@ -20,6 +20,7 @@ from woc_ray.api.compose import (
     Models,
     Options,
     StudySource,
+    TableOptions,
     check_names,
     compose,
     one_question,
@@ -31,7 +32,7 @@ from woc_ray.errors import InputError, WocError
 from woc_ray.runtime import in_a_job, on_a_cluster, ray_is_asked_for, ray_runtime
 from woc_ray.sampling.driver import Driver, InProcess, Observer, Runtime
 from woc_ray.sampling.prepare import PreparedRun, open_run
-from woc_ray.study import APIS, BaseStudy
+from woc_ray.study import APIS, BaseStudy, Question
 from woc_ray.types import GREEDY_INDEX, Failure
 from woc_ray.wording import counted
 
@@ -56,14 +57,14 @@ class Execution:
 
 @takes_options
 def run(
-    study: StudySource, models: Models | None = None, *, photos: FilePath | None = None, **options: Unpack[Options]
+    study: StudySource, models: Models | None = None, *, photos: FilePath | None = None, **options: Unpack[TableOptions]
 ) -> Run:
     """Sample a study, or whatever its folder still lacks, and return the results.
 
     An option that is left out, or is None, leaves the study's own setting.
 
     Args:
-        study: A `Study`, "marbles", or the path of a questions file or a study file.
+        study: A `Study`, "marbles", the path of a questions file or a study file, or a frame as for `estimate`.
         models: A name such as "openai:gpt-5.4-mini", a `Model`, or a list of them, in place of the study's models.
             The name or alias of one of the study's models selects it with its settings.
         photos: With "marbles", a folder of photographs. Each question is then asked with and without its own.
@@ -84,7 +85,7 @@ def run(
 
 @takes_options
 def ask(
-    question: str,
+    question: str | Question | Iterable[str | Question],
     models: Models | None = None,
     *,
     images: FilePath | Sequence[FilePath] = (),
@@ -93,7 +94,7 @@ def ask(
     """Sample one question, 32 times unless `n` is given, and return the results. Ray starts only for vLLM.
 
     Args:
-        question: The question's text. Its answer should be a number.
+        question: A text, a `Question`, or a list of them. An answer should be a number, unless a type is given.
         models: A name such as "openai:gpt-5.4-mini", a `Model`, or a list of them. By default, a small local model.
         images: The paths of images to show with the question.
         **options: See `Options`.
@@ -118,7 +119,12 @@ class RunRequest:
     """
 
     def __init__(
-        self, source: StudySource, models: Models | None, *, photos: FilePath | None = None, **options: Unpack[Options]
+        self,
+        source: StudySource,
+        models: Models | None,
+        *,
+        photos: FilePath | None = None,
+        **options: Unpack[TableOptions],
     ) -> None:
         self.study = compose(source, models, photos=photos, **options)
         self.out = os.fspath(out) if (out := options.get("out")) else None

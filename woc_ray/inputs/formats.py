@@ -351,13 +351,16 @@ def _read_parquet(data: bytes, path: Path, limit: RowLimit) -> Sheet:
     def rows() -> Iterator[Sequence[object]]:
         yield file.schema_arrow.names
         for batch in file.iter_batches(batch_size=256):
+            batches.append(batch)
             # Widening through text keeps a 32-bit 0.1 as 0.1, where a direct cast gives 0.10000000149.
             columns = [part.cast("string").cast("float64") if part.type == pa.float32() else part for part in batch]
             yield from zip(*(column.to_pylist() for column in columns), strict=True)
 
     file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
     declared = file.metadata
+    batches: list[pa.RecordBatch] = []
     limit.check(path, declared.num_rows)
     unpacked = sum(declared.row_group(group).total_byte_size for group in range(declared.num_row_groups))
     check_size(path, rows=declared.num_rows, cells=declared.num_rows * declared.num_columns, unpacked=unpacked)
-    return Sheet(str(path), to_rows(rows(), path, first=0), has_header=True)
+    cells = to_rows(rows(), path, first=0)
+    return Sheet(str(path), cells, has_header=True, original=pa.Table.from_batches(batches, file.schema_arrow))

@@ -1,16 +1,20 @@
-"""Reading a questions file: a table with the column `question`, or a list with a question on each line."""
+"""Reading questions from a file or a frame: a column `question`, a template over other columns, or a plain list."""
 
 import os
 import re
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from operator import itemgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from woc_ray import answers
 from woc_ray.errors import InputError, did_you_mean
+from woc_ray.inputs.columns import with_question_ids
 from woc_ray.inputs.formats import find_csv_header, read_csv, read_sheets
+from woc_ray.inputs.frames import FRAME, read_frame
 from woc_ray.inputs.images import image_path
 from woc_ray.inputs.question_list import add_header, read_list
 from woc_ray.inputs.sheets import (
@@ -31,14 +35,17 @@ from woc_ray.inputs.sheets import (
     to_cell,
     total_label,
 )
+from woc_ray.inputs.template import Template, find_column
 from woc_ray.inputs.text import quoted, refuse_surrogates, warn, words
-from woc_ray.study import Question, validated
+from woc_ray.study import Origin, Question, slug, validated
 from woc_ray.types import digest
-from woc_ray.wording import counted
+from woc_ray.wording import agreeing, counted
 
 _COLUMNS = ("question", "id", "answer", "images")
 _TYPE_COLUMNS = ("type", "choices", "scale")  # people use these names for other things too
 _BLANK = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—", "?"}
+# How programs write a missing value in a text file. NA may also be Namibia or North America.
+_MISSING = {"nan", "NaN", "NaT", "<NA>", "N/A", "n/a", "#N/A", "NULL", "null"}
 _LOOKALIKES = {
     "id": r"question ?id|qid",
     "images": r"(?:image|img|photo|picture)s? ?(?:\d+|paths?|files?)?",
@@ -62,34 +69,168 @@ class _Row(NamedTuple):
     scale: str
 
 
+@dataclass(frozen=True)
+class Layout:
+    """What the user has said about how a table's rows become questions."""
+
+    template: str | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)  # the column for a role, such as "answer"; "" for none
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # settings of `Question`, for rows that give none
+    in_prompts: frozenset[str] = frozenset()  # the names that the variants' prompts have in braces
+
+    def __post_init__(self) -> None:
+        if unknown := [role for role in self.columns if role not in _Row._fields]:
+            advice = did_you_mean(unknown[0], _Row._fields)
+            raise InputError(
+                f"A column cannot be the '{unknown[0]}'. The role comes first: answer=Resolution. {advice}"
+            )
+        if self.template is not None and "question" in self.columns:
+            raise InputError("The questions come from a template or from a column, not both. Leave one of them out.")
+
+    @cached_property
+    def parsed_template(self) -> Template | None:
+        return None if self.template is None else Template(self.template)
+
+    @cached_property
+    def question_columns(self) -> list[str]:
+        return self.parsed_template.names if self.parsed_template else [self.columns.get("question") or "question"]
+
+    def header_score(self, cells: Cells) -> int:
+        """Say how much a row looks like the header."""
+        names, needed = {cell.lower() for cell in cells}, {name.strip().lower() for name in self.question_columns}
+        return len(names & {*needed, *_COLUMNS}) if names & needed else 0
+
+
+class NoQuestions(InputError):
+    """No row of a table gives a question."""
+
+    def __init__(self, message: str, n_rows: int = 0) -> None:
+        super().__init__(message)
+        self.n_rows = n_rows
+
+
 def read_questions(path: Path) -> list[Question]:
     """Read the questions in a file of any supported format. Its other columns become their metadata."""
-    table = _read_table(path)
+    return read_question_file(path, Layout())[0]
+
+
+def read_question_file(path: Path, layout: Layout) -> tuple[list[Question], Origin]:
+    """Return a file's distinct questions, and the rows that they came from."""
+    table = _read_table(path, layout)
     QUESTIONS.check(path, len(table.rows) - 1)
-    return _QuestionsTable(table, path).questions()
+    questions, origin = _QuestionsTable(table, str(path), path.parent, layout).read()
+    return questions, replace(origin, file=path)
+
+
+def read_question_frame(frame: object, layout: Layout) -> tuple[list[Question], Origin]:
+    """Return a frame's distinct questions, and the rows that they came from."""
+    if layout.template is None:
+        return _QuestionsTable(read_frame(frame), FRAME, Path(), layout).read()
+    # A frame's other columns are the user's own business, whatever they are called.
+    wanted = [*layout.question_columns, *layout.columns.values(), *layout.in_prompts]
+    layout = replace(layout, columns=dict.fromkeys(_Row._fields[1:], "") | dict(layout.columns))
+    return _QuestionsTable(read_frame(frame, wanted), FRAME, Path(), layout).read()
 
 
 class _QuestionsTable:
     """Turns rows into questions, after deciding from whole columns what their cells mean."""
 
-    def __init__(self, table: Sheet, path: Path) -> None:
-        self._table, self._path, self._header = table, path, table.rows[0][1]
-        names = [name.lower() for name in self._header]
-        if twice := [name for name in _COLUMNS if names.count(name) > 1]:
-            raise InputError(f"{path} has the column '{twice[0]}' twice. Remove or rename one.")
-        self._positions = {name: position for position, name in enumerate(names)}
+    def __init__(self, table: Sheet, source: str, folder: Path, layout: Layout) -> None:
+        self._table, self._source, self._folder, self._layout = table, source, folder, layout
+        self._header, self._template = table.rows[0][1], layout.parsed_template
+        self._filled_from = self._template.find_columns(self._header, source) if self._template else []
+        self._positions = self._find_roles()
         self._pick = itemgetter(*(self._positions.get(name, -1) for name in _Row._fields))
         self._cells = dict(data_rows(table, self._is_question))
-        self._rows = {number: self._row(cells) for number, cells in self._cells.items()}
+        if self._template:
+            self._leave_out_incomplete_rows()
+        self._rows: dict[int, _Row] = {}  # without the repeats
+        self._first_alike = self._find_repeats()
         if not self._rows:
-            raise InputError(f"{path} needs at least one question, and has none.")
+            raise NoQuestions(f"{source} needs at least one question, and has none.")
+        QUESTIONS.check(source, len(self._rows))
         for number, row in self._rows.items():
             _check_cells(row, table.place(number))
+        self._usual_type: str = layout.defaults.get("type", "number")
         self._has_types = self._type_column_is_used()
-        self._types = {number: self._type(number) if self._has_types else "number" for number in self._rows}
+        self._types = {number: self._type(number) if self._has_types else self._usual_type for number in self._rows}
 
-    def questions(self) -> list[Question]:
-        """Return a question for each row."""
+    def read(self) -> tuple[list[Question], Origin]:
+        questions = self._questions()
+        ids = {number: questions[first].id for number, first in self._first_alike.items()}
+        template = None
+        if self._template:  # it is never asked, and may lack the choices that each row gives
+            settings = {"question": self._layout.template, "id": "template", **self._layout.defaults}
+            template = Question.model_construct(**settings)
+        return list(questions.values()), Origin(with_question_ids(self._table, ids), template)
+
+    def _find_roles(self) -> dict[str, int]:
+        """Return the position of each column that has a meaning of its own."""
+        # A template's questions get their ids from their text, so that equal ones are paid for once.
+        usual = [role for role in _Row._fields if not (self._template and role in ("question", "id"))]
+        names = [name.lower() for name in self._header]
+        if twice := [
+            role for role in _COLUMNS if role in usual and role not in self._layout.columns and names.count(role) > 1
+        ]:
+            raise InputError(f"{self._source} has the column '{twice[0]}' twice. Remove or rename one.")
+        named = {}
+        for role, name in self._layout.columns.items():
+            if name and (position := find_column(name, self._header, self._source)) is not None:
+                named[role] = position
+            elif name:
+                advice = did_you_mean(name, filter(None, self._header))
+                raise InputError(f"{self._source} has no column {quoted(name)} to use as the {role}. {advice}")
+        taken = {*named.values(), *self._filled_from}
+        positions = {
+            name: position
+            for position, name in enumerate(names)
+            if name in usual and name not in self._layout.columns and position not in taken
+        }
+        if not self._template and "question" not in positions | named:
+            raise _no_question_column(self._source, [self._table], self._layout)
+        return positions | named
+
+    def _leave_out_incomplete_rows(self) -> None:
+        """Leave out the rows that lack a cell which the template names, and warn of them."""
+        table, gaps = self._table, {}
+        spelt_out = _MISSING if table.separator or table.is_workbook else set()
+        for number, cells in table.rows[1:]:
+            for position in self._filled_from:
+                cell = cells[position] if position < len(cells) else ""
+                if cell in spelt_out or isinstance(cell, ErrorCell) or not displayed(cell):
+                    gaps.setdefault(number, self._header[position])
+                    self._cells.pop(number, None)
+        if gaps:
+            number, column = next(iter(gaps.items()))
+            where = f"The first is {table.unit} {number}, which has no {quoted(column)}."
+            if not self._cells:
+                raise NoQuestions(
+                    f"Every row of {self._source} lacks a cell that the template names. {where}", len(gaps)
+                )
+            rows = agreeing(len(gaps), "row[|s] lack[s|] a cell that the template names, and get[s|] no estimate")
+            warn(f"{self._source}: {len(gaps):,} {rows}. {where}")
+        unclear = (
+            number for number, cells in self._cells.items() if any(cells[at] == "NA" for at in self._filled_from)
+        )
+        if spelt_out and (first := next(unclear, None)):
+            warn(
+                f"{table.place(first)}: 'NA' is asked about as it stands. If it marks a missing value, empty the cell."
+            )
+
+    def _find_repeats(self) -> dict[int, int]:
+        """Fill in `_rows`, and return for each row the first that asks the same."""
+        in_prompts = [position for position, name in enumerate(self._header) if name in self._layout.in_prompts]
+        seen: dict[object, int] = {}
+        first_alike = {}
+        for number, cells in self._cells.items():
+            row = self._row(cells)
+            first_alike[number] = first = seen.setdefault((row, *(cells[at] for at in in_prompts)), number)
+            if first == number:
+                self._rows[number] = row
+        return first_alike
+
+    def _questions(self) -> dict[int, Question]:
+        """Return the question of each row that is no repeat."""
         truths = [
             row.answer for number, row in self._rows.items() if answers.has_plain_number_as_truth(self._types[number])
         ]
@@ -101,29 +242,47 @@ class _QuestionsTable:
         scales = self._scales(proven, assumed)
         choices = {number: found for number in self._rows if (found := self._choices(number))}
         used = {"type": self._has_types, "choices": bool(choices), "scale": bool(scales)}
-        columns = self._metadata_columns({*_COLUMNS, *(name for name in _TYPE_COLUMNS if used[name])})
+        columns = self._metadata_columns({at for role, at in self._positions.items() if used.get(role, True)})
+        defaults = self._layout.defaults
         questions = {}
         for number, row in self._rows.items():
             place, cells = self._table.place(number), self._cells[number]
-            settings = {
+            settings: dict[str, Any] = {
+                **defaults,
                 "question": str(row.question),
                 "id": str(row.id),
                 "type": self._types[number],
-                "choices": choices.get(number, ()),
-                "scale": scales.get(number),
-                "answer": _truth(row.answer, self._types[number], choices.get(number, []), marks, place),
-                "images": [image_path(name, self._path.parent, place) for name in items(row.images)],
-                "metadata": {name: displayed(cells[at], self._table.is_workbook) for name, at in columns.items()},
+                "choices": choices.get(number) or defaults.get("choices", ()),
+                "scale": scales.get(number) or defaults.get("scale"),
+                "images": [image_path(name, self._folder, place) for name in items(row.images)]
+                or defaults.get("images", ()),
+                "metadata": defaults.get("metadata", {})
+                | {name: displayed(cells[at], self._table.is_workbook) for name, at in columns.items()},
             }
+            settings["answer"] = _truth(row.answer, self._types[number], settings["choices"], marks, place)
+            if self._template and not row.id:
+                settings["id"] = self._stable_id(cells, row, settings["metadata"])
             questions[number] = validated(Question, settings, place)
         self._warn_of_unused_scales(scales)
         return _with_unique_ids(questions, self._table)
 
     def _row(self, cells: Cells) -> _Row:
-        return _Row(*self._pick([*cells, ""]))  # the extra cell stands in for missing columns
+        row = _Row(*self._pick([*cells, ""]))  # the extra cell stands in for missing columns
+        return row._replace(question=self._template.fill(self._values(cells))) if self._template else row
+
+    def _values(self, cells: Cells) -> Cells:
+        """Return the texts that a row puts into the template."""
+        return [displayed(cells[position], self._table.is_workbook) for position in self._filled_from]
+
+    def _stable_id(self, cells: Cells, row: _Row, metadata: Mapping[str, str]) -> str:
+        """Return an id that depends only on what is asked, so that no other row and no order of rows changes it."""
+        asked = digest(row.question, row.images, row.type, row.choices, row.scale, metadata)
+        return f"{slug(' '.join(self._values(cells))[:200], 32) or 'q'}-{asked[:12]}"
 
     def _is_question(self, cells: Cells) -> bool:
         """Tell a last question from a closing total. "Mean" is a total if it has only a figure, under sentences."""
+        if self._template:
+            return self._table.has_header
         row = self._row(cells)
         if row.question != total_label(cells):
             return bool(row.question)
@@ -139,27 +298,30 @@ class _QuestionsTable:
         if not others:
             return bool(named)
         # "number", "colour" and "rating" could be topics. These could not, so a typo in another row is an error.
-        if "yes_no" in named or any(_ANY_PARSER.fullmatch(name) and ".py" in name for name in others):
+        if "yes_no" in named or self._layout.columns.get("type"):
+            return True
+        if any(_ANY_PARSER.fullmatch(name) and ".py" in name for name in others):
             return True
         with_choices = {names[row.type] for row in self._rows.values() if row.choices}.intersection(known)
         if any(answers.answer_type(name).takes_choices for name in with_choices):
             return True
-        advice, file = did_you_mean(others[0], known), self._path.parent / f"{others[0].partition('_')[0]}.py"
+        advice, file = did_you_mean(others[0], known), self._folder / f"{others[0].partition('_')[0]}.py"
         is_parser = _ANY_PARSER.fullmatch(others[0]) or os.path.isfile(file)
         if is_parser:
             advice = "A table names a parser as FILE.py:NAME."
         if len(others) < len(named) or advice.startswith("Did") or is_parser:
+            outcome = "asks for a number" if self._usual_type == "number" else f"has the type {self._usual_type}"
             warn(
-                f"{self._path}: the column 'type' is not used, since {quoted(others[0])} is no type of answer, so "
-                f"every question asks for a number. {advice}"
+                f"{self._source}: the column 'type' is not used, since {quoted(others[0])} is no type of answer, so "
+                f"every question {outcome}. {advice}"
             )
         return False
 
     def _type(self, number: int) -> str:
         """Return a row's type. A table may be a download, so it can name only code that is in its own folder."""
-        name, place = _type_name(self._rows[number].type) or "number", self._table.place(number)
+        name, place = _type_name(self._rows[number].type), self._table.place(number)
         if not _ANY_PARSER.fullmatch(name):
-            return name
+            return name or self._usual_type
         file = _FILE_PARSER.fullmatch(name)
         if not file or file[1].startswith(("/", "~")) or ".." in Path(file[1]).parts:
             raise InputError(
@@ -167,7 +329,7 @@ class _QuestionsTable:
                 "file in the table's own folder, or name the parser in a study file. If the column 'type' holds "
                 "something else, rename it."
             )
-        return answers.relative_to(name, self._path.parent)
+        return answers.relative_to(name, self._folder)
 
     def _choices(self, number: int) -> Cells:
         cell, name = self._rows[number].choices, self._types[number]
@@ -185,7 +347,8 @@ class _QuestionsTable:
         `proven` are the decimal marks that the true answers prove, and `assumed` those to allow if nothing does.
         """
         cells = {number: row.scale for number, row in self._rows.items() if row.scale.lower() not in _BLANK}
-        if not self._has_types:  # the column may then mean anything, and a warning says that it is not used
+        is_meant = self._has_types or "type" in self._layout.defaults or "scale" in self._layout.columns
+        if not is_meant:  # the column may then mean anything, and a warning says that it is not used
             return {}
         ends = {number: found for number, cell in cells.items() if (found := _scale_ends(cell))}
         marks = (proven | marks_shown_by(end for pair in ends.values() for end in pair)) or assumed
@@ -204,13 +367,15 @@ class _QuestionsTable:
                 "'number'. If the column means something else, rename it."
             )
 
-    def _metadata_columns(self, used: set[str]) -> dict[str, int]:
+    def _metadata_columns(self, used: set[int]) -> dict[str, int]:
         """Return the position of each other column by its name, and warn of those that may be mistakes."""
         columns: dict[str, int] = {}
         for position, name in enumerate(map(displayed, self._header)):
-            if not name or name.lower() in used or name.startswith(("Unnamed: ", "__index")):  # pandas' index
+            if not name or position in used or name.startswith(("Unnamed: ", "__index")):  # pandas' index
                 continue
-            about = f"{self._path}: the column {quoted(name)}"
+            if self._template and name not in self._layout.in_prompts:  # rows that ask the same may differ in it
+                continue
+            about = f"{self._source}: the column {quoted(name)}"
             if columns.setdefault(name, position) != position:
                 warn(f"{about} is there twice. A prompt that names it gets the first.")
             for meant, pattern in _LOOKALIKES.items():
@@ -277,7 +442,7 @@ def _number(cell: str, marks: set[str], what: str) -> str:
     return numbers.pop()
 
 
-def _with_unique_ids(questions: dict[int, Question], table: Sheet) -> list[Question]:
+def _with_unique_ids(questions: dict[int, Question], table: Sheet) -> dict[int, Question]:
     """Refuse repeated ids. Where one text is asked of several pictures, their names go into its derived id."""
     counts = Counter(question.id for question in questions.values())
     seen: dict[str, int] = {}
@@ -288,28 +453,36 @@ def _with_unique_ids(questions: dict[int, Question], table: Sheet) -> list[Quest
         if seen.setdefault(question.id, number) != number:
             raise InputError(
                 f"{table.place(number)}: the question {quoted(question.id)} is there twice, here and in {table.unit} "
-                f"{seen[question.id]}. Remove one, or give each an id of its own."
+                f"{seen[question.id]}, and the rows differ. Remove one, or give each an id of its own."
             )
-    return list(questions.values())
+    return questions
 
 
-def _read_table(path: Path) -> Sheet:
+def _read_table(path: Path, layout: Layout) -> Sheet:
     """Return the file's table, from its header down. A list of questions is given the header 'question'."""
-    content = read_sheets(path, QUESTIONS)
+    content, may_be_a_list = read_sheets(path, QUESTIONS), layout.template is None and not layout.columns
     if isinstance(content, str):
-        separator, header = find_csv_header(content, _header_score) or ("", [])
-        content = [read_csv(content, separator, path, QUESTIONS) if len(header) > 1 else read_list(content, path)]
-    if table := find_table(content, _header_score):
+        separator, header = find_csv_header(content, layout.header_score) or ("", [])
+        if may_be_a_list and len(header) < 2:
+            content = [read_list(content, path)]
+        else:
+            separator = separator or (find_csv_header(content, len) or [","])[0]  # so that a message can list columns
+            content = [read_csv(content, separator, path, QUESTIONS)]
+    if table := find_table(content, layout.header_score):
         return table
     filled = [sheet for sheet in content if sheet.rows]
     if not filled:
         raise InputError(f"{path} needs at least one question, and has none.")
     used = {position for _, cells in filled[0].rows for position, cell in enumerate(cells) if cell}
-    if len(filled) == len(used) == 1 and not filled[0].has_header:
+    if may_be_a_list and len(filled) == len(used) == 1 and not filled[0].has_header:
         return add_header(filled[0])
-    raise InputError(f"{path} has no column named 'question', only {likely_header(filled)}. Give one that name.")
+    raise _no_question_column(str(path), filled, layout)
 
 
-def _header_score(cells: Cells) -> int:
-    names = {cell.lower() for cell in cells}
-    return len(names.intersection(_COLUMNS)) if "question" in names else 0
+def _no_question_column(source: str, sheets: list[Sheet], layout: Layout) -> InputError:
+    missing = f"{source} has no column named {quoted(layout.question_columns[0])}, only {likely_header(sheets)}."
+    if layout.template is not None:
+        return InputError(f"{missing} Name those in the template.")
+    if "question" in layout.columns:
+        return InputError(f"{missing} Name one of those.")
+    return InputError(f"{missing} Give one that name, or make the questions from a template.")

@@ -75,6 +75,7 @@ class Sheet:
     separator: str = ""  # of a CSV file
     has_header: bool = False  # the format itself names the columns, so the first row is certainly the header
     is_workbook: bool = False
+    original: Any = None  # a Parquet file's own Arrow table, whose types the cells do not keep
 
     def place(self, number: int) -> str:
         """Name a row, for a message."""
@@ -85,6 +86,8 @@ def to_cell(value: object) -> str:
     """Turn a value from JSON, a workbook or Parquet into a cell."""
     if isinstance(value, str):
         return value if isinstance(value, NumberCell | ErrorCell) else normalise_spaces(value).strip()
+    if isinstance(value, Decimal) and value.is_finite() and value == value.to_integral_value():
+        value = int(value)  # a database's long id would lose digits as a float
     if isinstance(value, float | Decimal):
         number = float(value)
         if not math.isfinite(number):

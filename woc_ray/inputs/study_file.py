@@ -27,7 +27,7 @@ _TEXT_OR_NULL_PATHS = ["variants.*.stop", "variants.*.reply_start", "models.*.al
 _TEXT, _INTEGER, _NULL = (f"tag:yaml.org,2002:{kind}" for kind in ("str", "int", "null"))
 _HINTS = [
     (re.compile(r"^ *\t"), " Indent with spaces, not tabs."),
-    (re.compile(r": +\{question\}|: .*: "), " Put quotes around text that opens with { or holds ': '."),
+    (re.compile(r": +\{question\}|^template: +\{|: .*: "), " Put quotes around text that opens with { or holds ': '."),
 ]
 
 
@@ -46,12 +46,14 @@ def read_study_file(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: variants should be a list, each of whose items opens as in '- name: brief'.")
     if isinstance(listed := settings.get("questions"), list):  # again, since the scan does not follow aliases
         _check_questions((each.get("question") if isinstance(each, dict) else each for each in listed), path)
-    for question in _mappings_in(settings.get("questions")):
+    for question in [*_mappings_in(settings.get("questions")), *_mappings_in([settings.get("template")])]:
         if isinstance(images := question.get("images"), str | list):
             names = [images] if isinstance(images, str) else images
             question["images"] = [image_path(str(name), path.parent, str(path)) for name in names]
         if isinstance(question.get("type"), str):
             question["type"] = answers.relative_to(question["type"], path.parent)
+    if isinstance(settings.get("type"), str):
+        settings["type"] = answers.relative_to(settings["type"], path.parent)
     for model in _mappings_in(settings.get("models")):
         if isinstance(template := model.get("chat_template"), str):
             model["chat_template"] = path.parent / os.path.expanduser(template)

@@ -22,6 +22,7 @@ from woc_ray.sampling.shares import Claim
 from woc_ray.store import open_folder
 from woc_ray.store.batches import read_batch_records
 from woc_ray.store.folder import Folder, default_location
+from woc_ray.store.input_table import save_input_table
 from woc_ray.store.manifest import HALF_REREAD, READER, CrowdEntry, Manifest, read_manifest
 from woc_ray.store.state import Pending, RunState, Unrecorded, first_day, read_pending, read_state, read_unrecorded
 from woc_ray.study import APIS, ENGINES, BaseStudy, Model, Prices, label_of, slug
@@ -138,6 +139,7 @@ def open_run(
         try:
             run.manifest.record_versions()
             run.manifest.save(folder)
+            save_input_table(folder, study._origin.table)
         except StorageError as error:
             raise InputError(str(error)) from None
         yield run
@@ -225,7 +227,11 @@ class _Compiled:
 
     def _default_folder(self) -> str:
         """Name the folder by the fingerprints, so that the same command resumes whatever its n or reader version."""
-        fingerprints = {crowd.id: entry.fingerprint | {READER: 1} for crowd, entry in self._crowds}
+        crowds = self._crowds
+        if template := self._study._origin.template:  # the name must then stay the same when the table's rows change
+            study = self._study.model_copy(update={"questions": (template,)})
+            crowds = list(compile_crowds(study, 0, load_images(study)))
+        fingerprints = {crowd.id: entry.fingerprint | {READER: 1} for crowd, entry in crowds}
         name = slug(self._study.name, 40) or "study"
         return default_location(f"{name}-{digest(fingerprints, self._study.seed)[:8]}")
 

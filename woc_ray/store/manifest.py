@@ -26,7 +26,7 @@ from woc_ray.errors import InputError, one_line
 from woc_ray.stopping import Margin
 from woc_ray.store import checksum
 from woc_ray.store.folder import DIRECTORIES, Folder
-from woc_ray.study import BaseStudy, Example, Model, Prices, Question, Variant, label_of, public_url
+from woc_ray.study import BaseStudy, Example, Model, Origin, Prices, Question, Variant, label_of, public_url
 from woc_ray.types import Extract
 
 T = TypeVar("T")
@@ -168,6 +168,7 @@ class Manifest(BaseModel):
             kept[crowd_id] = entry
         self.crowds = kept
         self.study = _merged(self.study, study, kept.values()).model_copy(update={"seed": self.seed})
+        self.study._origin = Origin()  # the table has a file of its own, and need not travel with the manifest
 
     def confirm_served(self, model: str, served: Fingerprint, sampled: Container[str]) -> None:
         """Record what a model turned out to be, or raise InputError if its stored samples came from another."""
