@@ -3,13 +3,14 @@
 # A space within a key is written as a dot: token·cap.
 
 python:
-  __all__: IncompleteRun InputError Job Model Prices Question Run Study Variant ask estimate load read_number run
+  __all__: IncompleteRun InputError Job Model Plan Prices Question Run Study Variant ask estimate load plan read_number run
   Run(): folder@0
   IncompleteRun: run
   InputError: ""
   Job: arguments has_gpus options print_results set_defaults
   Model: name max_tokens engine_args start_timeout replicas gpus accelerator base_url api_key_env self_hosted rpm tpm
     concurrency timeout prices request_args path provider alias chat_template
+  Plan: cost cost_at_cap folder models replies to_dict
   Prices: input output cache_read cache_write
   Question: question id type choices scale answer images prompts form metadata answer_type
   Run: complete errors estimates folder pooled requests samples to_dict
@@ -23,6 +24,8 @@ python:
   estimate(): frame@0 template@1 models@2 columns type n until out seed max_tokens extract engine_args replicas rpm tpm
     max_cost batch greedy calibration progress prices aggregators verbose
   load(): folder@0 calibration aggregators
+  plan(): study@0 arguments@1 models template columns type n until photos out seed max_tokens extract engine_args
+    replicas rpm tpm max_cost batch greedy calibration progress prices aggregators verbose
   read_number(): text@0
   run(): study@0 models@1 template columns type
     n until photos out seed max_tokens extract engine_args replicas rpm tpm max_cost batch
@@ -32,16 +35,16 @@ commands:
   woc: -h --help --version ask run show calibrate cognition crowd report reread
   woc ask: -h --help QUESTION --image --json -m --model -n --until --out --seed --max-tokens --extract --extract=missing
     --extract=always --extract=never --engine-arg --replicas --rpm --tpm --max-cost --price --batch --calibration
-    --dry-run -v --verbose --aggregator
+    --dry-run -v --verbose --aggregator --type --no-greedy
   woc run: -h --help marbles|QUESTIONS_FILE|STUDY.yaml --photos --json -m --model -n --until --out --seed --max-tokens
     --extract --extract=missing --extract=always --extract=never --engine-arg --replicas --rpm --tpm --max-cost --price
-    --batch --calibration --dry-run -v --verbose --aggregator
-  woc show: -h --help DIR --json --calibration --aggregator
+    --batch --calibration --dry-run -v --verbose --aggregator --template --column --type --no-greedy --table
+  woc show: -h --help DIR --json --calibration --aggregator --table
   woc calibrate: -h --help DIR --out --level --json
   woc cognition: -h --help run score
   woc cognition run: -h --help EXPERIMENT --json -n --until --seed --max-tokens --engine-arg --replicas --rpm --tpm
     --max-cost --price --batch --calibration --dry-run -v --verbose -m --model --out --extract --extract=missing
-    --extract=always --extract=never --images --variant --prompts --data
+    --extract=always --extract=never --images --variant --prompts --data --no-greedy
   woc cognition score: -h --help DIR --published --data --json
   woc crowd: -h --help QUESTIONS ESTIMATES --json --name --min-familiarity --decimal --decimal=point --decimal=comma
   woc report: -h --help DIR --out --crowd --min-familiarity --decimal --decimal=point --decimal=comma --data

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from woc_ray.api.compose import Study
     from woc_ray.api.estimate import estimate
     from woc_ray.api.execute import ask, run
+    from woc_ray.api.plans import Plan, plan
     from woc_ray.cli.jobs import Job
     from woc_ray.errors import InputError
     from woc_ray.study import Model, Prices, Question, Variant
@@ -21,6 +22,7 @@ __all__ = [
     "InputError",
     "Job",
     "Model",
+    "Plan",
     "Prices",
     "Question",
     "Run",
@@ -29,6 +31,7 @@ __all__ = [
     "ask",
     "estimate",
     "load",
+    "plan",
     "read_number",
     "run",
 ]
@@ -37,6 +40,7 @@ __all__ = [
 _MODULES = {
     "api.execute": ("ask", "run"),
     "api.estimate": ("estimate",),
+    "api.plans": ("Plan", "plan"),
     "api.compose": ("Study",),
     "cli.jobs": ("Job",),
     "analysis.run": ("IncompleteRun", "Run", "load"),

@@ -51,12 +51,11 @@ def lower_median(counts: Counts) -> float | None:
     return order_statistics(counts, [(n + 1) // 2])[0] if n else None
 
 
-def quantiles(counts: Counts) -> Quantiles:
-    """Return the ceil(p n)-th smallest answers. Like the median, each is one that was given."""
-    if not (n := sum(counts.values())):
-        return {"p05": None, "p25": None, "p75": None, "p95": None}
-    p05, p25, p75, p95 = order_statistics(counts, [(percent * n + 99) // 100 for percent in (5, 25, 75, 95)])
-    return {"p05": p05, "p25": p25, "p75": p75, "p95": p95}
+def quantiles(counts: Counts) -> tuple[float | None, ...]:
+    """Return the 5th, 25th, 75th and 95th percentiles: the ceil(p n)-th smallest answers, as the median is."""
+    n = sum(counts.values())
+    ranks = [(percent * n + 99) // 100 for percent in (5, 25, 75, 95)]
+    return tuple(order_statistics(counts, ranks)) if n else (None,) * len(ranks)
 
 
 def mode(counts: Mapping[A, int], tie_breaker: object) -> A | None:

@@ -1,6 +1,8 @@
-"""Counts and money in words, the same in a message, a terminal and a report."""
+"""Counts, numbers and money in words, the same in a message, a terminal and a report."""
 
 import re
+
+FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\n]")  # how a text starts that a spreadsheet would run
 
 
 def counted(count: int, one: str, many: str | None = None) -> str:
@@ -16,3 +18,20 @@ def agreeing(count: int, phrase: str) -> str:
 def dollars(amount: float) -> str:
     places = 2 if amount >= 1 or not amount else 4 if amount >= 1e-3 else 6
     return f"${amount:,.{places}f}"
+
+
+def number(value: float | None) -> str:
+    """Format a number for a table, with about four significant digits. A missing one is a dash."""
+    if value is None:
+        return "-"
+    if value and not 1e-3 <= abs(value) < 1e12:
+        return f"{value:.3g}"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def span(low: float | None, high: float | None) -> str:
+    return "-" if low is None else f"{number(low)} to {number(high)}"
+
+
+def answer(given: float | str | None) -> str:
+    return given if isinstance(given, str) else number(given)

@@ -190,7 +190,8 @@ def test_bad_input_is_refused_before_anything_is_paid_for(shop, frame, template,
 
 
 def test_several_models_are_pooled_and_others_in_the_folder_are_not(api):
-    api.reply = lambda call, seed: f"Reasoning: {seed}\nFinal answer: {dict(x=10, y=20, z=30)[call.body['model']]}"
+    answers = {"x": 10, "y": 20, "z": 30}
+    api.reply = lambda call, seed: f"Reasoning: {seed}\nFinal answer: {answers[call.body['model']]}"
     pooled = estimate(products(), models=["openai:x", "openai:y", "openai:z"], out="run")
     assert list(pooled) == COLUMNS
     assert pooled.iloc[0].tolist() == [20, 10, 30, 10, 10, 30, 30, 9]

@@ -118,6 +118,7 @@ class CrowdResult:
             low = high = None
         median, mode = stats.lower_median(numbers), stats.mode(counts, self.tie_breaker)
         estimate = median if self.numeric else mode
+        p05, p25, p75, p95 = stats.quantiles(numbers)
         stopping, n_saved = self._stopping()
         greedy, truth = tally.greedy, self.question.answer
         if truth is not None:
@@ -145,7 +146,10 @@ class CrowdResult:
             "mean": stats.mean(numbers),
             "low": low,
             "high": high,
-            **stats.quantiles(numbers),
+            "p05": p05,
+            "p25": p25,
+            "p75": p75,
+            "p95": p95,
             "until": entry.until,
             "stopping": stopping,
             "stopping_index": tally.stopping_index,

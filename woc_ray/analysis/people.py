@@ -179,6 +179,7 @@ def _warn_of_gaps(
 def _estimate(name: str, crowd: _HumanCrowd) -> PeopleEstimate:
     question, counts = crowd.question, crowd.counts
     median, (low, high) = stats.lower_median(counts), stats.median_interval(counts)
+    p05, p25, p75, p95 = stats.quantiles(counts)
     return {
         "model": name,
         "question_id": question.id,
@@ -196,7 +197,10 @@ def _estimate(name: str, crowd: _HumanCrowd) -> PeopleEstimate:
         "mean": stats.mean(counts),
         "low": low,
         "high": high,
-        **stats.quantiles(counts),
+        "p05": p05,
+        "p25": p25,
+        "p75": p75,
+        "p95": p95,
         "greedy": None,
         "individual_error": _individual_error(counts, question, stats.normalised_error),
         "individual_log_error": _individual_error(counts, question, stats.log_error),

@@ -62,6 +62,7 @@ def pooled_estimate(members: Sequence[CrowdResult], seed: int) -> PooledEstimate
     # The interval needs independent draws, whose number the answers did not decide.
     has_interval = numeric and not any(each.entry.until or "cache" in each.server_faults for each in members)
     low, high = stats.pooled_interval([member.counts for member in members]) if has_interval else (None, None)
+    p05, p25, p75, p95 = stats.quantiles(counts if numeric else {})
     return {
         "question_id": first["question_id"],
         "condition": first["condition"],
@@ -72,7 +73,10 @@ def pooled_estimate(members: Sequence[CrowdResult], seed: int) -> PooledEstimate
         "median": median,
         "low": low,
         "high": high,
-        **stats.quantiles(counts if numeric else {}),
+        "p05": p05,
+        "p25": p25,
+        "p75": p75,
+        "p95": p95,
         "lowest_member": min(medians, default=None),
         "highest_member": max(medians, default=None),
         "answer": first["answer"],

@@ -10,6 +10,7 @@ from woc_ray.analysis import summary
 from woc_ray.analysis.aggregators import Aggregator, load_aggregators
 from woc_ray.analysis.contents import Contents, read_contents
 from woc_ray.analysis.estimates import AnyRow, total
+from woc_ray.analysis.notebook import run_html
 from woc_ray.analysis.pooling import PooledEstimate
 from woc_ray.errors import WocError
 from woc_ray.wording import counted
@@ -69,9 +70,15 @@ class Run:
         return copy.deepcopy(dict(self._contents.summary))
 
     def __repr__(self) -> str:
+        return f"<{self._outline()}>"
+
+    def _repr_html_(self) -> str:
+        return run_html(self._outline(), self._contents.summary)
+
+    def _outline(self) -> str:
         estimates, state = self._contents.summary["estimates"], "complete" if self.complete else "unfinished"
         crowds, samples = counted(len(estimates), "crowd"), counted(total(estimates, "n"), "sample")
-        return f"<Run {self.folder}: {crowds}, {samples}, {state}>"
+        return f"Run {self.folder}: {crowds}, {samples}, {state}"
 
 
 class IncompleteRun(WocError):

@@ -54,7 +54,7 @@ class Options(TypedDict, total=False):
         rpm: Each API model's limit of requests a minute. By default it is learnt from the provider.
         tpm: Each API model's limit of tokens a minute. By default it is learnt from the provider.
         max_cost: A cap in US dollars on the folder's whole cost, earlier runs included.
-        prices: Each API model's US dollars per million tokens, in place of its list price.
+        prices: Each API model's US dollars per million tokens, in place of its list price: (input, output).
         batch: Whether to use the providers' Batch APIs, which cost half as much and answer within a day.
         greedy: Whether each crowd also gets one reply at temperature 0. By default it does, except for a frame.
         calibration: A file from `woc calibrate`, with which to correct the medians and bound the true values.
@@ -76,7 +76,7 @@ class Options(TypedDict, total=False):
     rpm: float | None
     tpm: float | None
     max_cost: float | None
-    prices: Prices | Mapping[str, float] | None
+    prices: Prices | Mapping[str, float] | tuple[float, float] | None
     batch: bool | None
     greedy: bool | None
     calibration: FilePath | None
@@ -439,6 +439,8 @@ def _set_on_models(models: list[Model], option: str, value: Any) -> list[Model]:
     """Set an option on each model whose provider has that setting."""
     if option == "engine_args" and not value:
         return models
+    if option == "prices" and isinstance(value, list | tuple) and len(value) == 2:
+        value = dict(zip(("input", "output"), value, strict=True))
     providers = _MODEL_OPTIONS[option]
     _require_provider(models, providers, option)
 

@@ -1,7 +1,9 @@
-"""Text and numbers for a terminal."""
+"""Text for a terminal."""
 
 import re
 from typing import TYPE_CHECKING
+
+from woc_ray.wording import number as number
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -22,12 +24,3 @@ def console(*, stderr: bool = False) -> "Console":
 def printable(text: str) -> str:
     """Spell out the control characters in a user's or a server's text, so that it cannot drive the terminal."""
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
-
-
-def number(value: float | None) -> str:
-    """Format a number for a table, with about four significant digits. A missing one is a dash."""
-    if value is None:
-        return "-"
-    if value and not 1e-3 <= abs(value) < 1e12:
-        return f"{value:.3g}"
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

@@ -51,8 +51,35 @@ def add_run_flags(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--photos", metavar="DIR", help="with marbles: also ask with these photographs, named as in marbles-cup-1.jpg"
     )
+    command.add_argument(
+        "--template", metavar="TEXT", help='make each row\'s question from this, as in "What does {product} cost?"'
+    )
+    command.add_argument(
+        "--column",
+        action="append",
+        type=_column,
+        dest="columns",
+        metavar="ROLE=NAME",
+        help="the column that holds the question, id, answer, images, type, choices or scale; repeatable",
+    )
+    add_type_flag(command)
+    add_table_flag(command)
     add_sampling_flags(command, default_n=100)
     add_aggregator_flag(command)
+
+
+def add_type_flag(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--type",
+        metavar="TYPE",
+        help="the type of answer where a question names none, such as yes_no or FILE.py:NAME (default: number)",
+    )
+
+
+def add_table_flag(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--table", metavar="FILE", help="write the input's rows with their estimates: .csv, .parquet or .xlsx"
+    )
 
 
 def add_sampling_flags(command: argparse.ArgumentParser, default_n: int) -> None:
@@ -103,6 +130,7 @@ def add_sampling_flags(command: argparse.ArgumentParser, default_n: int) -> None
         help="each API model's US dollars per million tokens (default: its list price)",
     )
     add("--batch", action="store_true", default=None, help="use the providers' Batch APIs: half price, within a day")
+    add("--no-greedy", action="store_false", dest="greedy", default=None, help="draw no reply at temperature 0")
     add_calibration_flag(command)
     add("--dry-run", action="store_true", help="print the requests, tokens, cost and time to expect; send nothing")
     add("-v", "--verbose", action="store_true", help="log the scheduling, and show Ray's and the engine's logs")
@@ -160,6 +188,13 @@ def _prices(text: str) -> dict[str, float]:
     if text.count(",") != 1:
         raise argparse.ArgumentTypeError(f"must be two prices, as in 0.15,0.60, not {text!r}")
     return dict(zip(("input", "output"), map(_amount, text.split(",")), strict=True))
+
+
+def _column(text: str) -> tuple[str, str]:
+    role, equals, name = text.partition("=")
+    if not (role.strip() and equals):
+        raise argparse.ArgumentTypeError(f"must be ROLE=NAME, as in answer=Resolution, not {text!r}")
+    return role.strip(), name.strip()
 
 
 def _rating(text: str) -> int:

@@ -24,6 +24,7 @@ from woc_ray.cli.runner import (
     run_request,
     set_up_process,
     silence_logs,
+    write_table,
 )
 from woc_ray.runtime import cluster_offers_gpus, on_a_cluster
 
@@ -99,11 +100,12 @@ class Job:
         return run_arguments(self._arguments)
 
     def print_results(self, run: "Run") -> None:
-        """Print a run's results as tables, or as JSON with --json, and then its warnings.
+        """Print a run's results as tables, or as JSON with --json, and then its warnings. Write any --table.
 
         Args:
             run: What `woc_ray.run` returned.
         """
+        write_table(run, self._arguments)
         print_run(run, as_json=self._arguments.json)
 
     def __enter__(self) -> Self:

@@ -133,11 +133,23 @@ def sample(
         silence_logs()
     with redirect_stdout(sys.stderr):  # whatever a library prints must not get into the results
         execution = request.carry_out(use_ray=use_ray)
-    if show:
-        show(execution.run)
-    else:
-        print_run(execution.run, as_json=arguments.json)
+    try:
+        write_table(execution.run, arguments)  # first, since `| head` ends the command while it prints
+    finally:
+        if show:
+            show(execution.run)
+        else:
+            print_run(execution.run, as_json=arguments.json)
     return report_execution(execution)
+
+
+def write_table(run: "Run", arguments: Namespace) -> None:
+    """Write the file that --table names, if the command has that flag and it was given."""
+    if (name := getattr(arguments, "table", None)) is not None:
+        from woc_ray.analysis.run import contents_of
+        from woc_ray.cli.table_file import write_table_file
+
+        write_table_file(name, contents_of(run), tell)
 
 
 def run_arguments(arguments: Namespace) -> "RunArguments":
@@ -145,19 +157,26 @@ def run_arguments(arguments: Namespace) -> "RunArguments":
     from woc_ray.api.compose import RunArguments
 
     given = {name: value for name, value in vars(arguments).items() if name in RunArguments.__annotations__}
+    if given.get("columns"):
+        given["columns"] = dict(given["columns"])
     return cast(RunArguments, given | {"engine_args": dict(arguments.engine_args or ())})
 
 
 def run_request(source: "StudySource", arguments: Namespace) -> "RunRequest":
-    """Apply the flags to a study, and print any warnings about its files."""
+    """Apply the flags to a study, check them, and print any warnings about its files."""
     from woc_ray.api.compose import OptionError
     from woc_ray.api.execute import RunRequest
 
     try:
         with telling_warnings():
-            return RunRequest(source, **run_arguments(arguments))
+            request = RunRequest(source, **run_arguments(arguments))
     except OptionError as error:
         raise InputError(error.for_flag) from None
+    if (name := getattr(arguments, "table", None)) is not None:
+        from woc_ray.cli.table_file import check_table_file
+
+        check_table_file(name, request.study, request.study._origin)
+    return request
 
 
 def print_dry_run(request: "RunRequest", *, as_json: bool) -> None:

@@ -2,8 +2,8 @@
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from datetime import timedelta
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from rich import box
@@ -17,17 +17,20 @@ from woc_ray.analysis.contents import Contents
 from woc_ray.analysis.estimates import AnyRow, group_of, grouped, is_numeric, member_name, total
 from woc_ray.analysis.people import ONE_PERSON, People
 from woc_ray.analysis.summary import AppliedCalibration, RunSummary
-from woc_ray.api.terminal import console, number, printable
-from woc_ray.stats import Counts, lower_median, order_statistics
+from woc_ray.api.terminal import console, printable
+from woc_ray.sampling.forecast import describe, forecast_notes, is_free
+from woc_ray.stats import Counts, lower_median, order_statistics, quantiles
 from woc_ray.stopping import MIN_ANSWERS
-from woc_ray.study import ENGINES, Model, label_of
-from woc_ray.wording import agreeing, counted, dollars
+from woc_ray.study import Model
+from woc_ray.wording import agreeing, answer, counted, dollars, number, span
 
-_MAX_POOLED_ROWS = 200
+_MAX_ROWS_IN_FULL, _FIRST_ROWS = 200, 10  # a longer table is cut to its first rows
 _POOLED_METHODS = {"median": "pooled median", "member": "one member's median"}
 _STOPS = {"settled": "settled", "ceiling": "hit the ceiling", "open": "still open", "cached": "ended by a cache"}
 _MAX_ROWS = 60
+_MAX_LABELS = 5
 _INTERVAL_NOTE = "* For the model's own median: it says how settled the crowd is, not where the truth lies."
+_SPREAD_NOTE = "** From the 5th to the 95th percentile: how far the samples spread, which more samples do not narrow."
 
 _Families = dict[tuple[str, str, bool], list[AnyRow]]  # by the id up to its last slash, the type, and `is_numeric`
 
@@ -54,6 +57,7 @@ def print_tables(run: Contents) -> None:
     _print_pooled(out, summary)
     if with_intervals:
         say(out, _interval_note(with_intervals))
+        say(out, _SPREAD_NOTE)
     for usage in summary["usage"]:
         say(out, usage_line(usage, run.manifest.study.models))
     say(out, f"Stored in {summary['folder']} (seed {summary['seed']}).")
@@ -86,18 +90,43 @@ def _print_estimates(out: Console, rows: Sequence[AnyRow], *, name_questions: bo
     families: _Families = {}
     for row in rows:
         families.setdefault((row["question_id"].rpartition("/")[0], row["type"], is_numeric(row)), []).append(row)
-    if len(rows) > _MAX_ROWS and len(families) < len(rows) / 2 and all(name for name, *_ in families):
+    are_few = len(families) < len(rows) / 2 and len(families) <= _MAX_ROWS_IN_FULL
+    if len(rows) > _MAX_ROWS and are_few and all(name for name, *_ in families):
         out.print(_families_table(families))
         say(out, f"--json has a row for each of the {len(rows):,} questions.")
         return []
     numeric = [row for row in rows if is_numeric(row)]
     if numeric:
-        out.print(numbers_table(numeric, name_questions=name_questions))
+        _print_rows(out, numeric, partial(numbers_table, name_questions=name_questions))
     if labelled := [row for row in rows if not is_numeric(row)]:
         if numeric:
             out.print()
-        out.print(labels_table(labelled, name_questions=name_questions))
+        _print_rows(out, labelled, partial(labels_table, name_questions=name_questions))
     return numeric
+
+
+def _print_rows(
+    out: Console, rows: Sequence[AnyRow], build: Callable[[Sequence[AnyRow]], Table], key: str = "estimate"
+) -> None:
+    """Print the table of a row per question. Of very many, print the first, and a summary of their `key`."""
+    if len(rows) <= _MAX_ROWS_IN_FULL:
+        out.print(build(rows))
+        return
+    out.print(build(rows[:_FIRST_ROWS]))
+    say(out, f"These are the first {_FIRST_ROWS} of {len(rows):,} questions. --table FILE and --json give them all.")
+    given = Counter(row[key] for row in rows if row[key] is not None)
+    parts = [_outline(given)] if given else []
+    if without := len(rows) - given.total():
+        parts.append(f"{counted(without, 'question has', 'questions have')} none")
+    say(out, f"Estimates: {'; '.join(parts)}.")
+
+
+def _outline(estimates: Counter[Any]) -> str:
+    if any(isinstance(each, str) for each in estimates):
+        common = [f"{answer(each)} ({count:,})" for each, count in estimates.most_common(_MAX_LABELS)]
+        return ", ".join([*common, "..."] if len(estimates) > _MAX_LABELS else common)
+    _, lower, upper, _ = quantiles(estimates)
+    return f"from {span(min(estimates), max(estimates))}, and half of them from {span(lower, upper)}"
 
 
 def _families_table(families: _Families) -> Table:
@@ -185,10 +214,7 @@ def _print_pooled(out: Console, summary: RunSummary) -> None:
         tables: list[Sequence[AnyRow]] = [summary["pooled"], summary["pooled_errors"], summary["bias_and_noise"]]
         rows, errors, splits = ([row for row in each if row["condition"] == condition] for each in tables)
         say(out, member_name(("Pooled, each member weighing the same", condition)), style="bold")
-        if len(rows) > _MAX_POOLED_ROWS:
-            say(out, f"--json has a pooled estimate for each of the {len(rows):,} questions.")
-        else:
-            out.print(_pooled_table(rows))
+        _print_rows(out, rows, _pooled_table)
         if errors:
             out.print()
             out.print(errors_table(errors, _POOLED_METHODS))
@@ -246,6 +272,7 @@ def print_people(people: People) -> None:
         out.print()
     too_few = any(row["low"] is None and row["n_read"] for row in estimates)
     say(out, f"{_PEOPLE_NOTE} It needs six answers." if too_few else _PEOPLE_NOTE)
+    say(out, "** From the 5th to the 95th percentile: how far people's estimates spread.")
 
 
 def _people_counts(rows: Sequence[AnyRow], min_familiarity: float | None) -> str:
@@ -298,17 +325,21 @@ def print_calibrated(out: Console, rows: Sequence[AnyRow], calibration: AppliedC
     if not (rows := [row for row in rows if row["calibrated"] is not None]):
         return
     level = f"{100 * calibration['level']:g}%"
+    out.print()
+    _print_rows(out, rows, partial(_calibrated_table, level=level), "calibrated")
+    say(out, f"By {calibration['file']}. The {level} holds on average over questions like those it was learnt on.")
+    for row in calibration["errors"]:
+        if row["n_intervals"] and group_of(row) == group_of(rows[0]):
+            say(out, f"Here {_coverage(row)}.")
+
+
+def _calibrated_table(rows: Sequence[AnyRow], level: str) -> Table:
     columns = {
         "question": [row["question_id"] for row in rows],
         "calibrated": [number(row["calibrated"]) for row in rows],
         f"{level} interval for the truth": [span(row["truth_low"], row["truth_high"]) for row in rows],
     }
-    out.print()
-    out.print(table(columns | truth_column(rows)))
-    say(out, f"By {calibration['file']}. The {level} holds on average over questions like those it was learnt on.")
-    for row in calibration["errors"]:
-        if row["n_intervals"] and group_of(row) == group_of(rows[0]):
-            say(out, f"Here {_coverage(row)}.")
+    return table(columns | truth_column(rows))
 
 
 def usage_line(usage: AnyRow, models: Sequence[Model]) -> str:
@@ -318,7 +349,7 @@ def usage_line(usage: AnyRow, models: Sequence[Model]) -> str:
     tokens = f"{counted(usage['input_tokens'], 'token')} in, {usage['output_tokens']:,} out"
     thinking = f" ({usage['reasoning_tokens']:,} thinking)" if usage["reasoning_tokens"] else ""
     price = "unknown" if usage["cost"] is None else dollars(usage["cost"])
-    cost = "" if _is_free(usage, models) else f", cost {price}"
+    cost = "" if is_free(usage, models) else f", cost {price}"
     at_risk = f", and up to {dollars(usage['cost_at_risk'])} for unanswered requests" if usage["cost_at_risk"] else ""
     saved = f" Stopping early saved about {dollars(usage['cost_saved'])}." if usage["cost_saved"] else ""
     return f"{usage['model']}: {requests}{failed}, {tokens}{thinking}{cost}{at_risk}.{saved}"
@@ -332,47 +363,10 @@ def print_forecast(forecast: AnyRow, *, stops_early: bool = False, models: Seque
             say(out, f"{model['model']} has nothing left to draw.")
             continue
         say(out, model["model"], style="bold")
-        for name, line in _expectations(model, _is_free(model, models)).items():
+        for name, line in describe(model, models).items():
             say(out, f"  {name:<9}{line}")
-    if (cap := forecast["max_cost"]) is not None:
-        too_low = sum(model["cost"] or 0 for model in forecast["models"]) > cap
-        outlook = ", so the run may stop unfinished" if stops_early else ", so expect the run to stop unfinished"
-        say(out, f"The cost cap is {dollars(cap)}{outlook if too_low else ''}.")
-    if stops_early:
-        say(out, "These figures are for the ceiling, -n. Each crowd that settles under --until takes less.")
-    say(out, "Retries, and extractions for unreadable replies, come on top.")
-    say(out, f"Nothing was sent, or written to {forecast['folder']}.")
-
-
-def _expectations(model: AnyRow, is_free: bool) -> dict[str, str]:
-    requests = " to ".join(dict.fromkeys(f"{model[key]:,}" for key in ("requests_fewest", "requests")))
-    return {
-        "replies": f"{model['replies']:,}",
-        "requests": f"{requests} (fewer where the server honours n)" if " to " in requests else requests,
-        "tokens": f"about {model['input_tokens']:,} in and {model['output_tokens']:,} out, at "
-        f"{model['tokens_per_reply']:,} a reply ({'as so far' if model['measured'] else 'a guess'})",
-        "cost": _expected_cost(model, is_free),
-        "time": _expected_time(model, is_free),
-    }
-
-
-def _expected_cost(model: AnyRow, is_free: bool) -> str:
-    if model["cost"] is not None:
-        return f"about {dollars(model['cost'])}; {dollars(model['cost_at_cap'])} if every reply ran to the token cap"
-    return "none beyond the machine's" if is_free else "unknown; give --price"
-
-
-def _expected_time(model: AnyRow, is_free: bool) -> str:
-    if model["seconds"] is not None:
-        return f"about {timedelta(seconds=round(model['seconds']))} at the rate limit"
-    if model["batch"]:
-        return "up to a day for each round of batches, at half price"
-    return "depends on the machine" if is_free else "unknown until the limits are learnt; give --rpm or --tpm"
-
-
-def _is_free(row: AnyRow, models: Sequence[Model]) -> bool:
-    name: str = next((model.name for model in models if label_of(model) == row["model"]), row["model"])
-    return name.partition(":")[0] in ENGINES
+    for note in forecast_notes(forecast, stops_early=stops_early):
+        say(out, note)
 
 
 METHOD_NAMES = {
@@ -421,14 +415,6 @@ def decimals(value: float | None, places: int = 2) -> str:
     return f"{value:.{places}f}" if value is not None and value < 1000 else number(value)
 
 
-def span(low: float | None, high: float | None) -> str:
-    return "-" if low is None else f"{number(low)} to {number(high)}"
-
-
-def answer(given: float | str | None) -> str:
-    return given if isinstance(given, str) else number(given)
-
-
 def print_lone_question(out: Console, estimates: Sequence[AnyRow]) -> bool:
     """Print the question as a title if there is only one, and return whether there is."""
     if is_alone := len({row["question_id"] for row in estimates}) == 1:
@@ -452,6 +438,7 @@ def numbers_table(
     columns = {
         "median": [number(row["median"]) for row in rows],
         "95% interval*": [span(row["low"], row["high"]) for row in rows],
+        "spread**": [span(row["p05"], row["p95"]) for row in rows],
     }
     if any(row.get("until") for row in rows):
         columns["stop"] = [stop_of(row) for row in rows]
@@ -472,6 +459,8 @@ def _crowds_table(rows: Sequence[AnyRow], results: dict[str, list[str]], name_qu
     for name in rows[0].get("aggregates", ()):
         if name not in DEFAULT_METHODS:
             results[f"{name} "] = [answer(row["aggregates"][name]) for row in rows]
+    if all(row.get("greedy_reason") and not row["greedy_status"] for row in rows):  # none was asked for
+        results.pop("greedy", None)
     columns = {"question": [row["question_id"] for row in rows]} if name_questions else {}
     columns["read"] = [f"{row['n_read']:,}/{row['n']:,}" for row in rows]
     return table(columns | results | truth_column(rows), first_is_text=name_questions)

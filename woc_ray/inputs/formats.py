@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from woc_ray.errors import InputError, one_line
+from woc_ray.inputs.frames import arrow_values
 from woc_ray.inputs.sheets import (
     ANY_TABLE,
     MAX_CELL_LENGTH,
@@ -352,9 +353,7 @@ def _read_parquet(data: bytes, path: Path, limit: RowLimit) -> Sheet:
         yield file.schema_arrow.names
         for batch in file.iter_batches(batch_size=256):
             batches.append(batch)
-            # Widening through text keeps a 32-bit 0.1 as 0.1, where a direct cast gives 0.10000000149.
-            columns = [part.cast("string").cast("float64") if part.type == pa.float32() else part for part in batch]
-            yield from zip(*(column.to_pylist() for column in columns), strict=True)
+            yield from zip(*map(arrow_values, batch.columns), strict=True)
 
     file = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
     declared = file.metadata

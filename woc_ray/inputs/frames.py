@@ -57,12 +57,17 @@ def _arrow_columns(frame: Any) -> Iterator[tuple[str, Any]]:
 def _cells(column: Any) -> Cells:
     """Turn a column into cells. Each depends on its own value alone, so that more rows never change a question."""
     if isinstance(column, pa.ChunkedArray):
-        values = column.to_numpy() if pa.types.is_floating(column.type) else column.to_pylist()
-        return [to_cell(_plain(value)) for value in values]
+        return [to_cell(_plain(value)) for value in arrow_values(column)]
     # A Series would widen a 32-bit 0.1 to 0.10000000149 as it yields it, and its array does not.
     return [
         "" if missing else to_cell(_plain(value)) for value, missing in zip(column.array, column.isna(), strict=True)
     ]
+
+
+def arrow_values(column: pa.Array | pa.ChunkedArray) -> list[object]:
+    """Return a column's values as Python's."""
+    # Widening through text keeps a 32-bit 0.1 as 0.1, where a direct cast gives 0.10000000149.
+    return list((column.cast("string").cast("float64") if column.type == pa.float32() else column).to_pylist())
 
 
 def _plain(value: object) -> object:

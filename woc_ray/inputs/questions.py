@@ -192,7 +192,8 @@ class _QuestionsTable:
 
     def _leave_out_incomplete_rows(self) -> None:
         """Leave out the rows that lack a cell which the template names, and warn of them."""
-        table, gaps = self._table, {}
+        table = self._table
+        gaps: dict[int, str] = {}  # each such row's first missing column
         spelt_out = _MISSING if table.separator or table.is_workbook else set()
         for number, cells in table.rows[1:]:
             for position in self._filled_from:

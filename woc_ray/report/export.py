@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from itertools import pairwise
@@ -13,12 +12,11 @@ from markupsafe import Markup
 
 from woc_ray.report import content, figures
 from woc_ray.report.content import Cell, Numeric, Point, QuestionPlots, Section, Table, escape_controls, format_cell
-from woc_ray.wording import counted
+from woc_ray.wording import FORMULA, counted
 
 MAX_PAGE_BYTES = 4_800_000
 _PLOTS = Markup("<!-- plots -->")  # a placeholder that no escaped text can imitate
 
-_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\n]")
 _NUMBER = Numeric | int | float | None
 
 _MAX_ROWS_ON_A_PAGE, _MAX_COLUMN_CHARACTERS = 40, 45
@@ -133,7 +131,7 @@ def _csv_cell(cell: Cell) -> Cell:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     if not isinstance(cell, str):
         return cell
-    return f"'{escape_controls(cell)}" if _FORMULA.match(cell) else escape_controls(cell)
+    return f"'{escape_controls(cell)}" if FORMULA.match(cell) else escape_controls(cell)
 
 
 def as_latex(table: Table) -> str:

@@ -1,9 +1,10 @@
-"""What a run would take, for `--dry-run`. It needs no key, and sends and writes nothing."""
+"""What a run would take, for `--dry-run` and `plan`. It needs no key, and sends and writes nothing."""
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
-from typing import TypedDict
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, TypedDict
 
 from woc_ray.backends import provider
 from woc_ray.backends.hosted import costs
@@ -11,8 +12,9 @@ from woc_ray.sampling.crowd import EXTRACTION_TOKENS
 from woc_ray.sampling.limits import SHARE_USED, charges
 from woc_ray.sampling.prepare import PreparedRun, preview_run
 from woc_ray.store.batches import read_batch_records
-from woc_ray.study import APIS, BaseStudy, Model, label_of
+from woc_ray.study import APIS, ENGINES, BaseStudy, Model, label_of
 from woc_ray.types import GREEDY_INDEX, Usage
+from woc_ray.wording import dollars
 
 _USUAL_EXTRACTION_TOKENS = 10
 
@@ -104,3 +106,49 @@ def _forecast_model(model: Model, run: PreparedRun, in_batches: Mapping[str, set
         "seconds": 60 * max(minutes) / SHARE_USED if minutes and not batch else None,
         "batch": batch,
     }
+
+
+def forecast_notes(expected: Mapping[str, Any], *, stops_early: bool) -> Iterator[str]:
+    """Yield what is to be said of a whole forecast."""
+    if (cap := expected["max_cost"]) is not None:
+        too_low = sum(model["cost"] or 0 for model in expected["models"]) > cap
+        outlook = ", so the run may stop unfinished" if stops_early else ", so expect the run to stop unfinished"
+        yield f"The cost cap is {dollars(cap)}{outlook if too_low else ''}."
+    if stops_early:
+        yield "These figures are for the ceiling, -n. Each crowd that settles under --until takes less."
+    yield "Retries, and extractions for unreadable replies, come on top."
+    yield f"Nothing was sent, or written to {expected['folder']}."
+
+
+def describe(model: Mapping[str, Any], models: Sequence[Model]) -> dict[str, str]:
+    """Put one model's forecast in words. `models` tells which aliases name self-hosted models."""
+    free = is_free(model, models)
+    requests = " to ".join(dict.fromkeys(f"{model[key]:,}" for key in ("requests_fewest", "requests")))
+    return {
+        "replies": f"{model['replies']:,}",
+        "requests": f"{requests} (fewer where the server honours n)" if " to " in requests else requests,
+        "tokens": f"about {model['input_tokens']:,} in and {model['output_tokens']:,} out, at "
+        f"{model['tokens_per_reply']:,} a reply ({'as so far' if model['measured'] else 'a guess'})",
+        "cost": _expected_cost(model, free),
+        "time": _expected_time(model, free),
+    }
+
+
+def _expected_cost(model: Mapping[str, Any], free: bool) -> str:
+    if model["cost"] is not None:
+        return f"about {dollars(model['cost'])}; {dollars(model['cost_at_cap'])} if every reply ran to the token cap"
+    return "none beyond the machine's" if free else "unknown; give --price"
+
+
+def _expected_time(model: Mapping[str, Any], free: bool) -> str:
+    if model["seconds"] is not None:
+        return f"about {timedelta(seconds=round(model['seconds']))} at the rate limit"
+    if model["batch"]:
+        return "up to a day for each round of batches, at half price"
+    return "depends on the machine" if free else "unknown until the limits are learnt; give --rpm or --tpm"
+
+
+def is_free(row: Mapping[str, Any], models: Sequence[Model]) -> bool:
+    """Return whether the model that a row is about is self-hosted."""
+    name: str = next((model.name for model in models if label_of(model) == row["model"]), row["model"])
+    return name.partition(":")[0] in ENGINES

@@ -139,7 +139,7 @@ def open_run(
         try:
             run.manifest.record_versions()
             run.manifest.save(folder)
-            save_input_table(folder, study._origin.table)
+            save_input_table(folder, study._origin)
         except StorageError as error:
             raise InputError(str(error)) from None
         yield run

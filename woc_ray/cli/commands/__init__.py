@@ -21,9 +21,11 @@ from woc_ray.cli.flags import (
     add_run_flags,
     add_sampling_flags,
     add_survey_flags,
+    add_table_flag,
+    add_type_flag,
     survey_options,
 )
-from woc_ray.cli.runner import COMPLETE, print_results, print_run, sample, tell
+from woc_ray.cli.runner import COMPLETE, print_results, print_run, sample, tell, write_table
 from woc_ray.errors import InputError
 from woc_ray.wording import counted
 
@@ -36,8 +38,9 @@ class Command(NamedTuple):
 
 
 def _ask_flags(command: ArgumentParser) -> None:
-    command.add_argument("question", metavar="QUESTION", help="in quotes; its answer should be a number")
+    command.add_argument("question", metavar="QUESTION", help="in quotes; its answer is a number, unless --type says")
     command.add_argument("--image", action="append", default=[], metavar="FILE", help="show this too; repeatable")
+    add_type_flag(command)
     add_sampling_flags(command, default_n=32)
     add_aggregator_flag(command)
 
@@ -66,6 +69,7 @@ def _run(arguments: Namespace) -> int:
 def _show_flags(command: ArgumentParser) -> None:
     command.add_argument("folder", metavar="DIR", help="a run folder, finished or not")
     add_json_flag(command)
+    add_table_flag(command)
     add_calibration_flag(command)
     add_aggregator_flag(command)
 
@@ -74,6 +78,7 @@ def _show(arguments: Namespace) -> int:
     from woc_ray.analysis.run import load
 
     stored = load(arguments.folder, calibration=arguments.calibration, aggregators=arguments.aggregators)
+    write_table(stored, arguments)
     print_run(stored, as_json=arguments.json)
     if not stored.complete:
         tell("This run is unfinished. The command that started it goes on from here.")
