@@ -30,7 +30,7 @@ def test_a_study_explains_every_setting():
 
 def test_each_flag_of_run_has_a_keyword_and_each_keyword_a_flag():
     flags, keywords = vars(parser().parse_args(["run", "marbles"])), inspect.signature(woc_ray.run).parameters
-    assert flags.keys() - keywords.keys() == {"main", "version", "json", "dry_run"}
+    assert flags.keys() - keywords.keys() == {"main", "version", "json", "dry_run", "table"}
     assert keywords.keys() - flags.keys() == {"progress"}
 
 

@@ -32,7 +32,7 @@ _NOTES = {
 }
 
 
-class PeopleEstimate(GroupColumns):
+class PeopleEstimate(GroupColumns, stats.Quantiles):
     """One question's row of results. docs/people.md explains each key."""
 
     question_id: str

@@ -131,7 +131,7 @@ def takes_options(function: F) -> F:
         for name, annotation in options.__annotations__.items()
     ]
     function.__signature__ = signature.replace(parameters=[*own, *shared])  # type: ignore[attr-defined]
-    kinds = [TableOptions, Options] if options is TableOptions else [Options]
+    kinds = [Options, TableOptions] if options is TableOptions else [Options]
     descriptions = "\n".join((inspect.getdoc(kind) or "").partition("Args:\n")[2] for kind in kinds)
     function.__doc__ = (inspect.getdoc(function) or "").replace("    **options: See `Options`.", descriptions)
     return function
