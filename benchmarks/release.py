@@ -16,7 +16,7 @@ from statistics import mean
 
 import woc_ray
 from benchmarks import million
-from benchmarks.peers.__main__ import IN_FLIGHT, MAX_TOKENS, MODEL, QUESTIONS, WholeApi, stock_of_replies
+from benchmarks.peers.setting import IN_FLIGHT, MAX_TOKENS, MODEL, QUESTIONS, WholeApi, stock_of_replies
 from benchmarks.peers.meter import cost_of
 from tests.helpers import SMALL_MODEL, woc
 from tests.shared_data import ROOT

@@ -8,10 +8,8 @@ the difference between a long run and a short one, so that what a client spends 
 """
 
 import argparse
-import itertools
 import json
 import os
-import random
 import sys
 import tempfile
 from collections import defaultdict
@@ -19,31 +17,15 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from benchmarks.peers.environments import NO_TELEMETRY, python_of
+from benchmarks.peers.environments import NO_TELEMETRY
 from benchmarks.peers.meter import cost_of
-from tests.fake_api import FakeApi
+from benchmarks.peers.setting import IN_FLIGHT, MAX_TOKENS, MODEL, peer_command, server
 from tests.helpers import assert_every_index_once
 from woc_ray import load
 from woc_ray.experiments import marbles
-from woc_ray.study import Variant
 
-MODEL, MAX_TOKENS, IN_FLIGHT, CHOICES = "gpt-4o-mini", 1000, 200, 128
+CHOICES = 128
 QUESTIONS = [question.question for question in marbles.questions()]
-SCRIPTS = {"plain": "plain_loop.py", "inspect": "with_inspect.py", "curator": "with_curator.py"}
-STEPS = [
-    "A marble is about {a} cm across, so its volume is roughly {b} cm³.",
-    "The container holds approximately {c} mL, which is {c} cubic centimetres.",
-    "Spheres pack loosely, and fill only about {d}% of the space.",
-    "**Dividing** the usable volume by one item's gives {c} / {b} ≈ {d}.",
-    "We can't be sure of the exact size, so I will round the result.",
-]
-ENDINGS = [
-    "Final answer: {}",
-    "Final answer: {}",
-    "**Final answer:** {}",
-    "Final answer: [{}]",
-    "Final answer: {} items.",
-]
 
 
 class Trial(NamedTuple):
@@ -66,42 +48,12 @@ TRIALS = [
 ]
 
 
-class WholeApi(FakeApi):
-    """With the fields that the peers need and woc-ray does not."""
-
-    def _completion(self, call, reply=None):
-        body = super()._completion(call, reply)
-        body["usage"]["total_tokens"] = sum(body["usage"].values())
-        for choice in body["choices"]:
-            choice["message"]["role"] = "assistant"
-        return body | {"id": f"chatcmpl-{call.number}", "created": 0}
-
-
-def stock_of_replies():
-    """Some 500 characters each, with Markdown, and with the last line in several of the forms that models use."""
-    luck = random.Random(1)
-
-    def reply():
-        steps = " ".join(luck.choices(STEPS, k=7)).format(**{name: luck.randint(2, 99) for name in "abcd"})
-        return f"Reasoning: {steps}\n\n" + luck.choice(ENDINGS).format(round(luck.lognormvariate(5, 1)))
-
-    return itertools.cycle([reply() for _ in range(10_007)])
-
-
 def command_for(trial, scratch):
     if trial.client == "woc":
         study = {"questions": "marbles", "models": [{"name": f"openai:{MODEL}", "concurrency": IN_FLIGHT}]}
         (scratch / "study.yaml").write_text(json.dumps(study | {"n": trial.n, "max_tokens": MAX_TOKENS}))
         return [sys.executable, "-m", "woc_ray", "run", "study.yaml", "--out", "run"]
-    variant = Variant()
-    conversations = [
-        [{"role": "system", "content": variant.system}, {"role": "user", "content": variant.prompt.format(question=q)}]
-        for q in QUESTIONS
-    ]
-    work = {"model": MODEL, "max_tokens": MAX_TOKENS, "in_flight": IN_FLIGHT, "conversations": conversations}
-    (scratch / "work.json").write_text(json.dumps(work | {"n": trial.n, "choices": CHOICES if trial.honours_n else 1}))
-    python = sys.executable if trial.client == "plain" else python_of(trial.client)
-    return [python, Path(__file__).with_name("clients") / SCRIPTS[trial.client], "work.json"]
+    return peer_command(trial.client, scratch, QUESTIONS, trial.n, choices=CHOICES if trial.honours_n else 1)
 
 
 def carry_out(trial, api):
@@ -124,10 +76,7 @@ def main():
     given = parser.parse_args()
     trials = [trial for trial in TRIALS if trial.client in ("plain", *(given.only or [trial.client]))]
     costs, starts = defaultdict(list), defaultdict(list)
-    with WholeApi() as api:
-        replies = stock_of_replies()
-        api.keeps_calls, api.rpm = False, 10**7  # a limit, so that its headers are sent and read
-        api.reply, api.delay = lambda call, seed: next(replies), lambda call: 0.05
+    with server() as api:
         for trial in trials * given.rounds:
             short, cost = carry_out(trial.shortened(), api), carry_out(trial, api)
             more_samples = (trial.n - trial.shortened().n) * len(QUESTIONS)

@@ -1,8 +1,11 @@
 """Gives each peer an environment of its own. This is the one step that needs the network.
 
-python -m benchmarks.peers.environments
+    python -m benchmarks.peers.environments
+
+They go in the folder that $WOC_PEERS names, or else in ~/.cache/woc-ray/peers.
 """
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -19,7 +22,7 @@ NO_TELEMETRY = {
 
 
 def python_of(peer):
-    return Path(__file__).parents[2] / f".venv-{peer}" / "bin" / "python"
+    return Path(os.environ.get("WOC_PEERS", "~/.cache/woc-ray/peers")).expanduser() / peer / "bin" / "python"
 
 
 def main():

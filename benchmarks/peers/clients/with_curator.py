@@ -22,16 +22,18 @@ class Asker(curator.LLM):
         return [{"text": choice["message"]["content"]} for choice in response["choices"]]
 
 
+def ask(rows, **settings):
+    limits = {"max_requests_per_minute": 10**7, "max_tokens_per_minute": 10**12}
+    asker = Asker(
+        work["model"],
+        backend="openai",
+        generation_params={"max_tokens": work["max_tokens"], **settings},
+        backend_params=limits | {"max_concurrent_requests": work["in_flight"]},
+    )
+    return len(asker(rows, working_dir="cache").dataset)
+
+
 work = json.loads(Path(sys.argv[1]).read_text())
-asker = Asker(
-    work["model"],
-    backend="openai",
-    generation_params={"max_tokens": work["max_tokens"], "n": work["choices"]},
-    backend_params={
-        "max_requests_per_minute": 10**7,
-        "max_tokens_per_minute": 10**12,
-        "max_concurrent_requests": work["in_flight"],
-    },
-)
-rows = [{"messages": messages} for messages in work["conversations"]] * (work["n"] // work["choices"])
-print(len(asker(rows, working_dir="cache").dataset))
+rows = [{"messages": messages} for messages in work["conversations"]]
+replies = ask(rows * (work["n"] // work["choices"]), n=work["choices"])
+print(replies + (ask(rows, temperature=0) if work["greedy"] else 0))
