@@ -6,14 +6,14 @@ from hypothesis import strategies as st
 
 from tests.helpers import study_of
 from woc_ray.sampling.compiler import compile_crowds
-from woc_ray.sampling.planner import Planner, block_size, index_ranges
+from woc_ray.sampling.planner import Planner, block_sizes, index_ranges
 from woc_ray.store.tally import Tally
 
 
 def test_a_billion_samples_are_planned_lazily_and_evenly():
     crowds = [crowd for crowd, _ in compile_crowds(study_of(["a", "b", "c"], n=10**9), 1, {})]
     planned = Counter()
-    plan = Planner(None, crowds, defaultdict(Tally), {}, block_size(crowds, window=600))
+    plan = Planner(None, crowds, defaultdict(Tally), {}, block_sizes(crowds, 600, max_block=128, max_choices=1))
     for block in islice(iter(plan.next_block, None), 300):
         planned[block.crowd.id] += block.size
         assert max(planned.values()) - min(planned[crowd.id] for crowd in crowds) <= 100

@@ -72,20 +72,20 @@ class Budget:
             log.debug("%s: reserved $%.4f under the cost cap", label_of(self._model), grant.amount)
         return grant
 
-    async def acquire(self, request: Request, index: int, stop: Cancellation) -> tuple[Request, float | None]:
+    async def acquire(self, request: Request, priority: int, stop: Cancellation) -> tuple[Request, float | None]:
         """Wait for money, and return the request, perhaps with a lower `n`, and what is reserved for it.
 
-        The lowest index is paid for first, because samples count only up to the first gap and the cap may leave one.
+        The lowest priority is paid for first, because samples count only up to the first gap and the cap may leave one.
         """
         if self.cap is None:
             return request, None
         async with stop.scope():
             while True:
-                await self._queue.acquire(index, lambda: request)
+                await self._queue.acquire(priority, lambda: request)
                 try:
                     await asyncio.sleep(0)  # let the rest of a request that was just shrunk join the queue
                     await self._top_up(request, self.cap)
-                    if not self._queue.has_waiter_before(index):
+                    if not self._queue.has_waiter_before(priority):
                         covered = self.shrink(request, self._unassigned)
                         self._unassigned -= (reserved := self.max_cost(covered))
                         self._in_flight += 1
@@ -108,16 +108,21 @@ class Budget:
             self._unassigned = keep
 
     async def _top_up(self, request: Request, cap: float) -> None:
-        """Wait until at least one choice of the request is covered. Raise RequestFailed if it never will be."""
+        """Wait until at least one choice of the request is covered. Raise RequestFailed if it never will be.
+
+        While requests are in flight, wait for all the choices: most of what those hold comes back, and a request that
+        is split pays for its prompt twice.
+        """
         while self._unassigned < (wanted := self.max_cost(request)):
-            least = self.max_cost(replace(request, n=1))
+            least = wanted if self._in_flight else self.max_cost(replace(request, n=1))
             self._target = max(wanted, min(_REQUESTS_AHEAD * wanted, _SHARE_AHEAD * cap))
             self._released.clear()
             # Shielded, because a grant that is in the ledger has to arrive here, or it could never be released.
             grant = await asyncio.shield(self._reserve_more(least))
             if self._unassigned >= least:
                 return
-            if self._unassigned:  # too little for us may be just what another model lacks
+            if self._unassigned and not (self._in_flight or self._released.is_set()):
+                # Too little for us may be just what another model lacks.
                 self.return_unassigned()
                 await self._buffer.flush()
             elif self._in_flight or grant.others_hold_some or self._released.is_set():

@@ -12,6 +12,7 @@ from woc_ray.study import extraction_prompt
 from woc_ray.types import GREEDY_INDEX, Images, Message, Reply, Request, SampleRow, SamplingParams, now
 
 EXTRACTION_TOKENS = 64
+SMALL_CROWD = 32  # up to this many samples are asked for in one request, where the server takes that
 
 
 class Origin(NamedTuple):

@@ -5,7 +5,7 @@ import logging
 import secrets
 import time
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -15,7 +15,7 @@ from woc_ray.errors import InputError, WocError
 from woc_ray.sampling.batches.executor import BatchExecutor
 from woc_ray.sampling.cancellation import Cancellation, Control, Stopped
 from woc_ray.sampling.crowd import Crowd
-from woc_ray.sampling.planner import Block, Planner, RunContext, block_size, index_ranges
+from woc_ray.sampling.planner import Block, Planner, RunContext, block_sizes, index_ranges
 from woc_ray.sampling.prepare import PreparedRun
 from woc_ray.sampling.recorder import MAX_GIVE_UPS
 from woc_ray.sampling.reducer import CrowdProgress, Reducer, WriteBuffer
@@ -32,6 +32,7 @@ _PROGRESS_INTERVAL = 1.5
 _LOSSES_TO_RUN_ALONE, _LOSSES_TO_GIVE_UP = 2, 3
 _MAX_BLOCKS_GIVEN_UP = 3  # in a row, after which the engine counts as broken
 _MAX_API_LOSSES = 5  # of one block
+_NOT_BEGUN = CrowdProgress(stored=0, greedy_unavailable=False, cut_off=0, median=None, sample_limit=None, settled=False)
 
 
 class WorkerHandle(Protocol):
@@ -63,7 +64,7 @@ class InProcess:
         async def load_images() -> Images:
             return run.images
 
-        yield RunContext(secrets.token_hex(4), Reducer(run.folder), load_images)
+        yield RunContext(secrets.token_hex(4), Reducer(run.folder, run.manifest), load_images)
 
     @asynccontextmanager
     async def open_model(self, spec: ModelSpec, backlog: Backlog) -> AsyncIterator[WorkerHandle]:
@@ -104,6 +105,36 @@ class Observer(Protocol):
     def progress(self, progress: Progress) -> None: ...
 
 
+class _Counts:
+    """A run's totals of replies. An update takes time only for the crowds that have changed."""
+
+    def __init__(self, run: PreparedRun) -> None:
+        self._greedy_models = run.greedy_models
+        self._crowds = {crowd.id: (crowd, _NOT_BEGUN) for crowd in run.crowds}
+        self.done = self.total = 0
+        self.backlogs = Counter[str]()  # what each model has yet to draw
+        for crowd in run.crowds:
+            self._add(crowd, _NOT_BEGUN, 1)
+
+    def update(self, changed: Mapping[str, CrowdProgress]) -> None:
+        for crowd_id, count in changed.items():
+            if crowd_id in self._crowds:
+                crowd, before = self._crowds[crowd_id]
+                self._add(crowd, before, -1)
+                self._add(crowd, count, 1)
+                self._crowds[crowd_id] = crowd, count
+
+    def begun(self) -> list[tuple[Crowd, CrowdProgress]]:
+        return [each for each in self._crowds.values() if each[1].stored]
+
+    def _add(self, crowd: Crowd, count: CrowdProgress, sign: int) -> None:
+        greedy = crowd.model in self._greedy_models and not count.greedy_unavailable
+        done = min(crowd.n + greedy, count.stored)
+        self.done += sign * done
+        self.total += sign * (done if count.settled else crowd.n + greedy)
+        self.backlogs[crowd.model] += sign * max(0, min(crowd.n, count.sample_limit or crowd.n) + greedy - count.stored)
+
+
 class Driver:
     """Draws what a prepared run lacks."""
 
@@ -113,8 +144,7 @@ class Driver:
         self._control = Control(self._stop, observer.note, self._report)
         self._sampling = self._in_batches = False
         self._failures: dict[Failure, None] = {}  # in order, without repeats
-        labels = [label_of(spec.model) for spec in run.specs]
-        self._backlogs = Counter({label: run.n_missing(run.crowds_of(label)) for label in labels})
+        self._counts = _Counts(run)
         self._claims = run.claims()  # of the models that are still drawing
 
     def stop(self) -> None:
@@ -129,6 +159,7 @@ class Driver:
                 if failure := await reducer.failure():
                     return [failure]
                 await reducer.share_cap(self._claims)
+                self._counts.update(await reducer.progress())  # so that no replica starts for samples that are stored
                 await self._run_models(runtime, context)
                 await self._update_progress(reducer)
             finally:
@@ -174,14 +205,14 @@ class Driver:
         run, label = self._run, label_of(spec.model)
         async with AsyncExitStack() as stack:
             async with self._stop.scope():
-                worker = await stack.enter_async_context(runtime.open_model(spec, lambda: self._backlogs[label]))
+                worker = await stack.enter_async_context(runtime.open_model(spec, lambda: self._counts.backlogs[label]))
                 info = await worker.ready()
             run.confirm_served(label, info.served)
             self._sampling = True
             crowds = run.crowds_of(label)
-            size = min(info.max_block, block_size(crowds, info.window))
-            log.debug("%s is ready: blocks of up to %d, and %d samples in flight a replica", label, size, info.window)
-            planner = Planner(context, crowds, run.state.tallies, run.pending, size)
+            sizes = block_sizes(crowds, info.window, info.max_block, info.max_choices)
+            log.debug("%s is ready: %s, and %d samples in flight a replica", label, sizes, info.window)
+            planner = Planner(context, crowds, run.state.tallies, run.pending, sizes)
             await Scheduler(planner, worker, info, self._control).run()
 
     async def _relay_stop(self, reducer: Reducer, models: list[asyncio.Task[None]]) -> None:
@@ -202,23 +233,10 @@ class Driver:
             await asyncio.sleep(max(_PROGRESS_INTERVAL, 20 * (time.monotonic() - started)))
 
     async def _update_progress(self, reducer: Reducer) -> None:
-        counts = await reducer.progress()
-        done, total, begun, backlogs = 0, 0, [], Counter[str]()
-        for crowd in self._run.crowds:
-            count = counts.get(crowd.id)
-            greedy = crowd.model in self._run.greedy_models and not (count and count.greedy_unavailable)
-            replies = crowd.n + greedy
-            if count:
-                begun.append((crowd, count))
-                done += min(replies, count.stored)
-                total += min(replies, count.stored) if count.settled else replies
-                backlogs[crowd.model] += max(0, min(crowd.n, count.sample_limit or crowd.n) + greedy - count.stored)
-            else:
-                total += replies
-                backlogs[crowd.model] += replies
-        self._backlogs = backlogs
-        steady = not (self._run.study.until or self._in_batches)
-        self._observer.progress(Progress(done, total, begun, self._sampling or self._in_batches, steady))
+        counts = self._counts
+        counts.update(await reducer.progress())
+        sampling, steady = self._sampling or self._in_batches, not (self._run.study.until or self._in_batches)
+        self._observer.progress(Progress(counts.done, counts.total, counts.begun(), sampling, steady))
 
     def _report(self, failure: Failure) -> None:
         if failure not in self._failures and failure.scope == "model" and len(self._run.specs) > 1:

@@ -14,6 +14,7 @@ from typing import Protocol
 
 from woc_ray.backends.base import BackendInfo, RequestFailed
 from woc_ray.backends.hosted.costs import USUAL_REPLY_TOKENS, PromptSizes
+from woc_ray.sampling.crowd import SMALL_CROWD
 from woc_ray.sampling.retry import SERVER_FAULTS, RetryPolicy
 from woc_ray.study import Model, label_of
 from woc_ray.types import Completion, Request
@@ -24,7 +25,8 @@ Result = Completion | RequestFailed | None  # None if the request was dropped be
 
 # Providers may enforce a minute's limit by the second, and one refusal costs a pause, so a little is left unused.
 SHARE_USED = 0.975
-FIRST_CHOICES = 2  # in a request before any answer: enough to show what the server does with `n`
+_MAX_SHARE_AT_ONCE = 0.2  # of a minute's tokens, for one request
+FIRST_CHOICES = 2  # in the first request: enough to show what the server does with `n`
 _CATCH_UP = 0.02  # seconds of lateness that the next request may make up
 _CONCURRENCY_AFTER_FIRST_ANSWER, _MAX_CONCURRENCY_WITHOUT_LIMITS = 16, 256
 _FAULTS_BEFORE_PAUSING = 6
@@ -167,10 +169,13 @@ class RateLimiter:
         return request
 
     def _choices(self, request: Request) -> int:
-        most = self._info.max_choices if self._answers else min(FIRST_CHOICES, self._info.max_choices)
+        is_first = not (self._answers or self._semaphore.in_use)
+        most = min(FIRST_CHOICES, self._info.max_choices) if is_first else self._info.max_choices
         if tokens := self._meters.get("tokens"):
             # A second's worth of tokens keeps the pace even. Choices up to the prompt's size are not charged at all.
             allowance = max(tokens.per_minute / 60, self._sizes.expected(request))
+            if request.n <= SMALL_CROWD:  # an uneven pace is better than paying for its prompt again
+                allowance = max(allowance, tokens.per_minute * _MAX_SHARE_AT_ONCE)
             most = min(most, int(allowance // request.params.max_tokens))
         return max(1, min(request.n, most))
 

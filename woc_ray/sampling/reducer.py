@@ -5,7 +5,6 @@ import itertools
 import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -16,7 +15,9 @@ from woc_ray.lazy import pc
 from woc_ray.sampling.shares import Claim, allowance
 from woc_ray.store.folder import Folder
 from woc_ray.store.log import REQUEST_LOG, SAMPLE_LOG, LogWriter
+from woc_ray.store.manifest import Manifest
 from woc_ray.store.state import Key, read_consistently, read_pending, read_state
+from woc_ray.store.tally import Tally
 from woc_ray.types import REQUESTS, SAMPLES, Failure, LedgerRow, SampleRow, now
 from woc_ray.wording import counted
 
@@ -25,8 +26,7 @@ _SPARE_BYTES = 4 << 20
 _MAX_WRITE_BYTES = 64 << 20  # an Arrow text column ends at 2 GB
 
 
-@dataclass(frozen=True)
-class CrowdProgress:
+class CrowdProgress(NamedTuple):
     stored: int
     greedy_unavailable: bool
     cut_off: int
@@ -48,7 +48,8 @@ class Reducer:
     Ray sends a call again if the reducer died during it, so every method must be safe to repeat.
     """
 
-    def __init__(self, folder: Folder, *, restarted: bool = False) -> None:
+    def __init__(self, folder: Folder, manifest: Manifest | None = None, *, restarted: bool = False) -> None:
+        """`manifest`, if given, saves reading run.json."""
         self._folder, self._restarted = folder, restarted
         self._stopping = asyncio.Event()
         self._failure: Failure | None = None
@@ -57,7 +58,8 @@ class Reducer:
         self._claims: Mapping[str, Claim] = {}
         self._arrived: list[tuple[pa.RecordBatch, pa.RecordBatch]] = []
         self._journal = Journal(folder, self._accept_arrived, lambda: self._pending.values(), self._fail)
-        self._state = read_state(folder)
+        self._state = read_state(folder, manifest)
+        self._changed = set(self._state.tallies)  # the crowds that `progress` has yet to report
         self._pending = read_pending(folder, self._state)
         self._written_off = {model: totals["reserved"] for model, totals in self._state.totals.items()}
         try:
@@ -111,17 +113,9 @@ class Reducer:
         self._written_off[model] = self._state.totals[model]["reserved"] - still_held
 
     async def progress(self) -> dict[str, CrowdProgress]:
-        return {
-            crowd_id: CrowdProgress(
-                stored=tally.n_stored,
-                greedy_unavailable=bool(tally.greedy_unavailable and not tally.greedy),
-                cut_off=tally.count(ending="cut_off"),
-                median=stats.lower_median(tally.values),
-                sample_limit=tally.sample_limit,
-                settled=tally.stopping_index is not None,
-            )
-            for crowd_id, tally in self._state.tallies.items()
-        }
+        """Return the counts of the crowds that have changed since the last call. A new reducer returns them all."""
+        changed, self._changed = self._changed, set()
+        return {crowd_id: _progress_of(self._state.tallies[crowd_id]) for crowd_id in changed}
 
     async def sample_limit(self, crowd_id: str) -> int | None:
         return self._state.tallies[crowd_id].sample_limit
@@ -143,6 +137,7 @@ class Reducer:
     def count(self, samples: pa.RecordBatch, requests: pa.RecordBatch) -> None:
         self._state.add_requests(requests)
         self._state.add_samples(samples)
+        self._changed.update(samples["crowd_id"].to_pylist(), requests["crowd_id"].drop_null().to_pylist())
 
     def _accept_arrived(self) -> None:
         """Count all that has arrived since the last write as one batch, so that a busy reducer does less per row."""
@@ -196,6 +191,17 @@ class Reducer:
     def _fail(self, error: WocError) -> None:
         self._failure = self._failure or Failure("run", str(error))
         self._stopping.set()
+
+
+def _progress_of(tally: Tally) -> CrowdProgress:
+    return CrowdProgress(
+        stored=tally.n_stored,
+        greedy_unavailable=bool(tally.greedy_unavailable and not tally.greedy),
+        cut_off=tally.count(ending="cut_off"),
+        median=stats.lower_median(tally.values),
+        sample_limit=tally.sample_limit,
+        settled=tally.stopping_index is not None,
+    )
 
 
 class WriteBuffer:

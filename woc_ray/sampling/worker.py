@@ -14,7 +14,7 @@ from woc_ray.sampling import retry
 from woc_ray.sampling.budget import Budget
 from woc_ray.sampling.cancellation import Cancellation, Stopped
 from woc_ray.sampling.limits import EngineLimiter, Limiter, RateLimiter, Result
-from woc_ray.sampling.planner import MAX_BLOCK, Block, RunContext
+from woc_ray.sampling.planner import MAX_BLOCK, Block, RunContext, fits_one_request
 from woc_ray.sampling.probes import Probes
 from woc_ray.sampling.recorder import Job, Recorder
 from woc_ray.sampling.reducer import WriteBuffer
@@ -37,6 +37,7 @@ class WorkerInfo:
     window: int  # how many samples to keep in flight for each replica
     concurrency: int  # how many of those it works on at once
     is_engine: bool  # a block can be what kills an engine, but not an API's client
+    max_choices: int = 1  # the most samples that one request may be for, as far as is known
 
     @property
     def max_block(self) -> int:
@@ -68,7 +69,8 @@ class Worker:
     @property
     def info(self) -> WorkerInfo:
         info = self.backend.info
-        return WorkerInfo(info.served, self.limiter.window, info.concurrency, is_engine=not self.is_api)
+        max_choices = info.max_choices if self.is_api else 1
+        return WorkerInfo(info.served, self.limiter.window, info.concurrency, not self.is_api, max_choices)
 
     async def draw(self, block: Block) -> Failure | None:
         """Draw a block, and return once all that came of it is on disk. Raise WorkerLost if the engine dies."""
@@ -222,7 +224,7 @@ class Sampler:
         reserved, sent_at, request_id = None, 0.0, ""
         try:
             self._require_wanted(job, admitted)
-            request, reserved = await self._budget.acquire(admitted, job.indexes.start, self._stop)
+            request, reserved = await self._budget.acquire(admitted, self._priority(job), self._stop)
             self._require_wanted(job, request)
             if request.n < len(job.indexes):  # the limiter or the budget allowed fewer choices
                 start(Job(job.crowd, job.indexes[request.n :]))
@@ -264,9 +266,15 @@ class Sampler:
                 # Once its crowd recovers, queue again at the front, or this index would be a gap until the run's end.
                 with suppress(Stopped):
                     async with recovery.scope():
-                        priority = self._breaker.priority(job.crowd.id, job.indexes.start)
+                        priority = self._breaker.priority(job.crowd.id, self._priority(job))
                         return await self._limiter.acquire(request, priority, probe=probe)
-            return await self._limiter.acquire(request, job.indexes.start, probe=probe)
+            return await self._limiter.acquire(request, self._priority(job), probe=probe)
+
+    def _priority(self, job: Job) -> int:
+        """Return a job's place in line. Large crowds advance together, and small ones are finished one by one."""
+        if not fits_one_request(job.crowd.n, self._backend.info.max_choices):
+            return job.indexes.start
+        return -1 if job.pending or job.indexes.start > 0 else 0
 
     async def _send(self, request: Request, timeouts: int) -> Completion:
         # The limit doubles with each time-out, so that retries do not weed out the long replies.

@@ -115,13 +115,13 @@ class Tally:
             self.given_up.add(index)
             self._advance()
 
-    def missing(self, n: int) -> Iterator[int]:
-        """Yield in order the indexes below n that have no row, including those that were given up."""
+    def missing(self, n: int, start: int = GREEDY_INDEX) -> Iterator[int]:
+        """Yield in order the indexes from `start` up to n that have no row, including those that were given up."""
         n = min(n, self.stopping_index or n)
-        if self._lacks_greedy:
+        if self._lacks_greedy and start == GREEDY_INDEX:
             yield GREEDY_INDEX
-        yield from sorted(index for index in self.given_up if index < min(n, self.frontier))
-        yield from (index for index in range(self.frontier, n) if index not in self.ahead)
+        yield from sorted(index for index in self.given_up if start <= index < min(n, self.frontier))
+        yield from (index for index in range(max(start, self.frontier), n) if index not in self.ahead)
 
     def n_missing(self, n: int) -> int:
         n = min(n, self.stopping_index or n)

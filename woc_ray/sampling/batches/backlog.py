@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from woc_ray.lazy import pc
 from woc_ray.sampling.crowd import Crowd
-from woc_ray.sampling.planner import index_ranges, undrawn
+from woc_ray.sampling.planner import BlockSizes, fits_one_request, index_ranges, undrawn
 from woc_ray.sampling.prepare import PreparedRun
 from woc_ray.sampling.recorder import Job, Recorder
 from woc_ray.sampling.reducer import Reducer, WriteBuffer
@@ -68,8 +68,10 @@ class Backlog:
                 self._tries[crowd_id][index] = attempt, faults
 
     def _undrawn_items(self, crowd: Crowd) -> Iterator[BatchItem]:
+        most = self._info.max_choices
+        sizes = BlockSizes(most, most) if fits_one_request(crowd.n, most) else BlockSizes(most)
         for _, tried_alike in groupby(self._free(crowd), key=self._tries[crowd.id].get):
-            for indexes in index_ranges(tried_alike, self._info.max_choices):
+            for indexes in index_ranges(tried_alike, *sizes):
                 if not (indexes.start == GREEDY_INDEX and self._info.no_greedy):
                     yield self._item(Job(crowd, indexes))
 
