@@ -16,8 +16,9 @@ from statistics import mean
 
 import woc_ray
 from benchmarks import million
-from benchmarks.peers.setting import IN_FLIGHT, MAX_TOKENS, MODEL, QUESTIONS, WholeApi, stock_of_replies
+from benchmarks.peers.__main__ import QUESTIONS
 from benchmarks.peers.meter import cost_of
+from benchmarks.peers.setting import IN_FLIGHT, MAX_TOKENS, MODEL, WholeApi, stock_of_replies
 from tests.helpers import SMALL_MODEL, woc
 from tests.shared_data import ROOT
 

@@ -2,19 +2,22 @@
 
 import math
 import statistics
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any, TypedDict, TypeVar
 
 from woc_ray.stopping import sequence_rank
-from woc_ray.types import digest
+from woc_ray.types import digests
 
 Counts = Mapping[float, int]
 Error = Callable[[float | None, float | None], float | None]
 A = TypeVar("A", float, str)
+
+_MAX_EXACT_N = 2000  # up to here, counting with whole numbers is quicker than importing SciPy
 
 
 class MethodErrors(TypedDict):
@@ -41,7 +44,7 @@ class Quantiles(TypedDict):
 def order_statistics(counts: Counts, ranks: Sequence[int]) -> list[float]:
     """Return the values at these ranks, 1 being the smallest."""
     values = sorted(counts)
-    cumulative = list(accumulate(counts[value] for value in values))
+    cumulative = list(accumulate(map(counts.__getitem__, values)))
     return [values[bisect_left(cumulative, rank)] for rank in ranks]
 
 
@@ -62,17 +65,19 @@ def mode(counts: Mapping[A, int], tie_breaker: object) -> A | None:
     """Return the most frequent answer. A hash of `tie_breaker` breaks ties, so the order of arrival never does."""
     most = max(counts.values(), default=0)
     tied = [answer for answer, count in counts.items() if count == most]
-    return min(tied, key=lambda answer: digest(tie_breaker, answer), default=None)
+    return min(zip(digests(tie_breaker, tied), tied, strict=True))[1] if len(tied) > 1 else next(iter(tied), None)
 
 
 def mean(counts: Counts) -> float | None:
     """Return the mean. It is summed as fractions, so it cannot overflow and does not depend on the order."""
     n = sum(counts.values())
-    numerators: Counter[int] = Counter()  # by denominator, since adding fractions one by one is slow
+    above, below = 0, 1
     for value, count in counts.items():
         numerator, denominator = value.as_integer_ratio()
-        numerators[denominator] += numerator * count
-    return float(sum(Fraction(above, below) for below, above in numerators.items()) / n) if n else None
+        if denominator > below:  # each is a power of two, so the larger is a multiple of the smaller
+            above, below = above * (denominator // below), denominator
+        above += count * numerator * (below // denominator)
+    return above / (below * n) if n else None
 
 
 def pooled(members: Iterable[Mapping[A, int]]) -> dict[A, int]:
@@ -106,10 +111,15 @@ def pooled_interval(members: Sequence[Counts]) -> tuple[float | None, float | No
     return _in_from_each_end(counts, (rank - 1) * sum(counts.values()) // n + 1)
 
 
+@lru_cache(maxsize=1024)
 def _interval_rank(n: int) -> int:
-    from scipy.special import bdtr
+    """Return the least k such that n fair coins show at most k heads more than 2.5% of the time."""
+    if n > _MAX_EXACT_N:
+        from scipy.special import bdtr
 
-    return bisect_left(range(n // 2 + 1), True, key=lambda k: bool(bdtr(k, n, 0.5) > 0.025)) if n else 0
+        return bisect_left(range(n // 2 + 1), True, key=lambda k: bool(bdtr(k, n, 0.5) > 0.025))
+    ways = accumulate(range(n // 2), lambda ways, k: ways * (n - k) // (k + 1), initial=1)
+    return bisect_right(list(accumulate(ways)), 2**n // 40)
 
 
 def sequence_interval(counts: Counts) -> tuple[float | None, float | None]:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import time
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cached_property
@@ -99,9 +99,19 @@ def now() -> Milliseconds:
     return Milliseconds(time.time_ns() // 1_000_000)
 
 
+_as_json = json.JSONEncoder(sort_keys=True, default=str).encode
+
+
 def digest(*parts: object) -> str:
     """Return a hash of JSON values that is the same in every process and release."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
+    return hashlib.sha256(_as_json(parts).encode()).hexdigest()
+
+
+def digests(first: object, seconds: Iterable[float | str]) -> list[str]:
+    """Return `digest(first, second)` for each of many finite numbers or texts, in a fraction of the time."""
+    start = _as_json(first)
+    texts = (float.__repr__(each) if isinstance(each, float) else _as_json(each) for each in seconds)
+    return [hashlib.sha256(f"[{start}, {text}]".encode()).hexdigest() for text in texts]
 
 
 @dataclass(frozen=True)

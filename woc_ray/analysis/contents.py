@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from woc_ray.analysis.estimates import CrowdResult, Estimate, crowd_results
 from woc_ray.analysis.summary import RunSummary, summarise
+from woc_ray.collector import gc_paused
 from woc_ray.errors import InputError
 from woc_ray.store import open_folder
 from woc_ray.store.folder import Folder
@@ -93,11 +94,17 @@ class Contents:
             )
 
 
+@gc_paused()
 def read_contents(location: str | os.PathLike[str]) -> Contents:
     """Open a run folder, or raise InputError if it holds no run."""
     folder = open_folder(location)
     manifest = require_manifest(folder)
-    state = read_state(folder, manifest)
+    return contents_from(folder, manifest, read_state(folder, manifest))
+
+
+@gc_paused()
+def contents_from(folder: Folder, manifest: Manifest, state: RunState) -> Contents:
+    """Work out the results of a folder that has been read already."""
     results = crowd_results(manifest, state)
     return Contents(folder, manifest, state, results, summarise(folder, manifest, state, results))
 

@@ -110,7 +110,7 @@ class CrowdResult:
 
     @cached_property
     def row(self) -> Estimate:
-        entry, tally, counts = self.entry, self.tally, self.counts
+        entry, tally, counts, totals = self.entry, self.tally, self.counts, self.tally.totals()
         numbers = counts if self.numeric else {}
         # Only the confidence sequence keeps its coverage when the samples decide where to stop.
         low, high = (stats.sequence_interval if entry.until else stats.median_interval)(numbers)
@@ -129,11 +129,11 @@ class CrowdResult:
             "variant": entry.variant,
             "condition": entry.condition,
             "n": tally.n,
-            "n_read": tally.count(status="ok"),
-            "n_extracted": tally.count(source="extraction"),
-            "n_cut_off": tally.count(ending="cut_off"),
-            "n_refused": tally.count(ending="refused"),
-            "n_unreadable": tally.count(status="unreadable"),
+            "n_read": totals.read,
+            "n_extracted": totals.extracted,
+            "n_cut_off": totals.cut_off,
+            "n_refused": totals.refused,
+            "n_unreadable": totals.unreadable,
             "n_given_up": sum(index < (tally.stopping_index or math.inf) for index in tally.given_up),
             "n_ahead": len(tally.ahead),
             "n_missing": tally.n_missing(entry.n),
@@ -181,11 +181,11 @@ class CrowdResult:
         return None if answer is None else as_label(answer)
 
     def _count_correct(self) -> int | None:
-        truth, answer_type = self.question.answer, self.question.answer_type
-        if truth is None:
+        if (truth := self.question.answer) is None:
             return None
         if self._judged_correct is not None:
             return sum(self.counts[answer] for answer in self._judged_correct)
+        answer_type = self.question.answer_type
         return sum(count for answer, count in self.counts.items() if answer_type.is_correct(answer, truth))
 
     def _greedy_reason(self) -> str | None:
@@ -219,7 +219,7 @@ def crowd_results(manifest: Manifest, state: RunState) -> list[CrowdResult]:
 def may_be_numeric(question: Question) -> bool:
     """Return False if the question's type, choices or true answer show that its answers are labels."""
     truth_is_label = question.answer is not None and truth_as_number(question.answer) is None
-    return question.answer_type.numeric and not question.choices and not truth_is_label
+    return _type_of(question).numeric and not question.choices and not truth_is_label
 
 
 def _has_numeric_answers(question: Question, tallies: list[Tally]) -> bool:
@@ -245,6 +245,11 @@ def _greedy_answer(tally: Tally) -> Answer | None:
 @cache
 def _type_named(name: str) -> answers.AnswerType:
     return answers.answer_type(name)
+
+
+def _type_of(question: Question) -> answers.AnswerType:
+    """Return the question's type, for its flags alone. A built-in one is not built anew for each question."""
+    return _type_named(question.type) if question.type in answers.type_names() else question.answer_type
 
 
 def is_numeric(row: AnyRow) -> bool:
@@ -297,7 +302,7 @@ def group_by(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 
 def grouped(rows: Iterable[R], keys: Sequence[str] = GROUP) -> dict[Group, list[R]]:
     """Group rows by their values for `keys`: by member, unless told otherwise."""
-    return group_by(rows, lambda row: tuple(row[key] for key in keys))
+    return group_by(rows, lambda row: tuple([row[key] for key in keys]))
 
 
 def by_member(crowds: Iterable[CrowdResult]) -> dict[Group, list[CrowdResult]]:

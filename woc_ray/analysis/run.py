@@ -113,6 +113,13 @@ def load(
     return run
 
 
+def run_of(contents: Contents) -> Run:
+    """Return the run for a folder that has been read already."""
+    run = Run.__new__(Run)
+    run._contents = contents
+    return run
+
+
 def contents_of(run: Run) -> Contents:
     """Return a run's internals, for this package's own use. An attribute would be public, and could never change."""
     return run._contents

@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Unpack
 
 from woc_ray.analysis.aggregators import load_aggregators
-from woc_ray.analysis.run import IncompleteRun, Run, add_aggregates, calibrate, contents_of
+from woc_ray.analysis.contents import contents_from
+from woc_ray.analysis.run import IncompleteRun, Run, add_aggregates, calibrate, run_of
 from woc_ray.api.compose import (
     DEFAULTS,
     FilePath,
@@ -220,10 +221,8 @@ def execute(
             runtime = ray_runtime(verbose=verbose, note=observer.note)
         thread = _DriverThread(prepared, observer, runtime)
         interrupts = thread.supervise()
-        run = Run(prepared.folder.location)
-        state = contents_of(run).state
-        if prepared.record_results(state):
-            run = Run(prepared.folder.location)
+        state = prepared.finish()
+        run = run_of(contents_from(prepared.folder, prepared.manifest.as_stored(), state))
     if thread.error:
         raise thread.error
     left = sum(state.tallies[crowd.id].n_missing(study.n) for crowd in prepared.crowds)

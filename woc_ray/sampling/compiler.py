@@ -25,17 +25,25 @@ def load_images(study: BaseStudy) -> dict[Path, Image]:
 
 def compile_crowds(study: BaseStudy, seed: int, images: Mapping[Path, Image]) -> Iterator[tuple[Crowd, CrowdEntry]]:
     """Yield a crowd for each model, question, condition and variant, with its entry for run.json."""
+    return ((in_run(crowd, seed), entry) for crowd, entry in unseeded_crowds(study, images))
+
+
+def unseeded_crowds(study: BaseStudy, images: Mapping[Path, Image]) -> Iterator[tuple[Crowd, CrowdEntry]]:
+    """Like `compile_crowds`, for when the run's seed is not known yet."""
     variants = [
         (each, each.model_dump(mode="json", include=_OPTIONAL_SETTINGS, exclude_defaults=True))
         for each in study.variants
     ]
     for model in study.models:
         label, of_the_model = label_of(model), _model_fingerprint(model)
+        params_of = {
+            each.name: _params(each, model.max_tokens or each.max_tokens or study.max_tokens) for each in study.variants
+        }
         for (question, shown), (variant, settings) in product(_conditions(study, images), variants):
             if (prompts := fill_prompts(question, variant)) is None:
                 continue
             answer_type, condition = question.answer_type, "multimodal" if shown else "verbal"
-            params = _params(variant, max_tokens=model.max_tokens or variant.max_tokens or study.max_tokens)
+            params = params_of[variant.name]
             crowd_id = digest(label, question.id, variant.name, condition)[:16]
             crowd = Crowd(
                 id=crowd_id,
@@ -74,7 +82,7 @@ def compile_crowds(study: BaseStudy, seed: int, images: Mapping[Path, Image]) ->
                 fingerprint=fingerprint,
                 wording=variant.wording,
             )
-            yield in_run(crowd, seed), entry
+            yield crowd, entry
 
 
 def in_run(crowd: Crowd, run_seed: int, started: date | None = None) -> Crowd:

@@ -23,7 +23,7 @@ class Origin(NamedTuple):
     seeded: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Crowd:
     """All that a worker needs to sample one model on one question, in one variant."""
 

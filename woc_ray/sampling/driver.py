@@ -8,6 +8,7 @@ from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Protocol
 
 from woc_ray.backends.base import ModelSpec
@@ -144,8 +145,11 @@ class Driver:
         self._control = Control(self._stop, observer.note, self._report)
         self._sampling = self._in_batches = False
         self._failures: dict[Failure, None] = {}  # in order, without repeats
-        self._counts = _Counts(run)
         self._claims = run.claims()  # of the models that are still drawing
+
+    @cached_property
+    def _counts(self) -> _Counts:
+        return _Counts(self._run)
 
     def stop(self) -> None:
         """Send nothing new, and wait briefly for what is in flight."""
@@ -153,6 +157,8 @@ class Driver:
 
     async def run(self, runtime: Runtime) -> list[Failure]:
         """Draw every model to its end, and return the reasons why samples are still missing."""
+        if not (self._run.specs or self._run.folder.names("journal")):  # nothing to draw, and nothing to compact
+            return []
         async with runtime.open_run(self._run) as context:
             reducer = context.reducer
             try:

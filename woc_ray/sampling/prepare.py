@@ -11,9 +11,10 @@ from woc_ray import answers
 from woc_ray.backends import provider
 from woc_ray.backends.base import SENDS_NEUTRAL_FIELDS, ModelSpec, RequestFailed
 from woc_ray.backends.hosted.costs import BATCH_PRICE_FACTOR, PromptSizes, cost, highest_cost, prices_of
+from woc_ray.collector import gc_paused
 from woc_ray.errors import InputError, StorageError
 from woc_ray.inputs.text import read_text
-from woc_ray.sampling.compiler import compile_crowds, in_run, load_images
+from woc_ray.sampling.compiler import in_run, load_images, unseeded_crowds
 from woc_ray.sampling.crowd import Crowd
 from woc_ray.sampling.limits import require_fit
 from woc_ray.sampling.reducer import JOURNAL_LOCK_WAIT
@@ -80,29 +81,28 @@ class PreparedRun:
 
     def confirm_served(self, model: str, served: Mapping[str, object]) -> None:
         """Record what a model turned out to be, or raise InputError if the stored samples came from another."""
-        self.manifest.confirm_served(model, dict(served), self.state.sampled)
-        self.manifest.save(self.folder)
+        if self.manifest.confirm_served(model, dict(served), self.state.sampled):
+            self.manifest.save(self.folder)
 
-    def record_results(self, state: RunState) -> bool:
-        """Store in run.json where crowds stopped, and what a user's own code counts as correct.
-
-        Return whether the latter has changed, since results that were read before then do not have it.
-        """
-        questions = {question.id: question for question in self.study.questions}
-        stops_changed = judged = False
+    def finish(self) -> RunState:
+        """Count what the folder holds now, and store where crowds stopped and what a user's code counts as correct."""
+        state = read_state(self.folder, self.manifest) if self.specs else self.state
+        built_in = answers.type_names()
+        questions = {question.id: question for question in self.study.questions if question.type not in built_in}
+        changed = False
         for crowd_id, entry in self.manifest.crowds.items():
             tally = state.tallies[crowd_id]
-            stops_changed |= entry.stopping_index != tally.stopping_index
+            changed |= entry.stopping_index != tally.stopping_index
             entry.stopping_index = tally.stopping_index
             if question := questions.get(entry.question_id):
                 correct = question.answer_type.correct_answers(tally.answers(), question.answer)
                 n_judged = None if correct is None else tally.n + bool(tally.greedy)
-                judged |= (correct, n_judged) != (entry.correct_answers, entry.n_judged)
+                changed |= (correct, n_judged) != (entry.correct_answers, entry.n_judged)
                 entry.correct_answers, entry.n_judged = correct, n_judged
-        if stops_changed or judged:
+        if changed:
             with suppress(StorageError):  # the samples are safe, and the next command tries again
                 self.manifest.save(self.folder)
-        return judged
+        return state
 
 
 @contextmanager
@@ -117,10 +117,12 @@ def open_run(
     compiled = _Compiled(study, out)
     folder = compiled.folder
     # Bad input should leave no new folder behind, and a busy folder should be refused before a long download.
-    specs = None if read_manifest(folder, to_reread=True) else compiled.prepare_models(here)
+    stored = read_manifest(folder, to_reread=True)
+    specs = None if stored else compiled.prepare_models(here)
     with folder.locked("run", wait):
         with folder.locked("journal", JOURNAL_LOCK_WAIT):
-            run = compiled.join_folder()
+            stored = read_manifest(folder, to_reread=True, earlier=stored)
+            run = compiled.join_folder(stored)
             folder.delete_drafts()
             specs = specs or compiled.prepare_models(here)
             for spec in specs:
@@ -136,28 +138,32 @@ def open_run(
         for spec in engines:
             spec.machine_share = 1 / len(engines)
         run.models_with_batches = {record.model for record in read_batch_records(folder)}
+        run.manifest.record_versions()
         try:
-            run.manifest.record_versions()
-            run.manifest.save(folder)
+            if run.manifest != stored:
+                run.manifest.save(folder)
             save_input_table(folder, study._origin)
         except StorageError as error:
             raise InputError(str(error)) from None
+        del compiled, stored  # or a second copy of each crowd would last as long as the run
         yield run
 
 
 def preview_run(study: BaseStudy, out: str | None) -> PreparedRun:
     """Prepare a run without its models, for a dry run. This locks and writes nothing."""
-    return _Compiled(study, out).join_folder()
+    compiled = _Compiled(study, out)
+    return compiled.join_folder(read_manifest(compiled.folder, to_reread=True))
 
 
 class _Compiled:
     """A study's crowds, checked against what each provider can do."""
 
+    @gc_paused()
     def __init__(self, study: BaseStudy, out: str | None) -> None:
         answers.reset_versions()  # a notebook may have changed a parser since the questions were made
         images = load_images(study)
         self._study, self._images = study, {image.digest: image for image in images.values()}
-        self._crowds = list(compile_crowds(study, 0, images))
+        self._crowds = list(unseeded_crowds(study, images))
         for model in study.models:
             self._check_each_variant(model, provider(model).check)
             self._check_limits(model)
@@ -174,11 +180,13 @@ class _Compiled:
             specs.append(spec)
         return specs
 
-    def join_folder(self) -> PreparedRun:
+    @gc_paused()
+    def join_folder(self, stored: Manifest | None) -> PreparedRun:
         """Compare the study with what the folder holds, and refuse it if that would mix two distributions."""
         study, folder = self._study, self.folder
-        manifest = read_manifest(folder, to_reread=True)
-        if manifest is None:
+        if stored:
+            manifest = stored.model_copy()
+        else:
             manifest = Manifest(seed=secrets.randbelow(1 << 31) if study.seed is None else study.seed, study=study)
         state = read_state(folder, manifest)
         if study.seed is not None and study.seed != manifest.seed:
@@ -198,18 +206,18 @@ class _Compiled:
         crowds = [in_run(crowd, manifest.seed, manifest.started) for crowd, _ in self._crowds]
         return PreparedRun(study, folder, manifest, state, read_pending(folder, state), crowds, self._images)
 
-    def _requests(self, model: Model) -> Iterator[tuple[Crowd, Request]]:
+    def _crowds_of(self, model: Model) -> Iterator[Crowd]:
         label = label_of(model)
-        return ((crowd, crowd.next_request(0, None, self._images)) for crowd, _ in self._crowds if crowd.model == label)
+        return (crowd for crowd, _ in self._crowds if crowd.model == label)
 
     def _check_each_variant(self, model: Model, check: Callable[[Model, Request], None]) -> None:
         checked = set()
-        for crowd, request in self._requests(model):
+        for crowd in self._crowds_of(model):
             # A question's metadata can make its reply_start empty, and images take another way through an engine.
-            if (kind := (crowd.variant, bool(request.reply_start), bool(crowd.images))) not in checked:
+            if (kind := (crowd.variant, bool(crowd.template.reply_start), bool(crowd.images))) not in checked:
                 checked.add(kind)
                 try:
-                    check(model, request)
+                    check(model, crowd.next_request(0, None, self._images))
                 except InputError as error:
                     where = f"Variant '{crowd.variant}': " if crowd.variant != "default" else ""
                     raise InputError(f"{where}{error}") from None
@@ -220,7 +228,8 @@ class _Compiled:
         if model.tpm:
             sizes = PromptSizes(model.name)
             try:
-                for _, request in self._requests(model):
+                for crowd in self._crowds_of(model):
+                    request = crowd.next_request(0, None, self._images)
                     require_fit(request, sizes, provider(model).INFO, "tokens", model.tpm)
             except RequestFailed as failure:
                 raise InputError(f"{label_of(model)}: {failure}") from None
@@ -230,7 +239,7 @@ class _Compiled:
         crowds = self._crowds
         if template := self._study._origin.template:  # the name must then stay the same when the table's rows change
             study = self._study.model_copy(update={"questions": (template,)})
-            crowds = list(compile_crowds(study, 0, load_images(study)))
+            crowds = list(unseeded_crowds(study, load_images(study)))
         fingerprints = {crowd.id: entry.fingerprint | {READER: 1} for crowd, entry in crowds}
         name = slug(self._study.name, 40) or "study"
         return default_location(f"{name}-{digest(fingerprints, self._study.seed)[:8]}")

@@ -197,7 +197,7 @@ def _progress_of(tally: Tally) -> CrowdProgress:
     return CrowdProgress(
         stored=tally.n_stored,
         greedy_unavailable=bool(tally.greedy_unavailable and not tally.greedy),
-        cut_off=tally.count(ending="cut_off"),
+        cut_off=tally.totals().cut_off,
         median=stats.lower_median(tally.values),
         sample_limit=tally.sample_limit,
         settled=tally.stopping_index is not None,

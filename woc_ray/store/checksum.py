@@ -20,7 +20,11 @@ def with_checksum(content: bytes) -> bytes:
 def is_intact(content: bytes) -> bool:
     """Return whether the content matches its checksum, or has none, as the files of the first release."""
     found = _DIGITS.search(content)
-    return not found or zlib.crc32(content.replace(found[0], BLANK, 1)) == int(found[1], 16)
+    if not found:
+        return True
+    whole = memoryview(content)  # run.json can be large, so it is not copied
+    up_to_the_rest = zlib.crc32(BLANK, zlib.crc32(whole[: found.start()]))
+    return zlib.crc32(whole[found.end() :], up_to_the_rest) == int(found[1], 16)
 
 
 def json_with_checksum(text: str) -> bytes:
@@ -30,4 +34,4 @@ def json_with_checksum(text: str) -> bytes:
 
 def json_is_intact(content: bytes) -> bool:
     """Like `is_intact`, but allow for the line ends that Git writes on Windows."""
-    return is_intact(content.replace(b"\r\n", b"\n"))
+    return is_intact(content.replace(b"\r\n", b"\n") if b"\r" in content else content)

@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import date
 from importlib import metadata
 from pathlib import Path
@@ -20,8 +21,10 @@ from pydantic import (
     PlainValidator,
     ValidationError,
 )
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from woc_ray import answers
+from woc_ray.collector import gc_paused
 from woc_ray.errors import InputError, one_line
 from woc_ray.stopping import Margin
 from woc_ray.store import checksum
@@ -43,6 +46,7 @@ _IMAGE_KEYS = ("engine argument mm_processor_kwargs", "engine argument limit_mm_
 _NAME = "run.json"
 _ROWS_FILE = re.compile(r"batches-\d+-\d+\.parquet|(samples|requests)-\d+\.arrow")
 _REQUIRED_SETTINGS = {"question text": str, "prompt": str, "token cap": int, "extraction mode": str}
+_UNLESS_NONE = Field(exclude_if=lambda value: value is None)
 _PACKAGES = ("woc-ray", "ray", "pyarrow", "vllm", "torch", "transformers", "openai", "anthropic", "genai-prices")
 
 
@@ -56,16 +60,18 @@ class _Stored(BaseModel):
     model_config = ConfigDict(extra="allow")
 
 
-class _StoredQuestion(_Stored):
+class _StoredQuestion(TypedDict):
+    """Not a model, since there can be a great many."""
+
     question: str
     id: str
-    type: str = "number"
-    choices: tuple[str, ...] = ()
-    scale: tuple[float, float] | None = None
-    answer: float | str | None = None
-    images: tuple[Path, ...] = ()
-    prompts: dict[str, str] = {}
-    metadata: dict[str, JsonValue] = {}
+    type: Annotated[str, Field(default="number")]
+    choices: Annotated[tuple[str, ...], Field(default=())]
+    scale: Annotated[tuple[float, float] | None, Field(default=None)]
+    answer: Annotated[float | str | None, Field(default=None)]
+    images: Annotated[tuple[Path, ...], Field(default=())]
+    prompts: Annotated[dict[str, str], Field(default_factory=dict)]
+    metadata: Annotated[dict[str, Any], Field(default_factory=dict)]
 
 
 class _StoredModel(_Stored):
@@ -98,7 +104,7 @@ def _restore_study(given: object) -> BaseStudy:
         return given
     stored = _StoredStudy.model_validate(given)
 
-    questions = tuple(_unchecked(Question, question) for question in stored.questions)
+    questions = tuple(Question.model_construct(**question) for question in stored.questions)
     models = tuple(
         _unchecked(Model, model, prices=model.prices and _unchecked(Prices, model.prices)) for model in stored.models
     )
@@ -113,29 +119,30 @@ def _unchecked(kind: type[Part], stored: BaseModel | Mapping[str, Any], **parts:
     return kind.model_construct(**dict(stored) | parts)
 
 
-class CrowdEntry(BaseModel):
-    """What run.json says of one crowd."""
+@dataclass(slots=True, kw_only=True)
+class CrowdEntry:
+    """What run.json says of one crowd. It is validated only when read, as a run can have a great many."""
 
     model: str
     question_id: str
     variant: str
     condition: str
-    n: int = Field(ge=1)
-    greedy: bool = Field(default=True, exclude_if=bool)  # whether it is incomplete without the greedy reply
+    n: Annotated[int, Field(ge=1)]
+    greedy: Annotated[bool, Field(exclude_if=bool)] = True  # whether it is incomplete without the greedy reply
     until: Annotated[str, AfterValidator(lambda text: str(Margin.parse(text)))] | None = None
     until_from: int = 0  # how many samples already counted when that margin was set; it never stops before them
     stopping_index: int | None = None  # for other programs; ours work it out from the samples
     fingerprint: Fingerprint  # what the study asks for
-    served: Fingerprint = {}  # what the model turned out to be
+    served: Fingerprint = field(default_factory=dict)  # what the model turned out to be
     wording: str | None = None  # where its prompt came from
     # The answers that a user's own `is_correct` accepts, and how many replies it saw. They are stored because opening
     # a folder never runs the user's code.
-    correct_answers: list[float | str] | None = Field(default=None, exclude_if=lambda value: value is None)
-    n_judged: int | None = Field(default=None, exclude_if=lambda value: value is None)
+    correct_answers: Annotated[list[float | str] | None, _UNLESS_NONE] = None
+    n_judged: Annotated[int | None, _UNLESS_NONE] = None
 
 
 class Manifest(BaseModel):
-    """The contents of run.json."""
+    """The contents of run.json. Its methods replace what they change, so a shallow copy keeps the earlier state."""
 
     format: int = FORMAT
     seed: int
@@ -145,9 +152,18 @@ class Manifest(BaseModel):
     ]
     crowds: dict[str, CrowdEntry] = {}
     versions: list[dict[str, str]] = []
+    _file_hash: int | None = None  # of the bytes that it was read from
 
     def save(self, folder: Folder) -> None:
         folder.write(_NAME, checksum.json_with_checksum(self.model_dump_json(indent=1)))
+
+    def as_stored(self) -> "Manifest":
+        """Return the manifest as it would be read back, where a user's answer type is only a name."""
+        questions = tuple(
+            each if type(each.type) is str else each.model_copy(update={"type": str(each.type)})
+            for each in self.study.questions
+        )
+        return self.model_copy(update={"study": self.study.model_copy(update={"questions": questions})})
 
     def add_study(self, study: BaseStudy, crowds: Mapping[str, CrowdEntry], sampled: Container[str]) -> None:
         """Join a study to what the folder holds, or raise InputError if it would change a crowd that has samples.
@@ -157,26 +173,28 @@ class Manifest(BaseModel):
         kept = {key: entry for key, entry in self.crowds.items() if key in sampled or key in crowds}
         asked = {entry.question_id: entry for key, entry in kept.items() if key in sampled}
         for crowd_id, entry in crowds.items():
-            if other := asked.get(entry.question_id):
+            if (other := asked.get(entry.question_id)) and other.fingerprint != entry.fingerprint:
                 _refuse_changes(other, other.fingerprint, entry.fingerprint, _IDENTITY_KEYS)
             if crowd_id in sampled:
-                stored = kept[crowd_id]
-                ignored = [READER] if entry.fingerprint.get("images") else [READER, *_IMAGE_KEYS]
-                keys = [key for key in stored.fingerprint | entry.fingerprint if key not in ignored]
-                _refuse_changes(stored, stored.fingerprint, entry.fingerprint, keys)
-                entry = stored.model_copy(update={"n": entry.n, "greedy": entry.greedy, "until": entry.until})
+                entry = _continued(kept[crowd_id], entry)
             kept[crowd_id] = entry
         self.crowds = kept
         self.study = _merged(self.study, study, kept.values()).model_copy(update={"seed": self.seed})
         self.study._origin = Origin()  # the table has a file of its own, and need not travel with the manifest
 
-    def confirm_served(self, model: str, served: Fingerprint, sampled: Container[str]) -> None:
-        """Record what a model turned out to be, or raise InputError if its stored samples came from another."""
+    def confirm_served(self, model: str, served: Fingerprint, sampled: Container[str]) -> bool:
+        """Record what a model turned out to be, or raise InputError if its stored samples came from another.
+
+        Return whether any of it is new.
+        """
+        changed = {}
         for crowd_id, entry in self.crowds.items():
-            if entry.model == model:
+            if entry.model == model and (both := entry.served | served) != entry.served:
                 if crowd_id in sampled:
                     _refuse_changes(entry, entry.served, served, served.keys() & entry.served.keys())
-                entry.served = entry.served | served
+                changed[crowd_id] = replace(entry, served=both)
+        self.crowds = self.crowds | changed
+        return bool(changed)
 
     def record_versions(self) -> None:
         """Add the versions of the installed packages, unless an earlier command had the same."""
@@ -185,7 +203,18 @@ class Manifest(BaseModel):
             with suppress(metadata.PackageNotFoundError):
                 versions[package] = metadata.version(package)
         if versions not in self.versions:
-            self.versions.append(versions)
+            self.versions = [*self.versions, versions]
+
+
+def _continued(stored: CrowdEntry, given: CrowdEntry) -> CrowdEntry:
+    """Return the entry of a crowd that has samples and is asked for again, or raise InputError if it has changed."""
+    if stored.fingerprint != given.fingerprint:
+        ignored = [READER] if given.fingerprint.get("images") else [READER, *_IMAGE_KEYS]
+        keys = [key for key in stored.fingerprint | given.fingerprint if key not in ignored]
+        _refuse_changes(stored, stored.fingerprint, given.fingerprint, keys)
+    if (stored.n, stored.greedy, stored.until) == (given.n, given.greedy, given.until):
+        return stored
+    return replace(stored, n=given.n, greedy=given.greedy, until=given.until)
 
 
 def _merged(old: BaseStudy, new: BaseStudy, crowds: Collection[CrowdEntry]) -> BaseStudy:
@@ -247,17 +276,18 @@ def require_manifest(folder: Folder, *, to_reread: bool = False) -> Manifest:
     raise InputError(f"There is no run in {folder.location}. Name a folder that `woc run` or `woc ask` wrote.")
 
 
-def read_manifest(folder: Folder, *, to_reread: bool = False) -> Manifest | None:
+def read_manifest(folder: Folder, *, to_reread: bool = False, earlier: Manifest | None = None) -> Manifest | None:
     """Read run.json, or return None if the folder is absent or empty.
 
     A folder whose replies are partly read again is refused, unless the caller is about to finish that.
+    `earlier` is the result of an earlier call, which is returned again if the file has not changed.
     """
     names = [name for name in folder.names() if name not in ("lost+found", "Thumbs.db", "desktop.ini")]
     if not names:
         return None
     if _NAME not in names:
         raise _no_manifest(folder, "is missing")
-    manifest = _parsed(folder)
+    manifest = _parsed(folder, earlier)
     if not to_reread and any(entry.fingerprint.get(READER) == HALF_REREAD for entry in manifest.crowds.values()):
         raise InputError(
             f"The replies in {folder.location} are being read again, or that was interrupted, so its answers come from "
@@ -267,9 +297,13 @@ def read_manifest(folder: Folder, *, to_reread: bool = False) -> Manifest | None
     return manifest
 
 
-def _parsed(folder: Folder) -> Manifest:
+@gc_paused()
+def _parsed(folder: Folder, earlier: Manifest | None) -> Manifest:
     try:
-        stored = json.loads(content := folder.read(_NAME))
+        content = folder.read(_NAME)
+        if earlier and earlier._file_hash == hash(content):
+            return earlier
+        stored = json.loads(content)
         version = stored["format"]
     except (KeyError, TypeError):
         raise _no_manifest(folder, "is damaged") from None
@@ -291,6 +325,7 @@ def _parsed(folder: Folder) -> Manifest:
         raise damaged_manifest(folder, ".".join(map(str, error.errors()[0]["loc"]))) from None
     if place := next(_contradictions(manifest), None):
         raise damaged_manifest(folder, place)
+    manifest._file_hash = hash(content)
     return manifest
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 
+from woc_ray.collector import gc_paused
 from woc_ray.errors import InputError
 from woc_ray.lazy import pc
 from woc_ray.stopping import Margin
@@ -120,6 +121,7 @@ class RunState:
                     self.tallies[row["crowd_id"]].give_up(index)
 
 
+@gc_paused()
 def read_state(folder: Folder, manifest: Manifest | None = None) -> RunState:
     """Count a folder's rows, without reading the replies' text. `manifest` defaults to the stored one."""
     manifest = manifest or read_manifest(folder)

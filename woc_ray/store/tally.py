@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
 from itertools import pairwise, product
 from typing import Any, NamedTuple
 
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 from woc_ray.lazy import pc
 from woc_ray.stopping import Margin, Stopper
 from woc_ray.types import GREEDY_INDEX
+
+Kind = tuple[str, str, str | None]  # a sample's status, ending and source
 
 
 class Outcome(NamedTuple):
@@ -30,11 +33,29 @@ class OutcomeRange(NamedTuple):
     first_index: int
     values: list[float | None]
     labels: list[str | None]
-    kinds: list[tuple[str, str, str | None]]
+    kinds: list[Kind]
 
     @property
     def indexes(self) -> range:
         return range(self.first_index, self.first_index + len(self.kinds))
+
+
+class Totals(NamedTuple):
+    read: int
+    unreadable: int
+    extracted: int
+    cut_off: int
+    refused: int
+
+
+@lru_cache(maxsize=1024)  # most small crowds have the same counts
+def _totals(kinds: tuple[tuple[Kind, int], ...]) -> Totals:
+    statuses, endings, sources = Counter[str](), Counter[str](), Counter[str | None]()
+    for (status, ending, source), count in kinds:
+        statuses[status] += count
+        endings[ending] += count
+        sources[source] += count
+    return Totals(statuses["ok"], statuses["unreadable"], sources["extraction"], endings["cut_off"], endings["refused"])
 
 
 class Tally:
@@ -53,7 +74,7 @@ class Tally:
         self.given_up: set[int] = set()
         self.values: Counter[float] = Counter()
         self.labels: Counter[str] = Counter()
-        self.kinds: Counter[tuple[str, str, str | None]] = Counter()
+        self.kinds: Counter[Kind] = Counter()
         self.greedy: Outcome | None = None
         self.wants_greedy = True
         self.greedy_unavailable: str | None = None
@@ -125,6 +146,8 @@ class Tally:
 
     def n_missing(self, n: int) -> int:
         n = min(n, self.stopping_index or n)
+        if not (self.given_up or self.ahead):
+            return self._lacks_greedy + max(0, n - self.frontier)
         skipped = sum(index < min(n, self.frontier) for index in self.given_up)
         return self._lacks_greedy + skipped + max(0, n - self.frontier) - sum(index < n for index in self.ahead)
 
@@ -135,13 +158,9 @@ class Tally:
         if self.greedy:
             yield from (answer for answer in (self.greedy.value, self.greedy.label) if answer is not None)
 
-    def count(self, *, status: str | None = None, ending: str | None = None, source: str | None = None) -> int:
-        wanted = (status, ending, source)
-        return sum(
-            count
-            for kind, count in self.kinds.items()
-            if all(want in (None, have) for want, have in zip(wanted, kind, strict=True))
-        )
+    def totals(self) -> Totals:
+        """Return how many samples of the prefix there are of each kind."""
+        return _totals(tuple(self.kinds.items()))
 
     @property
     def _lacks_greedy(self) -> bool:
