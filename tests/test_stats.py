@@ -46,3 +46,23 @@ def test_normalised_error_is_never_negative_or_infinite():
     assert stats.normalised_error(93, 62) == 0.5
     assert stats.normalised_error(-30, -60) == 0.5
     assert [stats.normalised_error(*pair) for pair in [(1, 0), (None, 1), (1, None), (1e308, 1e-9)]] == [None] * 4
+
+
+@pytest.mark.parametrize("n", [1, 2, 5, 19, 20, 21, 100, 1001])
+def test_the_quantiles_are_numpys_inverted_cdf(n):
+    values = np.random.default_rng(n).integers(0, 500, n).tolist()
+    expected = np.percentile(values, [5, 25, 75, 95], method="inverted_cdf")
+    assert list(stats.quantiles(Counter(values))) == list(expected)
+
+
+@pytest.mark.parametrize("sizes", [(3, 3), (5, 5), (5, 4), (3, 40), (20, 20)])
+@pytest.mark.parametrize("gap", [0, 1, 5])
+def test_the_pooled_interval_holds_the_mixtures_median(sizes, gap):
+    draw = np.random.default_rng(0)
+    held = 0
+    for _ in range(500):
+        members = [Counter(draw.normal(centre, 1, n).tolist()) for centre, n in zip((-gap, gap), sizes, strict=True)]
+        low, high = stats.pooled_interval(members)
+        held += low <= 0 <= high
+    assert held >= 0.94 * 500
+    assert stats.pooled_interval(members[1:]) == stats.median_interval(members[1])

@@ -5,7 +5,7 @@ import json
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -232,8 +232,24 @@ class Question(Settings):
     @model_validator(mode="after")
     def _derive_id(self) -> Self:
         if not self.id:
-            object.__setattr__(self, "id", f"{slug(self.question, 32) or 'q'}-{digest(self.question)[:8]}")
+            object.__setattr__(self, "id", _derived_id(self.question))
         return self
+
+
+def _derived_id(text: str, digits: int = 8) -> str:
+    return f"{slug(text, 32) or 'q'}-{digest(text)[:digits]}"
+
+
+def without_chance_collisions(questions: Sequence[Question]) -> tuple[Question, ...]:
+    """Lengthen the derived ids that two texts share. Among 100,000 that start alike, two probably do."""
+    texts: dict[str, str] = {}
+    shared = {each.id for each in questions if texts.setdefault(each.id, each.question) != each.question}
+    return tuple(
+        each.model_copy(update={"id": _derived_id(each.question, 16)})
+        if each.id in shared and each.id == _derived_id(each.question)
+        else each
+        for each in questions
+    )
 
 
 DEFAULT_MODEL = "local:Qwen/Qwen2.5-1.5B-Instruct"
@@ -467,7 +483,7 @@ class BaseStudy(Settings):
     The public `Study` adds one thing, which this layer cannot do: it loads questions from a file or a built-in set.
     """
 
-    questions: tuple[Question, ...]
+    questions: Annotated[tuple[Question, ...], AfterValidator(without_chance_collisions)]
     models: tuple[Model, ...] = (Model(name=DEFAULT_MODEL),)
     variants: tuple[Variant, ...] = (Variant(),)
     name: str = "study"

@@ -19,6 +19,7 @@ from woc_ray.analysis.by_question import estimate_columns
 from woc_ray.analysis.contents import Contents
 from woc_ray.errors import InputError, WocError, one_line
 from woc_ray.inputs.frames import arrow_values
+from woc_ray.inputs.kept_rows import with_numbers
 from woc_ray.inputs.sheets import displayed, to_cell
 from woc_ray.lazy import pq
 from woc_ray.store.folder import DIRECTORIES
@@ -105,7 +106,8 @@ def write_table_file(name: str, run: Contents, tell: Callable[[str], None]) -> N
     finally:
         with suppress(OSError):
             draft.unlink()
-    unfinished = "" if run.complete else " The run is unfinished, so check the column n_read."
+    lacks_samples = {row["question_id"] for row in run.summary["estimates"] if row["n_missing"]}.intersection(ids)
+    unfinished = " The run is unfinished, so check the column n_read." if lacks_samples else ""
     tell(f"Wrote {counted(table.num_rows, 'row')} to {name}.{unfinished}")
 
 
@@ -151,7 +153,7 @@ def _write_parquet(table: pa.Table, path: Path) -> None:
     names: list[str] = []
     for name in table.column_names:  # other programs cannot read a file that has a name twice
         names.append(_unused_name(name, names))
-    pq.write_table(table.rename_columns(names).replace_schema_metadata(table.schema.metadata), path)
+    pq.write_table(with_numbers(table).rename_columns(names).replace_schema_metadata(table.schema.metadata), path)
 
 
 def _write_csv(table: pa.Table, path: Path) -> None:
@@ -180,7 +182,7 @@ def _write_xlsx(table: pa.Table, path: Path) -> None:
     book = Workbook(write_only=True)
     sheet = book.create_sheet("Estimates")
     sheet.freeze_panes = "A2"
-    for row in _rows(table):
+    for row in _rows(with_numbers(table)):
         sheet.append([cell(value) for value in row])
     book.save(path)
 

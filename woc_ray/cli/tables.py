@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from rich import box
@@ -41,11 +42,12 @@ def print_tables(run: Contents) -> None:
     estimates = summary["estimates"]
     one_question = print_lone_question(out, estimates)
     with_intervals: list[AnyRow] = []
+    spread = _spread_fits(out, estimates)
     for group, rows in grouped(estimates).items():
         say(out, member_name(group), style="bold")
         if one_question:
             print_histogram(out, rows[0], run.distributions[estimates.index(rows[0])])
-        with_intervals += _print_estimates(out, rows, name_questions=not one_question)
+        with_intervals += _print_estimates(out, rows, name_questions=not one_question, spread=spread)
         for line in (_counts(rows), *stopping_notes(rows)):
             say(out, line)
         if wordings := dict.fromkeys(row["wording"] for row in rows if row["wording"]):
@@ -57,10 +59,20 @@ def print_tables(run: Contents) -> None:
     _print_pooled(out, summary)
     if with_intervals:
         say(out, _interval_note(with_intervals))
+    if with_intervals and spread:
         say(out, _SPREAD_NOTE)
     for usage in summary["usage"]:
         say(out, usage_line(usage, run.manifest.study.models))
     say(out, f"Stored in {summary['folder']} (seed {summary['seed']}).")
+
+
+def _spread_fits(out: Console, estimates: Sequence[AnyRow]) -> bool:
+    """Return whether the terminal has room for the column of the samples' spread, without folding any other."""
+    rows = list(islice(filter(is_numeric, estimates), _MAX_ROWS_IN_FULL))
+    if len({row["question_id"] for row in rows}) < 2:
+        return True
+    unlimited = out.options.update_width(10_000)
+    return out.measure(numbers_table(rows, spread=True), options=unlimited).maximum <= out.width
 
 
 def _interval_note(rows: Sequence[AnyRow]) -> str:
@@ -85,7 +97,7 @@ def _print_scores(out: Console, summary: RunSummary, group: tuple[str, ...]) -> 
         out.print(_accuracies_table(rows))
 
 
-def _print_estimates(out: Console, rows: Sequence[AnyRow], *, name_questions: bool) -> list[AnyRow]:
+def _print_estimates(out: Console, rows: Sequence[AnyRow], *, name_questions: bool, spread: bool) -> list[AnyRow]:
     """Print one member's estimates, and return the rows that were shown with an interval."""
     families: _Families = {}
     for row in rows:
@@ -97,7 +109,7 @@ def _print_estimates(out: Console, rows: Sequence[AnyRow], *, name_questions: bo
         return []
     numeric = [row for row in rows if is_numeric(row)]
     if numeric:
-        _print_rows(out, numeric, partial(numbers_table, name_questions=name_questions))
+        _print_rows(out, numeric, partial(numbers_table, name_questions=name_questions, spread=spread))
     if labelled := [row for row in rows if not is_numeric(row)]:
         if numeric:
             out.print()
@@ -272,7 +284,6 @@ def print_people(people: People) -> None:
         out.print()
     too_few = any(row["low"] is None and row["n_read"] for row in estimates)
     say(out, f"{_PEOPLE_NOTE} It needs six answers." if too_few else _PEOPLE_NOTE)
-    say(out, "** From the 5th to the 95th percentile: how far people's estimates spread.")
 
 
 def _people_counts(rows: Sequence[AnyRow], min_familiarity: float | None) -> str:
@@ -433,13 +444,18 @@ def print_histogram(out: Console, row: AnyRow, counts: Mapping[Any, int]) -> Non
 
 
 def numbers_table(
-    rows: Sequence[AnyRow], *, name_questions: bool = True, methods: Sequence[str] = ("mode", "mean", "greedy")
+    rows: Sequence[AnyRow],
+    *,
+    name_questions: bool = True,
+    spread: bool = False,
+    methods: Sequence[str] = ("mode", "mean", "greedy"),
 ) -> Table:
     columns = {
         "median": [number(row["median"]) for row in rows],
         "95% interval*": [span(row["low"], row["high"]) for row in rows],
-        "spread**": [span(row["p05"], row["p95"]) for row in rows],
     }
+    if spread:
+        columns["spread**"] = [span(row["p05"], row["p95"]) for row in rows]
     if any(row.get("until") for row in rows):
         columns["stop"] = [stop_of(row) for row in rows]
     columns |= {method: [number(row[method]) for row in rows] for method in methods}

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from woc_ray import answers
 from woc_ray.errors import InputError, did_you_mean
-from woc_ray.inputs.columns import with_question_ids
 from woc_ray.inputs.formats import find_csv_header, read_csv, read_sheets
 from woc_ray.inputs.frames import FRAME, read_frame
 from woc_ray.inputs.images import image_path
+from woc_ray.inputs.kept_rows import with_question_ids
 from woc_ray.inputs.question_list import add_header, read_list
 from woc_ray.inputs.sheets import (
     MAX_CELL_LENGTH,
@@ -37,7 +37,7 @@ from woc_ray.inputs.sheets import (
 )
 from woc_ray.inputs.template import Template, find_column
 from woc_ray.inputs.text import quoted, refuse_surrogates, warn, words
-from woc_ray.study import Origin, Question, slug, validated
+from woc_ray.study import Origin, Question, slug, validated, without_chance_collisions
 from woc_ray.types import digest
 from woc_ray.wording import agreeing, counted
 
@@ -51,6 +51,7 @@ _LOOKALIKES = {
     "images": r"(?:image|img|photo|picture)s? ?(?:\d+|paths?|files?)?",
     "answer": r"(?:\w+ )?(?:answers?|truth)|(?:true|correct|actual|expected)(?: ?value)?|gt|gold|label|solution|target",
 }
+_WHOLE_FLOAT = re.compile(r"-?\d+\.0")
 _FILE_PARSER = re.compile(r"(.+\.py):\w+")
 _ANY_PARSER = re.compile(r".*\.py\b.*|[^\W\d][\w.]*:[^\W\d][\w.]*", re.S)  # also module:NAME, and a lone FILE.py
 # What may stand between a scale's ends, tried in this order. A space or a comma could also be part of a number.
@@ -129,7 +130,9 @@ def read_question_frame(frame: object, layout: Layout) -> tuple[list[Question], 
     # A frame's other columns are the user's own business, whatever they are called.
     wanted = [*layout.question_columns, *layout.columns.values(), *layout.in_prompts]
     layout = replace(layout, columns=dict.fromkeys(_Row._fields[1:], "") | dict(layout.columns))
-    return _QuestionsTable(read_frame(frame, wanted), FRAME, Path(), layout).read()
+    questions, origin = _QuestionsTable(read_frame(frame, wanted), FRAME, Path(), layout).read()
+    used = [at for at, column in enumerate(origin.table.columns) if column.null_count < len(column)]
+    return questions, replace(origin, table=origin.table.select(used))
 
 
 class _QuestionsTable:
@@ -180,7 +183,8 @@ class _QuestionsTable:
             elif name:
                 advice = did_you_mean(name, filter(None, self._header))
                 raise InputError(f"{self._source} has no column {quoted(name)} to use as the {role}. {advice}")
-        taken = {*named.values(), *self._filled_from}
+        # A column in the template is part of the question, unless it lists the choices.
+        taken = {*named.values(), *(position for position in self._filled_from if names[position] != "choices")}
         positions = {
             name: position
             for position, name in enumerate(names)
@@ -208,8 +212,8 @@ class _QuestionsTable:
                 raise NoQuestions(
                     f"Every row of {self._source} lacks a cell that the template names. {where}", len(gaps)
                 )
-            rows = agreeing(len(gaps), "row[|s] lack[s|] a cell that the template names, and get[s|] no estimate")
-            warn(f"{self._source}: {len(gaps):,} {rows}. {where}")
+            rows = agreeing(len(gaps), "lack[s|] a cell that the template names, and get[s|] no estimate")
+            warn(f"In {self._source}, {counted(len(gaps), 'row')} {rows}. {where}")
         unclear = (
             number for number, cells in self._cells.items() if any(cells[at] == "NA" for at in self._filled_from)
         )
@@ -273,7 +277,10 @@ class _QuestionsTable:
 
     def _values(self, cells: Cells) -> Cells:
         """Return the texts that a row puts into the template."""
-        return [displayed(cells[position], self._table.is_workbook) for position in self._filled_from]
+        values = [displayed(cells[position], self._table.is_workbook) for position in self._filled_from]
+        if self._table.separator:  # pandas writes a column of years that has a gap as 2020.0
+            return [value[:-2] if _WHOLE_FLOAT.fullmatch(value) else value for value in values]
+        return values
 
     def _stable_id(self, cells: Cells, row: _Row, metadata: Mapping[str, str]) -> str:
         """Return an id that depends only on what is asked, so that no other row and no order of rows changes it."""
@@ -445,6 +452,7 @@ def _number(cell: str, marks: set[str], what: str) -> str:
 
 def _with_unique_ids(questions: dict[int, Question], table: Sheet) -> dict[int, Question]:
     """Refuse repeated ids. Where one text is asked of several pictures, their names go into its derived id."""
+    questions = dict(zip(questions, without_chance_collisions(list(questions.values())), strict=True))
     counts = Counter(question.id for question in questions.values())
     seen: dict[str, int] = {}
     for number, question in questions.items():
@@ -482,8 +490,8 @@ def _read_table(path: Path, layout: Layout) -> Sheet:
 
 def _no_question_column(source: str, sheets: list[Sheet], layout: Layout) -> InputError:
     missing = f"{source} has no column named {quoted(layout.question_columns[0])}, only {likely_header(sheets)}."
-    if layout.template is not None:
-        return InputError(f"{missing} Name those in the template.")
-    if "question" in layout.columns:
-        return InputError(f"{missing} Name one of those.")
-    return InputError(f"{missing} Give one that name, or make the questions from a template.")
+    if layout.template is None and "question" not in layout.columns:
+        return InputError(f"{missing} Give one that name, or make the questions from a template.")
+    names = {cell for sheet in sheets for _, cells in sheet.rows[:1] for cell in cells}
+    advice = did_you_mean(layout.question_columns[0], names)
+    return InputError(f"{missing} {advice if advice.startswith('Did') else 'Name one of those.'}")

@@ -1,8 +1,11 @@
 """Reading a text file, and the small operations on users' text that every reader shares."""
 
+import inspect
 import re
+import traceback
 import unicodedata
 import warnings
+from itertools import takewhile
 from pathlib import Path
 
 from woc_ray.errors import InputError
@@ -78,4 +81,6 @@ def quoted(text: str) -> str:
 
 def warn(message: str) -> None:
     """Tell the user about a file that was read, but perhaps not as they meant."""
-    warnings.warn(message, stacklevel=2)
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    ours = takewhile(lambda name: name.startswith("woc_ray."), modules)
+    warnings.warn(message, stacklevel=len(list(ours)) + 1)  # so that Python shows the user's own line
