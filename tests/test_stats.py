@@ -60,9 +60,9 @@ def test_the_quantiles_are_numpys_inverted_cdf(n):
 def test_the_pooled_interval_holds_the_mixtures_median(sizes, gap):
     draw = np.random.default_rng(0)
     held = 0
-    for _ in range(500):
+    for _ in range(2000):
         members = [Counter(draw.normal(centre, 1, n).tolist()) for centre, n in zip((-gap, gap), sizes, strict=True)]
         low, high = stats.pooled_interval(members)
         held += low <= 0 <= high
-    assert held >= 0.94 * 500
+    assert held >= 0.94 * 2000
     assert stats.pooled_interval(members[1:]) == stats.median_interval(members[1])

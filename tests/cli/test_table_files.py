@@ -178,7 +178,7 @@ def test_show_replaces_neither_the_input_nor_a_runs_own_files(run, call):  # noq
 
 
 def test_a_run_that_stops_short_writes_what_it_has(run, api):
-    api.fault = lambda call: error(400) if "rice" in call.prompt else None
+    api.fault = lambda sent: error(400) if "rice" in sent.prompt else None
     status, _, err = run("--table", "out.csv")
     assert status == 1
     assert pd.read_csv("out.csv").n_read.tolist() == [2, 0, 2, 0]
@@ -219,8 +219,8 @@ def test_a_study_has_the_same_keys(run, api):
         "questions: in.csv\ntemplate: Is {product} food?\ntype: yes_no\ncolumns: {answer: truth}\n"
         "variants: [{system: 'Be {tone}.'}]\n"
     )
-    run("--out", "run", file="study.yaml", template=None)
-    assert {call.body["messages"][0]["content"] for call in api.calls} == {"Be calm.", "Be rude."}
+    run("--out", "run", "--extract", "never", file="study.yaml", template=None)
+    assert {sent.body["messages"][0]["content"] for sent in api.calls} == {"Be calm.", "Be rude."}
     keys = {"template": "Is {product} food?", "type": "yes_no", "columns": {"answer": "truth"}}
     study = woc_ray.Study(questions="in.csv", variants=[{"system": "Be {tone}."}], **keys)
     assert [(each.type, each.answer) for each in study.questions] == [("yes_no", "yes")] * 2

@@ -207,7 +207,7 @@ def stopping_notes(rows: Sequence[AnyRow]) -> Iterator[str]:
 
 def _not_saved(row: AnyRow) -> int:
     """Count the samples that are stored or still to draw, without the greedy reply."""
-    lacks_greedy = not (row["greedy_status"] or row["greedy_reason"])
+    lacks_greedy = not (row["greedy_status"] or row.get("greedy_reason"))
     return int(row["n"] + row["n_ahead"] + row["n_missing"] - lacks_greedy)
 
 
