@@ -435,7 +435,7 @@ def fill_prompts(question: Question, variant: Variant) -> Prompts | None:
 
     # One pass over each template, so that braces in a question, a cell or a choice are never expanded.
     if template == USER_PROMPT and not question.prompts:
-        template = USER_PROMPT.replace("A number", question.answer_type.instruction())
+        template = _default_prompt(question.answer_type.instruction())
         user = template.replace("{question}", question.question, 1)
     else:
         user = _PLACEHOLDER.sub(
@@ -443,6 +443,11 @@ def fill_prompts(question: Question, variant: Variant) -> Prompts | None:
         )
     system, reply_start = (_PLACEHOLDER.sub(value_of, text) for text in (variant.system, variant.reply_start))
     return Prompts(system, user, reply_start, template, used)
+
+
+@lru_cache(maxsize=64)  # so that many questions share one string
+def _default_prompt(instruction: str) -> str:
+    return USER_PROMPT.replace("A number", instruction)
 
 
 def placeholders(question: Question, variant: Variant) -> set[str]:

@@ -136,7 +136,7 @@ class Image:
 Images = Mapping[str, Image]  # by digest
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Message:
     """One turn of a chat. Its images come before its text."""
 
@@ -158,7 +158,7 @@ class SamplingParams:
     request_args: Mapping[str, Any] = field(default_factory=dict)  # the variant's, which override the model's
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Request:
     """All that a backend sees. If the last message is the assistant's, the reply continues it."""
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from woc_ray.api.execute import Execution, RunRequest
 
 COMPLETE, STOPPED_SHORT, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+_PRINT_AT_ONCE = 1 << 20  # bytes
 
 
 def print_run(run: "Run", *, as_json: bool) -> None:
@@ -42,12 +43,25 @@ def print_run_tables(run: "Run") -> None:
 def print_results(results: Mapping[str, Any], print_tables: Callable[[], None], *, as_json: bool) -> None:
     """Print results as JSON or as tables. Their warnings come last, so that they are still on the screen."""
     if as_json:
-        print(json.dumps(results, indent=2, allow_nan=False))
+        _print_json(results)
     else:
         print_tables()
     sys.stdout.flush()
     for warning in results.get("warnings", ()):
         tell(f"Warning: {warning}")
+
+
+def _print_json(results: Mapping[str, Any]) -> None:
+    """Print indented JSON. The standard library indents in Python, which takes seconds for many questions."""
+    from pydantic_core import PydanticSerializationError, to_json
+
+    try:
+        content = to_json(results, indent=2, ensure_ascii=True, inf_nan_mode="null")
+    except PydanticSerializationError:  # half of a surrogate pair, as in a file name that is not UTF-8
+        content = json.dumps(results, indent=2, allow_nan=False).encode()
+    for start in range(0, len(content), _PRINT_AT_ONCE):
+        sys.stdout.write(content[start : start + _PRINT_AT_ONCE].decode().replace("\x7f", r"\u007f"))
+    print()
 
 
 @contextmanager
@@ -86,6 +100,7 @@ def set_up_process(*, is_own: bool) -> None:
         survive_job_stop()
     if is_own:
         tune_gc()
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # mimalloc keeps what each compaction frees
     interrupt_on_signals()
 
 

@@ -23,7 +23,7 @@ from woc_ray.wording import counted
 
 JOURNAL_LOCK_WAIT = 60  # seconds; a killed run's reducer outlives its driver by a moment
 _SPARE_BYTES = 4 << 20
-_MAX_WRITE_BYTES = 64 << 20  # an Arrow text column ends at 2 GB
+_MAX_WRITE_BYTES = 4 << 20  # a journal file is written and read whole, and several are read at once
 
 
 class CrowdProgress(NamedTuple):
@@ -143,7 +143,7 @@ class Reducer:
         """Count all that has arrived since the last write as one batch, so that a busy reducer does less per row."""
         if not self._arrived:
             return
-        samples, requests = map(pa.concat_batches, zip(*self._arrived, strict=True))
+        samples, requests = map(_joined, zip(*self._arrived, strict=True))
         self._arrived, samples = [], self._without_repeats(samples)
         self._journal.add(requests=requests, samples=samples)
         self.count(samples, requests)
@@ -209,12 +209,14 @@ class WriteBuffer:
 
     interval = 0.5  # seconds; the promise is a reply on disk within two
     max_rows = 2000
+    max_characters = 4 << 20
 
     def __init__(self, reducer: Reducer, model: str, on_failure: Callable[[], None] = lambda: None) -> None:
         self.failure: Failure | None = None  # why the folder takes no more rows
         self._reducer, self._model, self._on_failure = reducer, model, on_failure
         self._samples: list[SampleRow] = []
         self._requests: list[LedgerRow] = []
+        self._characters = 0
         self._sender, self._numbers = secrets.token_hex(4), itertools.count()
         self._send_now = asyncio.Event()
         self._next_send: asyncio.Task[None] | None = None
@@ -222,10 +224,15 @@ class WriteBuffer:
 
     @property
     def is_full(self) -> bool:
-        return max(len(self._samples), len(self._requests)) >= self.max_rows
+        return max(len(self._samples), len(self._requests)) >= self.max_rows or self.has_much_text
+
+    @property
+    def has_much_text(self) -> bool:
+        return self._characters >= self.max_characters
 
     def add_sample(self, row: SampleRow) -> None:
         self._samples.append(row)
+        self._characters += len(row["text"]) + len(row["reasoning"] or "")
         self._schedule()
 
     def add_request(self, row: LedgerRow) -> str:
@@ -250,7 +257,7 @@ class WriteBuffer:
     def _schedule(self) -> None:
         if self._next_send is None:
             self._next_send = self._last_send = asyncio.create_task(self._send(after=self._last_send))
-        elif len(self._samples) >= self.max_rows:
+        elif len(self._samples) >= self.max_rows or self.has_much_text:
             self._send_now.set()
 
     async def _send(self, after: asyncio.Task[None] | None) -> None:
@@ -259,7 +266,7 @@ class WriteBuffer:
         if after:
             await after
         rows, requests = self._samples, pa.RecordBatch.from_pylist(self._requests, REQUESTS)
-        self._samples, self._requests, self._next_send = [], [], None
+        self._samples, self._requests, self._characters, self._next_send = [], [], 0, None
         self._send_now.clear()
         samples = pa.RecordBatch.from_pylist(rows, SAMPLES)
         if failure := await self._reducer.add(samples, requests):
@@ -299,7 +306,7 @@ class Journal:
     def add(self, *, requests: pa.RecordBatch, samples: pa.RecordBatch | None = None) -> None:
         for writer, rows in ((self._requests, requests), (self._samples, samples)):
             if rows is not None and rows.num_rows:
-                self._unwritten[writer].append(rows)
+                self._unwritten[writer] += _in_pieces(rows)
 
     async def written(self) -> None:
         """Wait until all that was added so far is stored, or has failed to be."""
@@ -331,7 +338,7 @@ class Journal:
                 for writer, batches in self._unwritten.items():
                     while counts[writer]:
                         together = _first_write(batches[: counts[writer]])
-                        await asyncio.to_thread(writer.append, pa.concat_batches(together))
+                        await asyncio.to_thread(writer.append, _joined(together))
                         del batches[: len(together)]
                         counts[writer] -= len(together)
                 return True
@@ -345,7 +352,7 @@ class Journal:
                 numbers = writer.start_compacting()
                 if writer is self._samples and numbers and (pending := list(self._pending())):
                     # Parquet files hold only final rows, so copy the pending ones to a later journal file.
-                    self._unwritten[writer].append(pa.RecordBatch.from_pylist(pending, SAMPLES))
+                    self._unwritten[writer] += _in_pieces(pa.RecordBatch.from_pylist(pending, SAMPLES))
                 if not await self._write():  # this may hold the rows that replace pending ones
                     return
             try:
@@ -361,11 +368,21 @@ class Journal:
         self._on_failure(error)
 
 
+def _joined(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)  # which would copy even a single one
+
+
+def _in_pieces(rows: pa.RecordBatch) -> list[pa.RecordBatch]:
+    """Cut rows into pieces that each go into one file."""
+    size = max(1, rows.num_rows * _MAX_WRITE_BYTES // rows.nbytes)
+    return [rows.slice(start, size) for start in range(0, rows.num_rows, size)]
+
+
 def _first_write(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
     """Return as many of the first batches as go into one file."""
     size = 0
     for count, rows in enumerate(batches):
-        if size > _MAX_WRITE_BYTES:
-            return batches[:count]
         size += rows.nbytes
+        if count and size > _MAX_WRITE_BYTES:
+            return batches[:count]
     return batches

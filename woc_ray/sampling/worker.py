@@ -223,6 +223,8 @@ class Sampler:
         result: Result = None
         reserved, sent_at, request_id = None, 0.0, ""
         try:
+            if self._buffer.has_much_text:  # long replies are arriving faster than they are stored
+                await self._buffer.flush()
             self._require_wanted(job, admitted)
             request, reserved = await self._budget.acquire(admitted, self._priority(job), self._stop)
             self._require_wanted(job, request)

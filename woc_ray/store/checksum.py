@@ -29,7 +29,13 @@ def is_intact(content: bytes) -> bool:
 
 def json_with_checksum(text: str) -> bytes:
     """Return a JSON object with the key "checksum" added, first and on a line of its own."""
-    return with_checksum(b'{\n "checksum": "%s",%s' % (BLANK, text.removeprefix("{").encode()))
+    return b"".join(json_parts_with_checksum(text.encode()))
+
+
+def json_parts_with_checksum(content: bytes) -> tuple[bytes, memoryview]:
+    """Like `json_with_checksum`, but in two parts, so that a large object is not copied."""
+    start, rest = b'{\n "checksum": "%s",' % BLANK, memoryview(content)[1:]
+    return start.replace(BLANK, _LABEL + b"%08x" % zlib.crc32(rest, zlib.crc32(start))), rest
 
 
 def json_is_intact(content: bytes) -> bool:

@@ -21,7 +21,7 @@ from woc_ray.store.folder import Folder
 from woc_ray.types import REQUESTS, SAMPLES
 
 _ROW_GROUP_BYTES = 8 << 20
-_READ_AHEAD = 16
+_READ_AHEAD = 8
 _BATCH_ROWS = 8192
 
 
@@ -81,9 +81,10 @@ class Log:
     def read_parquet(self, folder: Folder, name: str, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
         with self.open_parquet(folder, name) as parquet:
             n_rows = 0
-            for rows in parquet.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False):
-                n_rows += rows.num_rows
-                yield self._checked(rows, columns)
+            for group in range(parquet.num_row_groups):  # one at a time, which bounds the bytes of long replies
+                for rows in parquet.iter_batches(_BATCH_ROWS, [group], columns, use_threads=False):
+                    n_rows += rows.num_rows
+                    yield self._checked(rows, columns)
             if n_rows != parquet.metadata.num_rows:  # the checksums do not cover the headers that count the rows
                 raise self._damaged(folder, name)
 

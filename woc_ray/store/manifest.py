@@ -21,6 +21,7 @@ from pydantic import (
     PlainValidator,
     ValidationError,
 )
+from pydantic_core import to_json
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
 from woc_ray import answers
@@ -104,7 +105,8 @@ def _restore_study(given: object) -> BaseStudy:
         return given
     stored = _StoredStudy.model_validate(given)
 
-    questions = tuple(Question.model_construct(**question) for question in stored.questions)
+    fields = set(Question.model_fields)  # shared, since a set for each question would be half of its memory
+    questions = tuple(Question.model_construct(fields, **question) for question in stored.questions)
     models = tuple(
         _unchecked(Model, model, prices=model.prices and _unchecked(Prices, model.prices)) for model in stored.models
     )
@@ -154,8 +156,12 @@ class Manifest(BaseModel):
     versions: list[dict[str, str]] = []
     _file_hash: int | None = None  # of the bytes that it was read from
 
+    @gc_paused()
     def save(self, folder: Folder) -> None:
-        folder.write(_NAME, checksum.json_with_checksum(self.model_dump_json(indent=1)))
+        parts = checksum.json_parts_with_checksum(to_json(self, indent=1))
+        with folder.writing(_NAME) as file:
+            for part in parts:
+                file.write(part)
 
     def as_stored(self) -> "Manifest":
         """Return the manifest as it would be read back, where a user's answer type is only a name."""

@@ -26,6 +26,7 @@ Tier = Mapping[str, str]  # the fields that choose a faster or slower service, a
 _TIER_FIELDS = ("service_tier", "speed")
 _STANDARD_TIERS = ("auto", "default", "standard", "standard_only", "on_demand", "batch")
 _UNLISTED_TIER_FACTOR = 2  # what the priority and fast tiers usually cost
+_MAX_KNOWN_PROMPTS = 20_000
 _LONGEST_REQUEST = 3600  # seconds
 # Only their makers set these models' prices. An open model's differs several times over from host to host.
 _CLOSED_MODEL = re.compile(r"gpt-(?!oss)|\bo\d|codex|claude|gemini")
@@ -176,6 +177,8 @@ class PromptSizes:
 
     def learn(self, request: Request, usage: Usage) -> None:
         if request.repeated and usage.input_tokens:
+            if len(self._known) >= _MAX_KNOWN_PROMPTS:
+                self._known.clear()  # with so many questions, most are finished
             self._known[_key(request)] = usage
 
     def expected(self, request: Request, *, uncached: bool = False) -> int:
