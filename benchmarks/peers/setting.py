@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.peers.environments import python_of
-from tests.fake_api import FakeApi
+from tests.fake_api import FakeApi, error
 from woc_ray.study import Variant
 
 MODEL, MAX_TOKENS, IN_FLIGHT = "gpt-4o-mini", 1000, 200
@@ -31,6 +31,11 @@ ENDINGS = [
 
 class WholeApi(FakeApi):
     """With the fields that the peers need and woc-ray does not."""
+
+    async def _handle(self, request):
+        if not (await request.json())["messages"]:  # Curator sends this to read the limits
+            return error(400, "messages is empty", {"x-ratelimit-limit-requests": str(self.rpm)})
+        return await super()._handle(request)
 
     def _completion(self, call, reply=None):
         body = super()._completion(call, reply)
