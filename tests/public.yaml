@@ -3,7 +3,8 @@
 # A space within a key is written as a dot: token·cap.
 
 python:
-  __all__: IncompleteRun InputError Job Model Plan Prices Question Run Study Variant ask estimate load plan read_number run
+  __all__: IncompleteRun InputError Job Model Plan Prices Question Run Session Study Variant ask estimate load plan
+    read_number run
   Run(): folder@0
   IncompleteRun: run
   InputError: ""
@@ -14,6 +15,7 @@ python:
   Prices: input output cache_read cache_write
   Question: question id type choices scale answer images prompts form metadata answer_type
   Run: complete errors estimates folder pooled requests samples to_dict
+  Session: ask ask_async close estimate estimate_async run run_async
   Study: template columns type
     questions models variants name n until seed max_tokens extract max_cost batch greedy both_conditions
   Variant: name system prompt temperature max_tokens wording examples reply_start top_p top_k stop thinking

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from woc_ray.api.estimate import estimate
     from woc_ray.api.execute import ask, run
     from woc_ray.api.plans import Plan, plan
+    from woc_ray.api.session import Session
     from woc_ray.cli.jobs import Job
     from woc_ray.errors import InputError
     from woc_ray.study import Model, Prices, Question, Variant
@@ -26,6 +27,7 @@ __all__ = [
     "Prices",
     "Question",
     "Run",
+    "Session",
     "Study",
     "Variant",
     "ask",
@@ -42,6 +44,7 @@ _MODULES = {
     "api.estimate": ("estimate",),
     "api.plans": ("Plan", "plan"),
     "api.compose": ("Study",),
+    "api.session": ("Session",),
     "cli.jobs": ("Job",),
     "analysis.run": ("IncompleteRun", "Run", "load"),
     "answers.numbers": ("read_number",),

@@ -8,7 +8,7 @@ import pytest
 
 import woc_ray
 from tests.helpers import assert_every_index_once, study_of
-from woc_ray.api import execute
+from woc_ray.api import drawing
 from woc_ray.sampling.driver import InProcess
 
 
@@ -16,7 +16,7 @@ from woc_ray.sampling.driver import InProcess
 def starts(monkeypatch):
     """Has an item for each time that Ray would have started."""
     found = []
-    monkeypatch.setattr(execute, "ray_runtime", lambda **_: found.append("Ray") or nullcontext(InProcess()))
+    monkeypatch.setattr(drawing, "ray_runtime", lambda **_: found.append("Ray") or nullcontext(InProcess()))
     return found
 
 
@@ -28,7 +28,7 @@ def test_a_small_run_of_api_models_does_not_import_ray(api):
 
 
 def test_only_the_missing_replies_make_a_run_large(api, starts, monkeypatch):
-    monkeypatch.setattr(execute, "MIN_REPLIES_FOR_RAY", 20)
+    monkeypatch.setattr(drawing, "MIN_REPLIES_FOR_RAY", 20)
     woc_ray.run(study_of(n=30), progress=False)
     assert starts == ["Ray"]
     woc_ray.run(study_of(n=40), progress=False)

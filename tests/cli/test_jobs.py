@@ -124,8 +124,8 @@ def test_an_unknown_flag_points_to_the_scripts_own_help(job):
 
 OWN_JOB = """
 import argparse, contextlib, woc_ray
-from tests.cli.conftest import InProcess, execute
-execute.ray_runtime = lambda **_: contextlib.nullcontext(InProcess())
+from tests.cli.conftest import InProcess, drawing
+drawing.ray_runtime = lambda **_: contextlib.nullcontext(InProcess())
 
 def seven(reply):
     return 7

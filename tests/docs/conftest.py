@@ -15,7 +15,7 @@ from tests.fake_api import seeded_reply
 from tests.fake_batches import FakeBatches
 from tests.helpers import QUICK_BATCHES
 from tests.shared_data import SHARED
-from woc_ray.api import execute
+from woc_ray.api import drawing
 from woc_ray.backends import local, vllm
 from woc_ray.experiments.cognition import data
 from woc_ray.inputs import images
@@ -70,7 +70,7 @@ def _only_the_fake_api(api, monkeypatch):
 
     monkeypatch.setattr(socket.socket, "connect", connect_to_the_api)
     monkeypatch.setattr(socket, "getaddrinfo", resolve_the_api)
-    monkeypatch.setattr(execute, "ray_runtime", lambda **_: nullcontext(InProcess()))
+    monkeypatch.setattr(drawing, "ray_runtime", lambda **_: nullcontext(InProcess()))
     for engine in (local, vllm):
         monkeypatch.setattr(engine, "prepare", refuse)
 

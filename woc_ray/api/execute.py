@@ -1,15 +1,13 @@
 """`woc_ray.run` and `woc_ray.ask`, and the path from a study to its results that the commands share."""
 
-import asyncio
 import logging
 import os
 import sys
-import threading
-import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 from woc_ray.analysis.aggregators import load_aggregators
@@ -27,22 +25,21 @@ from woc_ray.api.compose import (
     one_question,
     takes_options,
 )
+from woc_ray.api.drawing import Call, SessionThread, current_call
 from woc_ray.api.progress import watching
 from woc_ray.api.terminal import printable
-from woc_ray.errors import InputError, WocError
-from woc_ray.runtime import in_a_job, on_a_cluster, ray_is_asked_for, ray_runtime
-from woc_ray.sampling.driver import Driver, InProcess, Observer, Runtime
+from woc_ray.errors import InputError
+from woc_ray.runtime import SharedContext, in_a_job, on_a_cluster
+from woc_ray.sampling.driver import Observer
 from woc_ray.sampling.prepare import PreparedRun, open_run
-from woc_ray.study import APIS, BaseStudy, Question
-from woc_ray.types import GREEDY_INDEX, Failure
+from woc_ray.study import BaseStudy, Question
+from woc_ray.types import GREEDY_INDEX
 from woc_ray.wording import counted
 
 if TYPE_CHECKING:
     from woc_ray.analysis.calibration import Calibrator
 
 
-RAY_START_TIMEOUT = 240.0
-MIN_REPLIES_FOR_RAY = 1_000_000  # from API models
 _STOPPED_JOB_WAIT = 20.0  # Ray calls a job stopped while its driver is still storing the last replies
 
 
@@ -53,7 +50,7 @@ class Execution:
     run: Run
     reasons: list[str]  # why samples that this study asks for are missing; empty if none are
     interrupted: bool
-    abandoned: bool  # the driver's thread is still running
+    abandoned: bool  # the call did not wait for the run to end
 
 
 @takes_options
@@ -178,6 +175,7 @@ def execution_of(error: BaseException) -> Execution | None:
     return vars(error).get("_execution")
 
 
+@SharedContext
 @contextmanager
 def verbose_logging() -> Iterator[None]:
     """Write the package's debug log to standard error, with the logs of Ray's workers, which Ray prints to stdout."""
@@ -213,34 +211,23 @@ def execute(
 ) -> Execution:
     """Draw what the folder lacks of the study. A first KeyboardInterrupt stops in order, and a second at once."""
     here, wait = not (use_ray and on_a_cluster()), _STOPPED_JOB_WAIT if in_a_job() else 0
-    with open_run(study, out, here=here, wait=wait, note=observer.note) as prepared:
+    call = current_call.get() or Call(SessionThread(for_one_run=True))
+    turn = partial(call.session.turn, call)
+    with open_run(study, out, here=here, wait=wait, note=observer.note, turn=turn) as prepared:
         missing = prepared.n_missing(prepared.crowds)
         observer.note(_opening_note(prepared, missing))
-        runtime: AbstractContextManager[Runtime] = nullcontext(InProcess())
-        if use_ray and _is_worth_ray(prepared, missing):
-            runtime = ray_runtime(verbose=verbose, note=observer.note)
-        thread = _DriverThread(prepared, observer, runtime)
-        interrupts = thread.supervise()
+        drawing = call.session.draw(call, prepared, observer, use_ray=use_ray, verbose=verbose)
         state = prepared.finish()
         run = run_of(contents_from(prepared.folder, prepared.manifest.as_stored(), state))
-    if thread.error:
-        raise thread.error
+    if drawing.error:
+        raise drawing.error
     left = sum(state.tallies[crowd.id].n_missing(study.n) for crowd in prepared.crowds)
-    reasons = [failure.message for failure in thread.failures]
+    reasons = [failure.message for failure in drawing.failures]
     if left and not reasons:
         reasons = [f"{counted(left, 'sample is', 'samples are')} missing."]
-    if left == missing and thread.failures and all(failure.bad_input for failure in thread.failures):
+    if left == missing and drawing.failures and all(failure.bad_input for failure in drawing.failures):
         raise InputError("\n".join(reasons))
-    return Execution(run, reasons, interrupts > 0, thread.is_alive())
-
-
-def _is_worth_ray(prepared: PreparedRun, missing: int) -> bool:
-    """Return whether a run gains from Ray. This process can wait for batches, and keep up with most API runs."""
-    if any(spec.model.provider not in APIS for spec in prepared.specs):
-        return True
-    if not missing or prepared.study.batch:
-        return False
-    return missing >= MIN_REPLIES_FOR_RAY or ray_is_asked_for()
+    return Execution(run, reasons, call.interrupts > 0, drawing.is_abandoned)
 
 
 def _opening_note(prepared: PreparedRun, missing: int) -> str:
@@ -262,66 +249,6 @@ def _opening_note(prepared: PreparedRun, missing: int) -> str:
     if missing < total:
         return f"Adding the missing {missing:,} of {total:,} replies to {where}."
     return f"Drawing {total:,} replies into {where}."
-
-
-class _DriverThread(threading.Thread):
-    """Runs the driver, while the calling thread waits and handles Ctrl-C."""
-
-    def __init__(self, prepared: PreparedRun, observer: Observer, runtime: AbstractContextManager[Runtime]) -> None:
-        super().__init__(name="woc-driver", daemon=True)
-        self._driver, self._observer, self._runtime = Driver(prepared, observer), observer, runtime
-        self._loop = asyncio.new_event_loop()
-        self._began, self._ended = threading.Event(), threading.Event()
-        self._task: asyncio.Task[list[Failure]] | None = None
-        self._stopping = False
-        self.failures: list[Failure] = []
-        self.error: BaseException | None = None
-
-    def run(self) -> None:
-        try:
-            with self._runtime as runtime, asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-                self._began.set()
-                runner.run(self._drive(runtime))
-        except* asyncio.CancelledError:
-            pass
-        except* WocError as errors:
-            self.failures.append(Failure("run", str(errors.exceptions[0])))
-        except* BaseException as errors:
-            self.error = errors.exceptions[0] if len(errors.exceptions) == 1 else errors
-        finally:
-            self._ended.set()
-
-    def supervise(self) -> int:
-        """Run to the end, and return the number of interrupts."""
-        self.start()
-        deadline, interrupts = time.monotonic() + RAY_START_TIMEOUT, 0
-        while interrupts < 2:
-            try:
-                if interrupts and not self._stopping:
-                    self._stopping = True
-                    self._observer.note("Stopping: waiting briefly for the replies in flight. Ctrl-C again quits now.")
-                    self._tell_loop(self._driver.stop)
-                if self._ended.wait(0.1):
-                    self.join()
-                    return interrupts
-                if not self._began.is_set() and time.monotonic() > deadline:
-                    message = f"Ray did not start within {RAY_START_TIMEOUT:.0f} s. Run with --verbose for its log."
-                    self.failures.append(Failure("run", message))
-                    break
-            except KeyboardInterrupt:
-                interrupts += 1
-        self._stopping = True
-        self._tell_loop(lambda: self._task and self._task.cancel())
-        return interrupts
-
-    async def _drive(self, runtime: Runtime) -> None:
-        if not self._stopping:
-            self._task = asyncio.create_task(self._driver.run(runtime))
-            self.failures += await self._task
-
-    def _tell_loop(self, callback: Callable[[], object]) -> None:
-        with suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(callback)
 
 
 def needs_ray_to_ask(study: BaseStudy) -> bool:

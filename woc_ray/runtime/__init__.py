@@ -4,25 +4,35 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
-from woc_ray.runtime.process import in_a_job, on_a_cluster, ray_is_asked_for, tune_gc
+from woc_ray.runtime.process import SharedContext, in_a_job, on_a_cluster, ray_is_asked_for, tune_gc
 
 if TYPE_CHECKING:
+    from woc_ray.runtime.sharing import SharedModels
     from woc_ray.sampling.driver import Runtime
 
-__all__ = ["cluster_offers_gpus", "in_a_job", "on_a_cluster", "ray_is_asked_for", "ray_runtime", "tune_gc"]
+__all__ = [
+    "SharedContext",
+    "cluster_offers_gpus",
+    "in_a_job",
+    "on_a_cluster",
+    "ray_is_asked_for",
+    "ray_runtime",
+    "tune_gc",
+]
 
 
 @contextmanager
-def ray_runtime(*, verbose: bool, note: Callable[[str], None]) -> Iterator["Runtime"]:
+def ray_runtime(
+    *, verbose: bool, note: Callable[[str], None], shared: "SharedModels | None" = None
+) -> Iterator["Runtime"]:
     """Join the cluster if there is one, or else start a private Ray, and yield a runtime on it."""
-    from woc_ray.runtime.startup import ray_started
+    from woc_ray.runtime.startup import shared_ray
 
-    joined = on_a_cluster()
-    with ray_started(join=joined, verbose=verbose):
+    with shared_ray(verbose=verbose) as joined:
         from woc_ray.runtime.actors import RayRuntime
         from woc_ray.runtime.remote import RayOptions
 
-        with closing(RayRuntime(RayOptions(joined, verbose, note))) as runtime:
+        with closing(RayRuntime(RayOptions(joined, verbose, note, shared))) as runtime:
             yield runtime
 
 

@@ -1,8 +1,9 @@
-"""The runtime on Ray: a reducer actor for each run, an actor for each API model, and a replica pool for each engine."""
+"""The runtime on Ray: an actor for the reducers, an actor for each API model, and a replica pool for each engine."""
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import Any, cast
@@ -15,9 +16,11 @@ from ray.exceptions import RayActorError, RayError, RayTaskError
 from woc_ray.backends.base import ModelSpec
 from woc_ray.errors import InputError, WocError, one_line
 from woc_ray.runtime import metrics
+from woc_ray.runtime.block_calls import BlockCalls, Outcome, draw_each
 from woc_ray.runtime.dispatcher import Dispatcher
 from woc_ray.runtime.process import tune_gc
 from woc_ray.runtime.remote import Actor, RayOptions, last_line, log_scheduling, through_restarts
+from woc_ray.runtime.sharing import SharedLimits, identity
 from woc_ray.runtime.startup import ARROW_SETTINGS
 from woc_ray.sampling.crowd import Crowd
 from woc_ray.sampling.driver import Backlog, WorkerHandle
@@ -29,38 +32,44 @@ from woc_ray.store.folder import Folder
 from woc_ray.study import APIS, label_of
 from woc_ray.types import REQUESTS, SAMPLES, Failure, Images
 
+_MAX_REDUCER_CALLS = 200  # at once from one run's driver, which may ask about thousands of blocks together
+_ENDED = "The run has ended."
+
 
 class RayRuntime:
-    """Runs reducers and workers on a Ray that is already started. Its models can serve any of its runs."""
+    """Runs reducers and workers on a Ray that is already started. Its actors serve all its runs."""
 
     def __init__(self, options: RayOptions) -> None:
         self._options = options
+        self._reducers: Actor[ReducerActor] | None = None
+        self._reducers_name = f"woc-reducer-{secrets.token_hex(4)}"
+        self._apis: dict[Hashable, tuple[Actor[ApiActor], set[BlockCalls]]] = {}
         self._dispatcher: Dispatcher | None = None
 
     @asynccontextmanager
     async def open_run(self, run: PreparedRun) -> AsyncIterator[RunContext]:
         _check_parsers_travel(run.crowds)
-        run_id = secrets.token_hex(4)
-        name = f"woc-reducer-{run_id}"
+        run_id, name = secrets.token_hex(8), self._reducers_name
         environment = {"runtime_env": {"env_vars": ARROW_SETTINGS}} if self._options.joined else {}
-        actor = Actor.start(ReducerActor, name=name, max_task_retries=-1, **environment)
-        holding = actor.handle.hold.remote(run.folder)
-        reducer = cast(Reducer, RemoteReducer(name, ray.get_runtime_context().namespace, actor.handle))
+        self._reducers = self._reducers or Actor.start(ReducerActor, name=name, max_task_retries=-1, **environment)
+        actor = self._reducers
+        holding = actor.handle.hold.remote(run_id, run.folder)
+        reducer = cast(Reducer, RemoteReducer(name, ray.get_runtime_context().namespace, run_id, actor.handle))
         try:
             yield RunContext(run_id, reducer, partial(_fetch_images, ray.put(run.images) if run.images else None))
         finally:
-            with suppress(RayError, WorkerLost, TimeoutError):  # end the call first, or Ray would print that it failed
-                await asyncio.wait_for(asyncio.gather(actor.call.release(), holding), 5)
-            actor.kill()
+            with suppress(RayError, WorkerLost, TimeoutError):
+                await asyncio.wait_for(asyncio.gather(actor.call.release(run_id), holding), 5)
 
     @asynccontextmanager
     async def open_model(self, spec: ModelSpec, backlog: Backlog) -> AsyncIterator[WorkerHandle]:
         async with AsyncExitStack() as stack:
             worker: WorkerHandle
             if spec.model.provider in APIS:
-                actor = Actor.start(ApiActor)
-                stack.callback(actor.kill)
-                worker = _ApiWorker(actor, spec, self._options.verbose)
+                if (key := identity(spec)) not in self._apis:
+                    self._apis[key] = Actor.start(ApiActor), set()
+                worker = _ApiWorker(*self._apis[key], spec, self._options)
+                stack.push_async_callback(worker.close)
             else:
                 self._dispatcher = self._dispatcher or Dispatcher()  # first, so that it starts while Serve is imported
                 from woc_ray.runtime.pool import open_pool
@@ -69,6 +78,10 @@ class RayRuntime:
             yield metrics.MeteredWorker(worker, label_of(spec.model))
 
     def close(self) -> None:
+        for actor, _ in self._apis.values():
+            actor.kill()
+        if self._reducers:
+            self._reducers.kill()
         if self._dispatcher:
             self._dispatcher.close()
 
@@ -93,82 +106,127 @@ async def _fetch_images(reference: Awaitable[Images] | None) -> Images:
 
 
 class ApiActor:
-    """Holds an API model's worker. Every request to the model goes through it, so that one limiter paces them all."""
+    """Holds each run's worker for an API model. All its requests go through here, so that one limiter paces them."""
 
-    _starting: asyncio.Task[Worker] | None = None
+    def __init__(self) -> None:
+        tune_gc()
+        self._limits = SharedLimits()
+        self._workers: dict[str, asyncio.Task[Worker]] = {}
 
-    async def start(self, spec: ModelSpec, verbose: bool) -> WorkerInfo:
-        if self._starting is None:
-            tune_gc()
+    async def start(self, key: str, spec: ModelSpec, verbose: bool, shares_limits: bool) -> WorkerInfo:
+        if key not in self._workers:
             if verbose:
                 log_scheduling()
-            self._starting = asyncio.create_task(Worker.start(spec))
-        return (await asyncio.shield(self._starting)).info
+            self._workers[key] = asyncio.create_task(
+                (self._limits.start_worker if shares_limits else Worker.start)(spec)
+            )
+        return (await asyncio.shield(self._workers[key])).info
 
-    async def draw(self, block: Block) -> Failure | None:
-        if self._starting is None:
+    async def draw(self, key: str, blocks: list[Block]) -> list[Outcome]:
+        if key not in self._workers:
             raise WorkerLost("its process was restarted")
-        return await (await asyncio.shield(self._starting)).draw(block)
+        worker = await asyncio.shield(self._workers[key])
+        return await draw_each(worker.draw, blocks)
+
+    async def end(self, key: str) -> None:
+        """Close a run's worker. It still has blocks only if the run was told to quit at once."""
+        if starting := self._workers.pop(key, None):
+            await (await starting).close()
 
 
 class _ApiWorker:
     replicas = 1
 
-    def __init__(self, actor: Actor[ApiActor], spec: ModelSpec, verbose: bool) -> None:
-        self._actor, self._spec, self._verbose = actor, spec, verbose
+    def __init__(self, actor: Actor[ApiActor], peers: set[BlockCalls], spec: ModelSpec, options: RayOptions) -> None:
+        self._actor, self._spec, self._options = actor, spec, options
+        self._key, self._calls = secrets.token_hex(8), BlockCalls(self._draw_together, peers)
 
     async def ready(self) -> WorkerInfo:
+        start = partial(
+            self._actor.call.start, self._key, self._spec, self._options.verbose, bool(self._options.shared)
+        )
         try:
-            return await through_restarts(lambda: self._actor.call.start(self._spec, self._verbose))
+            return await through_restarts(start)
         except WorkerLost as loss:
             raise WocError(f"{label_of(self._spec.model)}: {loss}") from None
 
     async def draw(self, block: Block) -> Failure | None:
+        return await self._calls.draw(block)
+
+    async def close(self) -> None:
+        self._calls.close()
+        with suppress(WocError, WorkerLost, TimeoutError):
+            await asyncio.wait_for(self._actor.call.end(self._key), 5)
+
+    async def _draw_together(self, blocks: list[Block]) -> list[Outcome]:
         try:
-            return await self._actor.call.draw(block)
+            return await self._actor.call.draw(self._key, blocks)
         except WorkerLost:
-            await self.ready()  # so that the block is not sent again before the actor is back
+            await self.ready()  # so that the blocks are not sent again before the actor is back
             raise
 
 
+class _HeldRun:
+    def __init__(self) -> None:
+        self.reducer = asyncio.Future[Reducer]()
+        self.released = asyncio.Event()
+        self.closing: asyncio.Task[Failure | None] | None = None
+
+    async def close(self) -> Failure | None:
+        reducer = await self.reducer
+        self.closing = self.closing or asyncio.create_task(reducer.close())
+        return await self.closing
+
+
 class ReducerActor:
-    """Holds a run's reducer."""
+    """Holds each run's reducer. The runs of a session share it, so that none waits for a process to start."""
 
     def __init__(self) -> None:
-        self._reducer = asyncio.Future[Reducer]()
-        self._released = asyncio.Event()
+        self._runs: defaultdict[str, _HeldRun] = defaultdict(_HeldRun)
+        self._ended: set[str] = set()
 
-    async def hold(self, folder: Folder) -> None:
-        """Open the reducer. This call lasts until `release`, so Ray sends it again if the actor restarts."""
+    async def hold(self, run_id: str, folder: Folder) -> None:
+        """Open a reducer. This call lasts until `release`, so Ray sends it again if the actor restarts."""
+        run = self._runs[run_id]
         try:
             restarted = ray.get_runtime_context().was_current_actor_reconstructed
-            self._reducer.set_result(metrics.MeteredReducer(folder, restarted=restarted))
+            run.reducer.set_result(metrics.MeteredReducer(folder, restarted=restarted))
         except Exception as error:
-            self._reducer.set_exception(error)
-        await self._released.wait()
+            run.reducer.set_exception(error)
+        await run.released.wait()
+        with suppress(Exception):  # the driver has reported it
+            await run.close()  # in case the actor restarted after the driver had closed the reducer
+        self._ended.add(run_id)
+        del self._runs[run_id]
 
-    async def release(self) -> None:
-        self._released.set()
+    async def release(self, run_id: str) -> None:
+        self._runs[run_id].released.set()
 
-    async def add(self, samples: bytes, requests: bytes) -> Failure | None:
-        reducer = await self._reducer
+    async def add(self, run_id: str, samples: bytes, requests: bytes) -> Failure | None:
+        if run_id in self._ended or self._runs[run_id].closing:  # the folder may have another writer by now
+            return Failure("run", _ENDED)
+        reducer = await self._runs[run_id].reducer
         return await reducer.add(
             pa.ipc.read_record_batch(samples, SAMPLES), pa.ipc.read_record_batch(requests, REQUESTS)
         )
 
-    async def forward(self, method: str, *arguments: object) -> Any:
-        return await getattr(await self._reducer, method)(*arguments)
+    async def forward(self, run_id: str, method: str, *arguments: object) -> Any:
+        if run_id in self._ended:
+            raise WocError(_ENDED)
+        run = self._runs[run_id]
+        return await (run.close() if method == "close" else getattr(await run.reducer, method)(*arguments))
 
 
 class RemoteReducer:
     """Has a Reducer's async methods, and calls them in its actor. Ray repeats a call if the actor restarts."""
 
-    def __init__(self, name: str, namespace: str, handle: Any = None) -> None:
-        self._name, self._namespace, self._handle = name, namespace, handle
+    def __init__(self, name: str, namespace: str, run_id: str, handle: Any = None) -> None:
+        self._name, self._namespace, self._run_id, self._handle = name, namespace, run_id, handle
+        self._calls = asyncio.Semaphore(_MAX_REDUCER_CALLS)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Every block carries this. A name is cheaper to send than a handle, which Ray has to keep count of.
-        return RemoteReducer, (self._name, self._namespace)
+        return RemoteReducer, (self._name, self._namespace, self._run_id)
 
     async def add(self, samples: pa.RecordBatch, requests: pa.RecordBatch) -> Any:
         # Send bare buffers: Ray would pickle each column and the schema, which costs more than storing a few rows.
@@ -185,7 +243,8 @@ class RemoteReducer:
         except ValueError:
             raise WocError("The process that stores the samples has gone.") from None
         try:
-            return await getattr(self._handle, method).remote(*arguments)
+            async with self._calls:
+                return await getattr(self._handle, method).remote(self._run_id, *arguments)
         except RayTaskError as error:
             if not isinstance(error.cause, WocError):
                 raise

@@ -12,6 +12,7 @@ from ray.exceptions import RayError
 
 from woc_ray.backends.base import ModelSpec
 from woc_ray.runtime import private
+from woc_ray.runtime.block_calls import BlockCalls
 from woc_ray.runtime.remote import Actor, last_line
 from woc_ray.runtime.work_queue import WorkQueue
 from woc_ray.sampling.worker import WorkerInfo, WorkerLost
@@ -87,6 +88,7 @@ class Dispatcher:
 
     def __init__(self) -> None:
         self._suffix, self._numbers = secrets.token_hex(4), itertools.count(1)
+        self.callers: set[BlockCalls] = set()
         self.actor = Actor.start(DispatcherActor, name=_NAME + self._suffix, namespace="woc-ray", lifetime="detached")
         # Ray sends these two again if the actor restarts. In a list, the reference is passed on without being awaited.
         handle = self.actor.handle

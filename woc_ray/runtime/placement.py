@@ -112,12 +112,14 @@ class CapacityWait:
         self._began = self._nodeless_since = time.monotonic()
         self._autoscaler = _AutoscalerWatch()
         self._noted: set[str] = set()
+        self.is_waiting_for_busy_gpus = False
 
     def has_node(self) -> bool:
         """Return whether some node could hold a replica, busy or not. Raise InputError if none ever will."""
         placement, now = self._placement, time.monotonic()
         if has_node_for(placement.needs):
             if placement.gpus and now - self._began > _LONG_WAIT:
+                self.is_waiting_for_busy_gpus = True
                 self._note_once("is waiting for its turn on the GPUs")
             self._nodeless_since, self._autoscaler = now, _AutoscalerWatch()
             return True

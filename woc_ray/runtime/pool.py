@@ -17,6 +17,7 @@ from tenacity import retry, stop_after_attempt, wait_fixed
 from woc_ray.backends.base import ModelSpec
 from woc_ray.errors import InputError, WocError
 from woc_ray.runtime import metrics, private
+from woc_ray.runtime.block_calls import BlockCalls, Outcome
 from woc_ray.runtime.dispatcher import Dispatcher
 from woc_ray.runtime.placement import CapacityWait, Placement, has_node_for
 from woc_ray.runtime.remote import RayOptions, last_line, through_restarts
@@ -51,15 +52,14 @@ async def open_pool(
         raise placement.no_node_error("")
     application = Application(dispatcher.application_name(spec.model), placement)
     autoscaler = Autoscaler(spec.model.replicas, placement.autoscales, time.monotonic())
-    pool = ReplicaPool(placement.applied_to(spec), application, dispatcher, options.note)
+    pool = ReplicaPool(placement.applied_to(spec), application, dispatcher, options)
     await pool.open_queue()
     async with application.deployed(dispatcher, autoscaler.initial(backlog()), verbose=options.verbose):
         pool.tasks["autoscale"] = asyncio.create_task(pool.autoscale(autoscaler, backlog))
         try:
             yield pool
         finally:
-            for task in pool.tasks.values():
-                task.cancel()
+            pool.close()
             metrics.set_replicas(label_of(spec.model), 0)
 
 
@@ -67,13 +67,14 @@ class ReplicaPool:
     """The replicas as the driver sees them: one worker, whose blocks go through the dispatcher's queue."""
 
     def __init__(
-        self, spec: ModelSpec, application: "Application", dispatcher: Dispatcher, note: Callable[[str], None]
+        self, spec: ModelSpec, application: "Application", dispatcher: Dispatcher, options: RayOptions
     ) -> None:
         self.replicas = 1
         self.tasks: dict[str, asyncio.Task[None]] = {}  # the autoscaling, and one for each run
         self._spec, self._label, self._application = spec, label_of(spec.model), application
-        self._dispatcher, self._note = dispatcher.actor.call, note
+        self._dispatcher, self._note, self._shared = dispatcher.actor.call, options.note, options.shared
         self._queue = dispatcher.actor.part(WorkQueue, application.name)
+        self._calls = BlockCalls(self._draw_together, dispatcher.callers)
         self._info: WorkerInfo | None = None
         self._has_loaded = asyncio.Event()
         self._failed = Cancellation()
@@ -99,12 +100,14 @@ class ReplicaPool:
             self.tasks[block.run.id] = asyncio.create_task(self._stop_with(block.run))
         try:
             async with self._unless_failed():
-                return await self._queue.draw(block)
-        except WorkerLost:
-            await self.open_queue()
-            raise
+                return await self._calls.draw(block)
         except WocError as error:
             return Failure("model", str(error))
+
+    def close(self) -> None:
+        self._calls.close()
+        for task in self.tasks.values():
+            task.cancel()
 
     async def autoscale(self, autoscaler: "Autoscaler", backlog: Backlog) -> None:
         """Keep setting the number of replicas, and fail every call once no replica can be expected to answer it."""
@@ -122,6 +125,13 @@ class ReplicaPool:
         except Exception as error:
             self._error = error
             self._failed.set()
+
+    async def _draw_together(self, blocks: list[Block]) -> list[Outcome]:
+        try:
+            return await self._queue.draw_together(blocks)
+        except WorkerLost:
+            await self.open_queue()
+            raise
 
     async def _stop_with(self, run: RunContext) -> None:
         with suppress(WocError):  # the reducer has died, which ends the run too
@@ -161,6 +171,8 @@ class ReplicaPool:
             raise InputError(f"{self._label} could not start: {why}")
         if self._capacity_wait is None:
             self._capacity_wait = CapacityWait(self._application.placement, self._note, had_a_node=has_run)
+        if self._shared and self._capacity_wait.is_waiting_for_busy_gpus:
+            self._shared.free_gpus()
         return await asyncio.to_thread(self._capacity_wait.has_node)
 
     @asynccontextmanager
@@ -188,7 +200,8 @@ class Autoscaler:
     def wanted(self, status: PoolStatus, backlog: int, now: float, *, has_node: bool) -> int:
         """Return the number to ask for. It never falls below those placed, since Serve might stop a busy one."""
         placed = status.running + status.loading
-        self._replica_seconds += status.running * (now - self._last)
+        if backlog:  # a session's replicas are idle between its runs
+            self._replica_seconds += status.running * (now - self._last)
         if has_node and not placed and self._start_seconds is None:
             self._began += now - self._last  # waiting for another model's GPU is no part of a start
         self._last = now

@@ -1,9 +1,40 @@
-"""This process: whether it is a Ray job or has a cluster to join, and its garbage collector. Imports no Ray."""
+"""This process: the Ray that it has or may join, what its threads share, and its garbage collector. Imports no Ray."""
 
 import gc
 import os
 import sys
 import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Generic, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+has_private_ray = threading.Event()  # set while the Ray in this process is one that we started
+
+
+class SharedContext(Generic[P, T]):
+    """Decorates a context that changes the whole process. The first thread in enters it, and the last out leaves it."""
+
+    _value: T
+
+    def __init__(self, context: Callable[P, AbstractContextManager[T]]) -> None:
+        self._context, self._lock, self._exit, self._users = context, threading.Lock(), ExitStack(), 0
+
+    @contextmanager
+    def __call__(self, *arguments: P.args, **keywords: P.kwargs) -> Iterator[T]:
+        with self._lock:
+            if not self._users:
+                self._value = self._exit.enter_context(self._context(*arguments, **keywords))
+            self._users += 1
+        try:
+            yield self._value
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._exit.close()
 
 
 def tune_gc() -> None:
@@ -25,7 +56,7 @@ def in_a_job() -> bool:
 
 def on_a_cluster() -> bool:
     """Return whether there is a Ray to join, by RAY_ADDRESS or because the program has called `ray.init`."""
-    ray = sys.modules.get("ray")
+    ray = None if has_private_ray.is_set() else sys.modules.get("ray")
     return os.environ.get("RAY_ADDRESS", "") not in ("", "local") or bool(ray and ray.is_initialized())
 
 

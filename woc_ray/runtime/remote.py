@@ -13,6 +13,7 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from woc_ray.errors import WocError, one_line
+from woc_ray.runtime.sharing import SharedModels
 from woc_ray.sampling.worker import WorkerLost
 
 T = TypeVar("T")
@@ -26,6 +27,7 @@ class RayOptions(NamedTuple):
     joined: bool  # the Ray is a cluster that others may use and that may grow, not a private one
     verbose: bool
     note: Callable[[str], None]
+    shared: SharedModels | None = None  # the session's models, unless this Ray is for one run
 
 
 @dataclass

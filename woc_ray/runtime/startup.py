@@ -6,13 +6,16 @@ import secrets
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psutil
 
 from woc_ray.errors import WocError, one_line
+from woc_ray.runtime.process import SharedContext, has_private_ray, on_a_cluster
 
 ARROW_SETTINGS = {"ARROW_DEFAULT_MEMORY_POOL": "system"}  # under mimalloc, the reducer grows with each compaction
 _ALWAYS = {
@@ -40,6 +43,38 @@ _EMBEDDED = {
 _TOKEN = secrets.token_hex(32)  # one for the whole process, since Ray reads it only once
 _OBJECT_STORE_BYTES = 512 << 20
 _MAX_TEMPORARY_ROOT = 25  # bytes; Ray's sockets lie 78 deeper, and a socket's path ends at 103
+
+
+@SharedContext
+@contextmanager
+def shared_ray(*, verbose: bool) -> Iterator[bool]:
+    """Have a Ray for as long as any thread needs one, and yield whether it is a cluster that was joined.
+
+    It is started in a thread of its own, because Linux kills Ray's processes when the thread that started them ends.
+    """
+    join, started, unneeded = on_a_cluster(), Future[None](), threading.Event()
+
+    def hold() -> None:
+        try:
+            with ray_started(join=join, verbose=verbose):
+                started.set_result(None)
+                unneeded.wait()
+        except BaseException as error:
+            if started.done():
+                raise
+            started.set_exception(error)
+
+    if not join:
+        has_private_ray.set()
+    holder = threading.Thread(target=hold, name="woc-ray", daemon=True)
+    holder.start()
+    try:
+        started.result()
+        yield join
+    finally:
+        unneeded.set()
+        holder.join()
+        has_private_ray.clear()
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from woc_ray.runtime.block_calls import Outcome, draw_each
 from woc_ray.sampling.planner import Block
 from woc_ray.sampling.worker import Worker, WorkerInfo, WorkerLost
 from woc_ray.types import Failure
@@ -74,6 +75,9 @@ class WorkQueue:
         self._queued += block.size
         self._has_blocks.set()
         return await asyncio.shield(queued.result)
+
+    async def draw_together(self, blocks: list[Block]) -> list[Outcome]:
+        return await draw_each(self.draw, blocks)
 
     async def stop_run(self, run_id: str) -> None:
         """Drop the run's blocks that no replica has leased. Their indexes stay missing."""

@@ -69,11 +69,14 @@ class InProcess:
 
     @asynccontextmanager
     async def open_model(self, spec: ModelSpec, backlog: Backlog) -> AsyncIterator[WorkerHandle]:
-        worker = await Worker.start(spec)
+        worker = await self.start_worker(spec)
         try:
             yield _InProcessWorker(worker)
         finally:
             await worker.close()
+
+    async def start_worker(self, spec: ModelSpec) -> Worker:
+        return await Worker.start(spec)
 
 
 @dataclass
@@ -283,6 +286,7 @@ class Scheduler:
         finally:
             for task in self._running:
                 task.cancel()
+            await asyncio.gather(*self._running, return_exceptions=True)  # they store their last rows as they end
 
     def _has_room_for(self, block: Block) -> bool:
         if not self._running:

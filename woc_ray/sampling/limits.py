@@ -125,6 +125,7 @@ class RateLimiter:
         self._model, self._info, self._sizes, self._policy = model, info, sizes, policy
         self._given = {name: limit for name, limit in [("requests", model.rpm), ("tokens", model.tpm)] if limit}
         self._meters = {name: Meter(limit) for name, limit in self._given.items()}
+        self._stated: dict[str, float] = {}
         self._inferred = InferredLimit()
         # The first request goes alone, because its answer states the limits.
         self._semaphore = PrioritySemaphore(1, self._free_at)
@@ -132,6 +133,18 @@ class RateLimiter:
         self._answers = self._faults_in_a_row = self._pauses_in_a_row = 0
         self._paused_until = self._gap_until = self._slowed_at = self._slowest = 0.0
         self._mean_output: float | None = None
+
+    def apply_settings(self, model: Model) -> None:
+        """Take over the limits that a later run of a session gives. Those that it leaves out stay as they are."""
+        settings = model.model_dump(include={"rpm", "tpm", "concurrency", "timeout"}, exclude_none=True)
+        self._model = self._model.model_copy(update=settings)
+        for name, limit in [("requests", model.rpm), ("tokens", model.tpm)]:
+            if limit and limit != self._given.get(name):
+                self._given[name] = limit
+                self._meters.setdefault(name, Meter(limit)).per_minute = min(limit, self._stated.get(name, limit))
+        if model.concurrency:
+            self._info.concurrency = model.concurrency
+            self._semaphore.size = min(self._semaphore.size, model.concurrency)
 
     async def acquire(self, request: Request, priority: int, *, probe: bool) -> Request:
         if self._model.rpm and not (probe or self._answers or self._slowed_at):
@@ -180,6 +193,7 @@ class RateLimiter:
         return max(1, min(request.n, most))
 
     def _learn_limits(self, limits: dict[str, float], charged: dict[str, float], sent_at: float) -> None:
+        self._stated |= limits
         for name, limit in limits.items():
             if name not in self._meters:
                 log.debug("%s: the server allows %g %s a minute", label_of(self._model), limit, name)

@@ -3,7 +3,7 @@
 import json
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -107,19 +107,25 @@ class PreparedRun:
 
 @contextmanager
 def open_run(
-    study: BaseStudy, out: str | None, *, here: bool, wait: float = 0, note: Callable[[str], None] = lambda _: None
+    study: BaseStudy,
+    out: str | None,
+    *,
+    here: bool,
+    wait: float = 0,
+    note: Callable[[str], None] = lambda _: None,
+    turn: Callable[[str], AbstractContextManager[object]] = nullcontext,
 ) -> Iterator[PreparedRun]:
     """Prepare a run, and keep other writers out of its folder meanwhile.
 
     `here` says that self-hosted models will run on this machine. `wait` is how many seconds to wait for another
-    writer to finish.
+    writer to finish. `turn(location)` is held around the folder's lock, so that a session's runs can queue for it.
     """
     compiled = _Compiled(study, out)
     folder = compiled.folder
     # Bad input should leave no new folder behind, and a busy folder should be refused before a long download.
     stored = read_manifest(folder, to_reread=True)
     specs = None if stored else compiled.prepare_models(here)
-    with folder.locked("run", wait):
+    with turn(folder.location), folder.locked("run", wait):
         with folder.locked("journal", JOURNAL_LOCK_WAIT):
             stored = read_manifest(folder, to_reread=True, earlier=stored)
             run = compiled.join_folder(stored)

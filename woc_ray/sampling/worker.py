@@ -171,6 +171,8 @@ class Sampler:
 
     async def close(self) -> None:
         self._listener.cancel()
+        self._stop.set()
+        self._abandon.set()
         await self._buffer.flush()
 
     async def _finish(self, job: Job, start: Callable[[Job], None]) -> list[Job]:
