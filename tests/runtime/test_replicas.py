@@ -9,7 +9,7 @@ import pytest
 
 import woc_ray
 from tests.helpers import Notes, assert_every_index_once, study_of
-from woc_ray.backends.base import Backend, BackendInfo, EngineDied
+from woc_ray.backends.base import Backend, BackendInfo, EngineDied, ModelSpec
 from woc_ray.runtime.pool import Autoscaler
 from woc_ray.runtime.work_queue import PoolStatus, WorkQueue, work_loop
 from woc_ray.sampling.driver import Driver, InProcess
@@ -50,8 +50,9 @@ class Replicas(InProcess):
         return (await self._queue.status()).info
 
     async def _run_replica(self, spec, generate):
+        self_hosted = ModelSpec(woc_ray.Model(name="local:x", alias=spec.model.name))
         for name in map(str, self._names):
-            worker = Worker(spec, Engine(generate))
+            worker = Worker(self_hosted, Engine(generate))
             await self._queue.arrive(name)
             await self._queue.loaded(name, worker.info)
             try:
