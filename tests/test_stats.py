@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy.stats import quantile_test
 
 from woc_ray import stats
+from woc_ray.types import digest
 
 answers = st.lists(st.integers(-20, 20).map(float) | st.floats(-1e308, 1e308), min_size=1, max_size=60)
 
@@ -66,3 +67,18 @@ def test_the_pooled_interval_holds_the_mixtures_median(sizes, gap):
         held += low <= 0 <= high
     assert held >= 0.94 * 2000
     assert stats.pooled_interval(members[1:]) == stats.median_interval(members[1])
+
+
+@given(st.sets(st.floats(allow_nan=False, allow_infinity=False), min_size=1) | st.sets(st.text(), min_size=1))
+def test_a_tie_goes_to_the_answer_with_the_lowest_digest_as_in_stored_runs(answers):
+    tie_breaker = (7, "crowd")
+    expected = min(answers, key=lambda answer: digest(tie_breaker, answer))
+    assert stats.mode(dict.fromkeys(answers, 2), tie_breaker) == expected
+
+
+@pytest.mark.parametrize("n", [6, 8, 9, 17, 100, 2000, 2001])
+def test_the_interval_starts_at_the_binomial_quantile(n):
+    from scipy.stats import binom
+
+    low, high = stats.median_interval(dict.fromkeys(map(float, range(1, n + 1)), 1))
+    assert (low, high) == (binom.ppf(0.025, n, 0.5), n + 1 - low)

@@ -1,6 +1,6 @@
 """Many questions at n = 5, and small jobs: whole commands, start-up included, beside the peers.
 
-    python -m benchmarks.peers.questions [many] [small] [growth] [replies]
+    python -m benchmarks.peers.questions [many] [inspect] [small] [growth] [replies]
 
 Every figure is the CPU time or the peak memory of all a command's processes.
 """
@@ -93,8 +93,11 @@ def many(api):
     with job(api, 20_000) as work:
         compare(work, "20,000 questions", ["plain", "woc", "curator"])
         compare_reading(work, "20,000 questions")
+
+
+def inspect(api):
     with job(api, 2_000, greedy=False) as work:  # Inspect would take a quarter of an hour for the job above
-        compare(work, "2,000 questions without greedy replies", ["plain", "woc", "curator", "inspect"])
+        compare(work, "2,000 questions without greedy replies", ["woc", "inspect"])
 
 
 def small(api):
@@ -106,7 +109,7 @@ def small(api):
 def growth(api):
     costs = []
     for count in (10_000, 100_000):
-        with job(api, count) as work:
+        with job(api, count, greedy=False) as work:
             costs.append(compare(work, f"{count:,} questions", ["woc"]))
             compare_reading(work, f"{count:,} questions", rounds=1)
     print(f"ten times the questions: {costs[1].total / costs[0].total:.1f} x the CPU", flush=True)
@@ -125,6 +128,6 @@ def replies(api):
 
 if __name__ == "__main__":
     with server() as fake:
-        for benchmark in (many, small, growth, replies):
+        for benchmark in (many, inspect, small, growth, replies):
             if benchmark.__name__ in sys.argv or len(sys.argv) == 1:
                 benchmark(fake)

@@ -134,3 +134,14 @@ def test_the_default_folder_keeps_its_name_from_release_to_release():
     """Or the same command would pay for everything again."""
     questions = ["How many?", {"question": "Is it?", "type": "yes_no"}]
     assert Path(preview_run(study_of(questions), None).folder.location).name == "study-518dec0c"
+
+
+def test_run_json_is_written_again_only_if_it_changes(api):
+    def after(**settings):
+        draw(**settings)
+        return Path("run/run.json").stat().st_mtime_ns
+
+    first = after(n=3)
+    assert after(n=3) == first
+    assert after(n=4) != first
+    assert summary()["estimates"][0]["n"] == 4

@@ -14,6 +14,7 @@ from woc_ray.types import GREEDY_INDEX, Images, SampleRow
 
 MAX_BLOCK = 128  # the most choices that OpenAI gives for one request
 _FIRST_BLOCK = 8
+_MANY_CROWDS = 1000
 
 
 class BlockSizes(NamedTuple):
@@ -123,8 +124,9 @@ def block_sizes(crowds: Sequence[Crowd], window: int, max_block: int, max_choice
     A request's prompt is paid for once, however many choices it has.
     """
     n = crowds[0].n
-    if fits_one_request(n, max_choices):
-        return BlockSizes(n, n)
+    # Taking turns among very many crowds, a prompt would have left the server's cache before it was sent again.
+    if fits_one_request(n, SMALL_CROWD if len(crowds) > _MANY_CROWDS else max_choices):
+        return BlockSizes(min(n, max_block), n)
     fair_share = window // (2 * len(crowds))
     return BlockSizes(min(max_block, max(fair_share, min(_FIRST_BLOCK, n // 16), min(max_choices, window // 8), 1)))
 
