@@ -107,3 +107,16 @@ def test_thousands_of_small_blocks_do_not_make_ray_warn(api):
         woc_ray.run(woc_ray.Study(questions=questions, models=["anthropic:x"], n=1), progress=False)
     """)
     assert api.count == 7000
+
+
+@pytest.mark.opt_in
+def test_an_idle_model_gives_its_gpu_to_one_that_waits(tiny_model, monkeypatch):
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 1}')
+    run_program(f"""
+        with woc_ray.Session() as session:
+            for alias in ("first", "second"):
+                model = woc_ray.Model(name={tiny_model!r}, alias=alias)
+                session.run(study("Beans?", model, 3), out=alias, max_tokens=4, extract="never", progress=False)
+            assert len(processes("ServeReplica")) == 1
+    """)
+    assert_every_index_once("second", 3)
