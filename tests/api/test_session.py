@@ -156,8 +156,9 @@ def test_every_run_is_warned_of_a_sampling_field_that_the_server_refuses(api):
     api.fault = lambda call: error(400, "Unsupported parameter: 'top_p'") if "top_p" in call.body else None
     with woc_ray.Session() as session:
         for question in ("Beans?", "Rice?"):
-            with pytest.warns(UserWarning, match="top_p"):
+            with pytest.warns(UserWarning, match="top_p") as caught:
                 session.ask(question, "openai:x", n=3, **QUIET)
+            assert caught.pop(UserWarning).filename == __file__
 
 
 def test_cancelling_keeps_the_replies_in_flight_and_leaves_the_others(api):

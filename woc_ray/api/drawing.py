@@ -29,6 +29,7 @@ class Call:
 
     session: "SessionThread"
     interrupts: int = 0  # the first stops the run in order, and the second at once
+    warnings: list[str] = field(default_factory=list)  # the session issues them, so that they name the user's line
 
 
 @dataclass(eq=False)

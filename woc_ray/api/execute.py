@@ -162,6 +162,9 @@ def _result_of(execution: Execution) -> Run:
         error = KeyboardInterrupt(f"The samples so far are in {folder}. The same call goes on from there.")
     elif execution.reasons:
         error = IncompleteRun("\n".join(execution.reasons), execution.run)
+    elif call := current_call.get():
+        call.warnings += execution.run.to_dict()["warnings"]
+        return execution.run
     else:
         for warning in execution.run.to_dict()["warnings"]:
             warnings.warn(warning, stacklevel=3)

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import inspect
+import warnings
 import weakref
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
@@ -26,7 +27,8 @@ def _method(function: Callable[P, R]) -> Callable[Concatenate["Session", P], R]:
 
     def method(self: "Session", /, *arguments: P.args, **keywords: P.kwargs) -> R:
         self._thread.require_open()
-        return _context_of(Call(self._thread)).run(function, *arguments, **keywords)
+        call = Call(self._thread)
+        return _after_warnings(call, _context_of(call).run(function, *arguments, **keywords))
 
     return _described(method, function, function.__name__, "in this session")
 
@@ -50,10 +52,16 @@ def _async_method(function: Callable[P, R]) -> Callable[Concatenate["Session", P
             finally:
                 call.interrupts += 1
             raise
-        return job.result()
+        return _after_warnings(call, job.result())
 
     how = "without blocking the event loop. Cancelling it stops the run in order, and keeps what was drawn"
     return _described(method, function, f"{function.__name__}_async", how)
+
+
+def _after_warnings(call: Call, result: R) -> R:
+    for warning in call.warnings:
+        warnings.warn(warning, stacklevel=3)
+    return result
 
 
 def _context_of(call: Call) -> contextvars.Context:
