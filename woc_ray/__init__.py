@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from woc_ray.analysis.run import IncompleteRun, Run, load
     from woc_ray.answers.numbers import read_number
-    from woc_ray.api.compose import Study
     from woc_ray.api.estimate import estimate
     from woc_ray.api.execute import ask, run
     from woc_ray.api.plans import Plan, plan
     from woc_ray.api.session import Session
+    from woc_ray.api.sources import Study
     from woc_ray.cli.jobs import Job
     from woc_ray.errors import InputError
     from woc_ray.study import Model, Prices, Question, Variant
@@ -43,7 +43,7 @@ _MODULES = {
     "api.execute": ("ask", "run"),
     "api.estimate": ("estimate",),
     "api.plans": ("Plan", "plan"),
-    "api.compose": ("Study",),
+    "api.sources": ("Study",),
     "api.session": ("Session",),
     "cli.jobs": ("Job",),
     "analysis.run": ("IncompleteRun", "Run", "load"),

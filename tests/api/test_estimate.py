@@ -11,16 +11,18 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from PIL import Image
 
 import woc_ray
+from tests.cli.test_commands import call  # noqa: F401
 from woc_ray import InputError, Question
 
 TEMPLATE = "What does {product} cost in {country}?"
 COLUMNS = ["estimate", "low", "high", "p05", "p25", "p75", "p95", "n_read"]
 
 
-def question_in(call):
-    return call.prompt.partition(" Think step-by-step")[0]
+def question_in(sent):
+    return sent.prompt.partition(" Think step-by-step")[0]
 
 
 def price_of(question):
@@ -30,15 +32,15 @@ def price_of(question):
 def asked(api):
     """The number of replies to each question."""
     counts = {}
-    for call in api.answered:
-        counts[question_in(call)] = counts.get(question_in(call), 0) + len(call.texts)
+    for sent in api.answered:
+        counts[question_in(sent)] = counts.get(question_in(sent), 0) + len(sent.texts)
     return counts
 
 
 @pytest.fixture
 def shop(api):
     """A model whose answer depends on the question alone, so that a row with another row's estimate shows."""
-    api.reply = lambda call, seed: f"Reasoning: {seed}\nFinal answer: {price_of(question_in(call))}"
+    api.reply = lambda sent, seed: f"Reasoning: {seed}\nFinal answer: {price_of(question_in(sent))}"
     return api
 
 
@@ -78,7 +80,7 @@ def test_each_row_gets_its_own_estimate_on_any_index(shop, index):
 def test_equal_questions_are_paid_for_once_with_no_greedy_reply(shop):
     estimate(products(id=[1, 2, 3, 4]))
     assert list(asked(shop).values()) == [3, 3, 3]
-    assert not any(call.is_greedy for call in shop.calls)
+    assert not any(sent.is_greedy for sent in shop.calls)
 
 
 def test_another_call_pays_only_for_what_is_new(shop):
@@ -191,7 +193,7 @@ def test_bad_input_is_refused_before_anything_is_paid_for(shop, frame, template,
 
 def test_several_models_are_pooled_and_others_in_the_folder_are_not(api):
     answers = {"x": 10, "y": 20, "z": 30}
-    api.reply = lambda call, seed: f"Reasoning: {seed}\nFinal answer: {answers[call.body['model']]}"
+    api.reply = lambda sent, seed: f"Reasoning: {seed}\nFinal answer: {answers[sent.body['model']]}"
     pooled = estimate(products(), models=["openai:x", "openai:y", "openai:z"], out="run")
     assert list(pooled) == COLUMNS
     assert pooled.iloc[0].tolist() == [20, 10, 30, 10, 10, 30, 30, 9]
@@ -200,7 +202,7 @@ def test_several_models_are_pooled_and_others_in_the_folder_are_not(api):
 
 
 def test_labels_are_voted_on(api):
-    api.reply = lambda call, seed: f"Reasoning: {seed}\nFinal answer: {'cheap' if seed % 3 else 'dear'}"
+    api.reply = lambda sent, seed: f"Reasoning: {seed}\nFinal answer: {'cheap' if seed % 3 else 'dear'}"
     template = Question(question="Is {product} cheap or dear?", type="choice", choices=["cheap", "dear"])
     votes = estimate(products(), template)
     assert votes.estimate.tolist() == ["cheap"] * 4
@@ -209,13 +211,34 @@ def test_labels_are_voted_on(api):
 
 
 def test_a_type_is_a_name_or_a_function(api):
-    api.reply = lambda call, seed: f"Reasoning: {seed}\nFinal answer: yes"
+    api.reply = lambda sent, seed: f"Reasoning: {seed}\nFinal answer: yes"
     assert estimate(products(), "Is {product} food?", type="yes_no").estimate.tolist() == ["yes"] * 4
 
     def last_letter(reply):
         return reply[-1]
 
     assert estimate(products(), "Is {product} food?", type=last_letter).estimate.tolist() == ["s"] * 4
+
+
+def test_a_calibration_adds_where_the_truth_lies(shop, call):  # noqa: F811
+    known = pd.DataFrame({"product": [f"item {number}" for number in range(30)], "country": "Peru"})
+    known["price"] = [2 * price for price in expected(known)]
+    models = ["openai:x", "openai:y"]
+    woc_ray.run(known, models, template=TEMPLATE, columns={"answer": "price"}, n=3, out="known", progress=False)
+    assert call("calibrate", "known")[0] == 0
+    prices = estimate(products(), calibration="known/calibration.json")
+    assert list(prices) == [*COLUMNS, "calibrated", "truth_low", "truth_high"]
+    assert prices.calibrated.tolist() == pytest.approx([2 * price for price in expected(products())])
+    pooled = estimate(products(), models=models, calibration="known/calibration.json")
+    assert pooled["truth_low (openai:x)"].tolist() == prices.truth_low.tolist()
+
+
+def test_rows_that_differ_only_in_their_image_are_different_questions(shop):
+    for colour in ("red", "blue"):
+        Image.new("RGB", (8, 8), colour).save(f"{colour}.png")
+    frame = pd.DataFrame({"item": "beans", "photo": ["red.png", "blue.png", "red.png"]})
+    assert estimate(frame, "How many {item}?", columns={"images": "photo"}).n_read.tolist() == [3] * 3
+    assert asked(shop) == {"How many beans?": 6}
 
 
 def test_an_aggregator_adds_a_column(shop):
@@ -243,7 +266,7 @@ def test_each_scored_frame_has_a_folder_of_its_own(shop):
 
 
 def test_ask_takes_a_type_a_question_or_a_list(api):
-    api.reply = lambda call, seed: f"Reasoning: {seed}\nFinal answer: {'yes' if 'Is it' in call.prompt else 7}"
+    api.reply = lambda sent, seed: f"Reasoning: {seed}\nFinal answer: {'yes' if 'Is it' in sent.prompt else 7}"
     options = {"n": 2, "progress": False, "prices": {"input": 1, "output": 2}}
     assert woc_ray.ask("Is it?", "openai:x", type="yes_no", **options).estimates.estimate.item() == "yes"
     own = Question(question="How many?", type="number", answer=7)

@@ -177,6 +177,11 @@ def test_show_replaces_neither_the_input_nor_a_runs_own_files(run, call):  # noq
     assert Path("moved/products.csv").read_text(encoding="utf-8") == CSV
 
 
+def test_a_table_may_have_the_name_of_a_study_that_had_no_file(run):
+    for name in ("marbles.csv", "marbles.xlsx") * 2:
+        assert run("--table", name, file="marbles", template=None)[0] == 0
+
+
 def test_a_run_that_stops_short_writes_what_it_has(run, api):
     api.fault = lambda sent: error(400) if "rice" in sent.prompt else None
     status, _, err = run("--table", "out.csv")

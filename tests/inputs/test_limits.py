@@ -10,7 +10,7 @@ import yaml
 from fuzz import writers
 from tests.inputs.test_forms import workbook
 from woc_ray import InputError
-from woc_ray.api.compose import read_study
+from woc_ray.api.sources import read_study
 from woc_ray.inputs import question_list, questions, sheets, study_file
 
 LIMIT = 20

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Unpack
 
-from woc_ray.api.compose import Frame, Models, Options, check_names, takes_options
+from woc_ray.api.compose import Models, Options, check_names, takes_options
 from woc_ray.api.execute import run
 from woc_ray.api.frames import FrameQuestions
+from woc_ray.api.sources import Frame
 from woc_ray.study import Question
 
 if TYPE_CHECKING:

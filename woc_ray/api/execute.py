@@ -12,21 +12,11 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from woc_ray.analysis.aggregators import load_aggregators
 from woc_ray.analysis.contents import contents_from
-from woc_ray.analysis.run import IncompleteRun, Run, add_aggregates, calibrate, run_of
-from woc_ray.api.compose import (
-    DEFAULTS,
-    FilePath,
-    Models,
-    Options,
-    StudySource,
-    TableOptions,
-    check_names,
-    compose,
-    one_question,
-    takes_options,
-)
+from woc_ray.analysis.run import IncompleteRun, Run, add_aggregates, calibrate, contents_of, run_of
+from woc_ray.api.compose import DEFAULTS, Models, Options, TableOptions, check_names, compose, takes_options
 from woc_ray.api.drawing import Call, SessionThread, current_call
 from woc_ray.api.progress import watching
+from woc_ray.api.sources import FilePath, StudySource, one_question
 from woc_ray.api.terminal import printable
 from woc_ray.errors import InputError
 from woc_ray.runtime import SharedContext, in_a_job, on_a_cluster
@@ -166,7 +156,7 @@ def _result_of(execution: Execution) -> Run:
         call.warnings += execution.run.to_dict()["warnings"]
         return execution.run
     else:
-        for warning in execution.run.to_dict()["warnings"]:
+        for warning in contents_of(execution.run).summary["warnings"]:
             warnings.warn(warning, stacklevel=3)
         return execution.run
     vars(error)["_execution"] = execution

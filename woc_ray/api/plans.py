@@ -4,8 +4,9 @@ import copy
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from woc_ray.analysis.notebook import html_table
-from woc_ray.api.compose import FilePath, Models, StudySource, TableOptions, check_names, takes_options
+from woc_ray.api.compose import Models, TableOptions, check_names, takes_options
 from woc_ray.api.execute import RunRequest
+from woc_ray.api.sources import FilePath, StudySource
 from woc_ray.errors import InputError
 from woc_ray.sampling.forecast import describe, forecast, forecast_notes, is_free
 from woc_ray.study import BaseStudy, Question

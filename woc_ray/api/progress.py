@@ -16,9 +16,10 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from woc_ray.api.terminal import console, number, printable
+from woc_ray.api.terminal import console, printable
 from woc_ray.runtime import SharedContext
 from woc_ray.sampling.driver import Observer, Progress
+from woc_ray.wording import number
 
 _LINE_INTERVAL, _IDLE_LINE_INTERVAL = 15.0, 120.0
 _RATE_SPAN = 60.0

@@ -3,8 +3,6 @@
 import re
 from typing import TYPE_CHECKING
 
-from woc_ray.wording import number as number
-
 if TYPE_CHECKING:
     from rich.console import Console
 

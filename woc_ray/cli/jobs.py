@@ -30,7 +30,8 @@ from woc_ray.runtime import cluster_offers_gpus, on_a_cluster
 
 if TYPE_CHECKING:
     from woc_ray.analysis.run import Run
-    from woc_ray.api.compose import RunArguments, StudySource
+    from woc_ray.api.compose import RunArguments
+    from woc_ray.api.sources import StudySource
 
 
 class Job:

@@ -18,8 +18,9 @@ from woc_ray.runtime import in_a_job, on_a_cluster, tune_gc
 
 if TYPE_CHECKING:
     from woc_ray.analysis.run import Run
-    from woc_ray.api.compose import RunArguments, StudySource
+    from woc_ray.api.compose import RunArguments
     from woc_ray.api.execute import Execution, RunRequest
+    from woc_ray.api.sources import StudySource
 
 COMPLETE, STOPPED_SHORT, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 _PRINT_AT_ONCE = 1 << 20  # bytes

@@ -7,6 +7,7 @@ import io
 import math
 import os
 import re
+import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
@@ -18,6 +19,7 @@ import pyarrow as pa
 from woc_ray.analysis.by_question import estimate_columns
 from woc_ray.analysis.contents import Contents
 from woc_ray.errors import InputError, WocError, one_line
+from woc_ray.inputs.formats import read_sheets
 from woc_ray.inputs.frames import arrow_values
 from woc_ray.inputs.kept_rows import with_numbers
 from woc_ray.inputs.sheets import displayed, to_cell
@@ -57,7 +59,18 @@ def _is_the_input(path: Path, study: BaseStudy, origin: Origin) -> bool:
     if origin.file and origin.file.is_file():
         return filecmp.cmp(path, origin.file, shallow=False)  # true of a link or a copy too
     # The input has moved, or the folder is too old to record it. A study is named after its file.
-    return path.name == origin.file.name if origin.file else path.stem == study.name
+    has_its_name = path.name == origin.file.name if origin.file else path.stem == study.name
+    return has_its_name and not _holds_estimates(path)
+
+
+def _holds_estimates(path: Path) -> bool:
+    """Return whether a file looks like one that --table wrote."""
+    with suppress(InputError), warnings.catch_warnings(action="ignore"):
+        content = read_sheets(path)
+        if isinstance(content, str):
+            return ",n_read," in content.partition("\n")[0]
+        return any("n_read" in cells for sheet in content for _, cells in sheet.rows[:1])
+    return False
 
 
 def _is_in_use_by_a_run(path: Path) -> bool:
@@ -133,7 +146,8 @@ def _array(cells: Sequence[object]) -> pa.Array:
     """Return a column of numbers or, if any cell is something else, of text."""
     kinds = {type(cell) for cell in cells if cell is not None}
     if kinds <= {int, float}:
-        return pa.array(cells, pa.int64() if kinds == {int} else pa.float64())
+        with suppress(OverflowError, pa.ArrowInvalid):  # an integer may be too long
+            return pa.array(cells, pa.int64() if kinds == {int} else pa.float64())
     return pa.array([None if cell is None else _text(cell) for cell in cells], pa.string())
 
 

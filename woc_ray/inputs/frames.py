@@ -1,7 +1,7 @@
 """Reading a table that is in memory: a pandas frame, or any table that Arrow can read, such as Polars'."""
 
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,18 +22,17 @@ def is_pandas(given: object) -> bool:
     return pandas is not None and isinstance(given, pandas.DataFrame)
 
 
-def read_frame(frame: Any, wanted: Collection[str] | None = None) -> Sheet:
-    """Return a frame as a sheet with every row, numbered from 0. The named levels of an index count as columns.
-
-    With `wanted`, the cells of all other columns are left empty, so they may hold anything.
-    """
+def frame_columns(frame: Any) -> list[tuple[str, Any]]:
+    """Return a frame's columns with their names. The named levels of an index count as columns."""
     columns = list(_pandas_columns(frame) if is_pandas(frame) else _arrow_columns(frame))
     if not columns:
         raise InputError("The frame has no columns. Give one that has.")
-    lower_case = None if wanted is None else {name.strip().lower() for name in wanted}
-    empty = [""] * len(columns[0][1])
-    cells = [_cells(column) if lower_case is None or name.lower() in lower_case else empty for name, column in columns]
-    rows = [(number, list(row)) for number, row in enumerate(zip(*cells, strict=True))]
+    return columns
+
+
+def to_sheet(columns: Sequence[tuple[str, Any]]) -> Sheet:
+    """Return some of a frame's columns as a sheet with every row, numbered from 0."""
+    rows = enumerate(map(list, zip(*(_cells(column) for _, column in columns), strict=True)))
     return Sheet(FRAME, [(-1, [name for name, _ in columns]), *rows], unit="position", has_header=True)
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from woc_ray import answers
 from woc_ray.errors import InputError, did_you_mean
 from woc_ray.inputs.formats import find_csv_header, read_csv, read_sheets
-from woc_ray.inputs.frames import FRAME, read_frame
+from woc_ray.inputs.frames import FRAME, frame_columns, to_sheet
 from woc_ray.inputs.images import image_path
 from woc_ray.inputs.kept_rows import with_question_ids
 from woc_ray.inputs.question_list import add_header, read_list
@@ -96,6 +96,17 @@ class Layout:
     def question_columns(self) -> list[str]:
         return self.parsed_template.names if self.parsed_template else [self.columns.get("question") or "question"]
 
+    def find_named_columns(self, header: Cells, source: str) -> dict[str, int]:
+        """Return the position of the column that the user has named for each role, or raise InputError."""
+        positions = {}
+        for role, name in self.columns.items():
+            if name and (position := find_column(name, header, source)) is not None:
+                positions[role] = position
+            elif name:
+                advice = did_you_mean(name, filter(None, header))
+                raise InputError(f"{source} has no column {quoted(name)} to use as the {role}. {advice}")
+        return positions
+
     def header_score(self, cells: Cells) -> int:
         """Say how much a row looks like the header."""
         names, needed = {cell.lower() for cell in cells}, {name.strip().lower() for name in self.question_columns}
@@ -125,14 +136,13 @@ def read_question_file(path: Path, layout: Layout) -> tuple[list[Question], Orig
 
 def read_question_frame(frame: object, layout: Layout) -> tuple[list[Question], Origin]:
     """Return a frame's distinct questions, and the rows that they came from."""
-    if layout.template is None:
-        return _QuestionsTable(read_frame(frame), FRAME, Path(), layout).read()
-    # A frame's other columns are the user's own business, whatever they are called.
-    wanted = [*layout.question_columns, *layout.columns.values(), *layout.in_prompts]
-    layout = replace(layout, columns=dict.fromkeys(_Row._fields[1:], "") | dict(layout.columns))
-    questions, origin = _QuestionsTable(read_frame(frame, wanted), FRAME, Path(), layout).read()
-    used = [at for at, column in enumerate(origin.table.columns) if column.null_count < len(column)]
-    return questions, replace(origin, table=origin.table.select(used))
+    columns = frame_columns(frame)
+    if template := layout.parsed_template:  # the other columns are then never read, whatever they are called
+        header = [name for name, _ in columns]
+        used = {*template.find_columns(header, FRAME), *layout.find_named_columns(header, FRAME).values()}
+        columns = [each for at, each in enumerate(columns) if at in used or header[at] in layout.in_prompts]
+        layout = replace(layout, columns=dict.fromkeys(_Row._fields[1:], "") | dict(layout.columns))
+    return _QuestionsTable(to_sheet(columns), FRAME, Path(), layout).read()
 
 
 class _QuestionsTable:
@@ -176,13 +186,7 @@ class _QuestionsTable:
             role for role in _COLUMNS if role in usual and role not in self._layout.columns and names.count(role) > 1
         ]:
             raise InputError(f"{self._source} has the column '{twice[0]}' twice. Remove or rename one.")
-        named = {}
-        for role, name in self._layout.columns.items():
-            if name and (position := find_column(name, self._header, self._source)) is not None:
-                named[role] = position
-            elif name:
-                advice = did_you_mean(name, filter(None, self._header))
-                raise InputError(f"{self._source} has no column {quoted(name)} to use as the {role}. {advice}")
+        named = self._layout.find_named_columns(self._header, self._source)
         # A column in the template is part of the question, unless it lists the choices.
         taken = {*named.values(), *(position for position in self._filled_from if names[position] != "choices")}
         positions = {

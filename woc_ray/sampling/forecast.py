@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 
 from woc_ray.backends import provider
 from woc_ray.backends.hosted import costs
+from woc_ray.collector import gc_paused
 from woc_ray.sampling.crowd import EXTRACTION_TOKENS
 from woc_ray.sampling.limits import SHARE_USED, charges
 from woc_ray.sampling.prepare import PreparedRun, preview_run
@@ -42,6 +43,7 @@ class Forecast(TypedDict):
     models: list[ModelForecast]
 
 
+@gc_paused()
 def forecast(study: BaseStudy, out: str | None) -> Forecast:
     run = preview_run(study, out)
     in_batches = _indexes_in_batches(run)

@@ -46,7 +46,7 @@ def _ask_flags(command: ArgumentParser) -> None:
 
 
 def _ask(arguments: Namespace) -> int:
-    from woc_ray.api.compose import one_question
+    from woc_ray.api.sources import one_question
 
     if os.path.isfile(arguments.question):
         raise InputError(f"'{arguments.question}' is a file, not a question. For a questions file, use `woc run`.")
@@ -127,7 +127,7 @@ def _crowd_flags(command: ArgumentParser) -> None:
 
 def _crowd(arguments: Namespace) -> int:
     from woc_ray.analysis.people import read_people
-    from woc_ray.api.compose import read_study
+    from woc_ray.api.sources import read_study
     from woc_ray.cli.tables import print_people
 
     with warnings.catch_warnings(record=True) as caught:
