@@ -153,7 +153,7 @@ def _result_of(execution: Execution) -> Run:
     elif execution.reasons:
         error = IncompleteRun("\n".join(execution.reasons), execution.run)
     elif call := current_call.get():
-        call.warnings += execution.run.to_dict()["warnings"]
+        call.warnings += contents_of(execution.run).summary["warnings"]
         return execution.run
     else:
         for warning in contents_of(execution.run).summary["warnings"]:
