@@ -106,8 +106,9 @@ def test_other_settings_get_another_folder(shop, change):
 @pytest.mark.parametrize("missing", [None, np.nan, pd.NA, pd.NaT, "", "  "])
 def test_a_missing_cell_gives_an_empty_estimate_and_a_warning(shop, missing):
     frame = products(country=pd.array(["Peru", missing, "Peru", missing], dtype=object), note=None)
-    with pytest.warns(UserWarning, match="2 rows lack a cell .* position 1, which has no 'country'"):
+    with pytest.warns(UserWarning, match="2 rows lack a cell .* position 1, which has no 'country'") as caught:
         prices = estimate(frame)
+    assert caught[0].filename == __file__
     assert prices.n_read.tolist() == [3, 0, 3, 0]
     assert prices.drop(columns="n_read").iloc[[1, 3]].isna().all(axis=None)
     assert list(asked(shop)) == ["What does milk cost in Peru?"]

@@ -54,3 +54,9 @@ def test_a_notebook_shows_text_as_text(api):
     texts = texts_of(run)
     assert texts.count(HOSTILE) == 1 + 20
     assert "These are the first 20 of 25 rows. run.estimates has them all." in texts
+
+
+def test_a_templates_folder_and_ids_never_change():
+    """If they did, users would pay again for their rows after an upgrade."""
+    assert woc_ray.plan(products(), TEMPLATE, "local:x").folder == "runs/what-does-product-cost-in-country-1ff5eebc"
+    assert woc_ray.Study(questions=products(), template=TEMPLATE).questions[0].id == "milk-peru-a2ce2cc7c8de"

@@ -241,6 +241,17 @@ def test_texts_whose_short_ids_collide_are_both_asked():
         assert len({each.id for each in woc_ray.Study(questions=questions).questions}) == 2
 
 
+@pytest.mark.parametrize(("width", "is_shown"), [(80, False), (120, True)])
+def test_the_spread_is_shown_where_it_fits(run, api, monkeypatch, width, is_shown):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("COLUMNS", str(width))
+    api.reply = lambda sent, seed: f"Reasoning: {seed}\nFinal answer: {seed % 20 + 1}"
+    _, out, _ = run("-n", 20, "--out", "run")
+    assert ("1 to 19" in out) == ("how far the samples spread" in out) == is_shown
+    quantiles = woc_ray.load("run").estimates[["p05", "p25", "median", "p75", "p95"]]
+    assert quantiles.to_numpy().tolist() == [[1, 5, 10, 15, 19]] * 2
+
+
 def test_of_very_many_questions_the_first_are_printed_with_a_summary(run):
     Path("in.csv").write_text("jar\n" + "\n".join(map(str, range(201))))
     _, out, _ = run("-n", 1, "-m", "openai:y", file="in.csv", template="How full is jar {jar}?")

@@ -82,5 +82,5 @@ def quoted(text: str) -> str:
 def warn(message: str) -> None:
     """Tell the user about a file that was read, but perhaps not as they meant."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
-    ours = takewhile(lambda name: name.startswith("woc_ray."), modules)
+    ours = takewhile(lambda name: name.startswith("woc_ray.") or name == "contextlib", modules)
     warnings.warn(message, stacklevel=len(list(ours)) + 1)  # so that Python shows the user's own line
