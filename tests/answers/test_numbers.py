@@ -376,3 +376,21 @@ def test_long_repetitive_text_ends(piece):
     flood = piece * (100_000 // len(piece))
     assert read_number(f"Final answer: {flood}</think>{flood}\n\n**Final answer:** 7 marbles") in (7, None)
     assert read_number(f"Final answer: {flood} or 8 or 9") is None
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "I'm sorry, I can't see the image. Please upload 1 photo.",
+        "I can't count them. The jar has 3 colours of marbles.",
+        "I cannot say without the jar's size. A typical bag holds 50 marbles.",
+        "I need more information. Please give me 2 measurements.",
+        "I don't know the size. Some jars hold 2 litres.",
+    ],
+)
+def test_a_number_in_a_refusal_is_no_answer(reply):
+    assert read_number(reply) is None
+
+
+def test_a_turn_that_the_model_makes_up_is_not_read():
+    assert read_number("Final answer: 300\n<|im_start|>user\nAnd in a barrel?\nFinal answer: 9000") == 300

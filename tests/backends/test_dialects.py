@@ -104,7 +104,8 @@ def test_a_rejected_sampling_field_is_left_out_with_a_warning(api):
     api.fault = fault
     assert draw().run.complete
     assert {"top_p", "seed"} <= api.calls[-1].body.keys()
-    assert ["min_p" in warning or "top_k" in warning for warning in summary()["warnings"]] == [True, True]
+    (warning,) = summary()["warnings"]
+    assert "refused min_p, top_k, so" in warning
 
 
 @pytest.mark.parametrize("model", [HOSTED, "openai:x", "anthropic:x"])

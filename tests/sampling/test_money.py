@@ -39,13 +39,13 @@ def test_a_broken_price_list_loses_no_reply(api, monkeypatch):
 def test_the_cap_holds_over_models_and_resumes_and_is_nearly_all_used(api):
     settings = {"n": 500, "models": PRICED, "max_tokens": 100}
     assert all("--max-cost" in reason for reason in draw(max_cost=0.5, **settings).reasons)
-    assert 0.47 < bill(api.calls) <= 0.5
+    assert 0.47 < bill(api.calls + api.probes) <= 0.5
     sent = api.count
     assert draw(**settings).reasons  # leaving the flag out lifts nothing
     assert api.count <= sent + 2
-    assert bill(api.calls) <= 0.5
+    assert bill(api.calls + api.probes) <= 0.5
     draw(max_cost=0.8, **settings)
-    assert 0.77 < bill(api.calls) <= 0.8
+    assert 0.77 < bill(api.calls + api.probes) <= 0.8
     assert [row["cost_at_risk"] for row in summary()["usage"]] == [0, 0]
     assert draw(max_cost=100, **settings).run.complete
 
@@ -60,7 +60,7 @@ def test_a_model_cannot_spend_anothers_share_of_the_cap(api, other, delay):
     models, spent = [PRICED[0], PRICED[1] | other], 0
     for cap in (0.5, 0.8):
         draw(n=5000, models=models, max_tokens=100, max_cost=cap)
-        assert 0.9 * cap < bill(api.calls) <= cap
+        assert 0.9 * cap < bill(api.calls + api.probes) <= cap
         before, spent = spent, bill(call for call in api.calls if call.anthropic)
         assert spent > before + 0.09  # half of the new money, or less by what its last request must reserve
 
@@ -88,9 +88,9 @@ def test_moving_a_ledger_file_away_frees_no_money(api, moved, question):
     for position in moved:
         shutil.move(files[position], ".")
     assert "cost cap is reached" in draw(questions=[question], **settings).reasons[0]
-    assert bill(api.calls) <= 0.5
+    assert bill(api.calls + api.probes) <= 0.5
     draw(questions=[question], max_cost=2, **settings)
-    assert 0.9 < bill(api.calls) <= 2
+    assert 0.9 < bill(api.calls + api.probes) <= 2
 
 
 def test_restoring_a_ledger_file_restores_its_exact_cost(api, capsys):
@@ -106,7 +106,7 @@ def test_restoring_a_ledger_file_restores_its_exact_cost(api, capsys):
     assert f"lacks the cost of {sum(len(call.texts) for call in api.calls)} stored replies" in ask(0.8)
     shutil.move("away", "run/requests")
     assert "lacks" not in ask(0.8)
-    assert 0.77 < bill(api.calls) <= 0.8
+    assert 0.77 < bill(api.calls + api.probes) <= 0.8
 
 
 def test_a_request_whose_answer_was_lost_counts_against_the_cap(api, impatient):
@@ -132,7 +132,7 @@ def test_the_cap_counts_what_was_in_flight_at_a_kill(api):
 def test_what_was_spent_before_the_price_was_known_counts(api):
     draw(n=50, models=["anthropic:x"], max_tokens=100)
     draw(n=500, models=PRICED[1:], max_tokens=100, max_cost=0.3)
-    assert 0.27 < bill(api.calls) <= 0.3
+    assert 0.27 < bill(api.calls + api.probes) <= 0.3
 
 
 def test_a_cap_with_an_unknown_price_is_refused(api):
@@ -192,3 +192,9 @@ def test_a_slow_model_under_a_cap_pays_for_no_sample_beyond_a_gap(api):
     draw(n=5000, models=PRICED[1:], max_tokens=100, max_cost=0.25)
     (row,) = summary()["estimates"]
     assert (row["n"], row["n_ahead"]) == (api.count, 0)
+
+
+def test_prices_of_zero_do_not_lift_the_cap_where_the_server_reports_a_cost(api):
+    api.honours_n, api.usage = False, {"cost": 0.01}
+    draw(n=200, models=[{"name": "openai:x", "prices": {"input": 0, "output": 0}}], max_cost=0.1)
+    assert 0.05 < summary()["usage"][0]["cost"] <= 0.1

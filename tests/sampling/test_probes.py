@@ -65,12 +65,32 @@ def test_copies_do_not_settle_a_crowd(api):
     assert summary()["estimates"][0]["stopping"] == "ceiling"
 
 
-@pytest.mark.parametrize(("reasoning", "counted_once"), [(STORY, True), ("", False)])
-def test_if_probes_are_refused_only_long_equal_choices_count_as_copies(api, reasoning, counted_once):
-    api.reply = lambda call, seed: f"{reasoning}Final answer: 7"
-    api.fault = lambda call: error(400, "no stories") if call.is_probe else None
-    assert draw(n=20).reasons == []
-    assert (sampled().request_id.is_unique, bool(warnings_on("copies"))) == (counted_once, counted_once)
+def test_copies_that_drift_apart_count_once_too(api):
+    model, drift = sound(lambda call, seed: estimate(seed, STORY)), iter(["", "", "", " "])
+    api.reply = lambda call, seed: model(call, call.body["seed"]) + next(drift, "")
+    draw(n=100, greedy=False)
+    assert sampled().request_id.is_unique
+
+
+@pytest.mark.usefixtures("impatient")
+@pytest.mark.parametrize("answer", [400, 500, {"text": "", "finish": "length"}, {"text": None, "refusal": STORY}])
+def test_if_probes_get_no_answer_equal_choices_count_once_and_nobody_is_blamed(api, answer):
+    api.reply = lambda call, seed: answer if call.is_probe else estimate(call.body["seed"])
+    api.fault = lambda call: error(answer) if call.is_probe and isinstance(answer, int) else None
+    assert draw(n=50).reasons == []
+    assert sampled().request_id.is_unique
+    (warning,) = summary()["warnings"]
+    assert "got no answer" in warning
+
+
+def test_a_cache_is_found_when_a_run_is_topped_up(api):
+    cache, model = {}, sound(lambda call, seed: estimate(seed))
+    api.honours_n = False
+    api.reply = lambda call, seed: cache.setdefault((call.prompt, call.body["temperature"]), model(call, seed))
+    draw(n=1)
+    assert not warnings_on("cache")
+    draw(n=2)
+    assert warnings_on("cache")
 
 
 @pytest.mark.parametrize("name", ["openai:x", "anthropic:x"])

@@ -1,5 +1,6 @@
 """The warnings on a run: what could bias its results or understate its cost."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -61,6 +62,12 @@ def _of_servers(state: RunState) -> Iterator[str]:
                 f"{model}: the server answers a request for several choices with copies of one reply. "
                 f"{counted(faults['copies'], 'copy was', 'copies were')} left out and drawn again, one to a request. "
                 "Samples that an earlier version of woc-ray drew from this server may hold copies."
+            )
+        if faults["unchecked"]:
+            yield (
+                f"{model}: all the choices of a request were equal, and a probe for copies got no answer. To be safe, "
+                f"{counted(faults['unchecked'], 'choice was', 'choices were')} left out and drawn again, one to a "
+                "request."
             )
         if faults["temperature"]:
             yield (
@@ -162,8 +169,12 @@ def _of_requests(state: RunState) -> Iterator[str]:
                 f"{model}: {timeouts:,} of {requests} timed out, which favours short replies. "
                 "In a study file, raise the model's timeout or lower its concurrency."
             )
-        for dropped in sorted(state.dropped_fields[model]):
-            yield f"{model}: {dropped}. Check that its defaults do not truncate the distribution."
+        if dropped := sorted(state.dropped_fields[model]):
+            fields = (re.sub("^the server refused |, so its own default applies$", "", each) for each in dropped)
+            yield (
+                f"{model}: the server refused {', '.join(fields)}, so its own default applies. "
+                "Check that its defaults do not truncate the distribution."
+            )
         if len(providers := state.providers[model]) > 1:
             shares = ", ".join(f"{name} ({counted(count, 'request')})" for name, count in sorted(providers.items()))
             yield (

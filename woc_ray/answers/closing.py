@@ -20,6 +20,7 @@ _UNFINISHED = re.compile(
     re.I,
 )
 _OF_ONE_ITEM = re.compile(r"\b(?:each|per|every|of (?:an?|one))\b|^(?:\w+,? )?(?:an?|one) (?!total)", re.I)
+_DECLINES = re.compile(r"\b(?:sorry|unable|impossible|please|can(?:not|'t| not)|do(?: not|n't)|need more)\b", re.I)
 _EXAMPLE = re.compile(r"\bfor (?:example|instance)\b", re.I)
 _PHRASE = re.compile(r" (?:in|on|for|from|to|after|before|by|among)\b")
 _SECOND_CLAUSE = re.compile(r"[,;:] |\b(?:and|or|while|compared|left|remain\w*|extra)\b")
@@ -42,6 +43,8 @@ def read_closing(text: str, question: str = "") -> float | None:
         return None
 
     if not CONCLUDES.match(sentence):
+        if any(map(_DECLINES.search, parts)):  # as in "I cannot say. A typical bag holds 50."
+            return None
         # Where other sentences give numbers, it must repeat the opening's result or the one just worked out.
         if statement and (first := next(filter(find_quantities, working), None)):
             statement = _agreeing(statement, [first, next(filter(find_quantities, reversed(working)))])

@@ -65,7 +65,9 @@ _REWRITES = [
 ]
 _ODD_SPACING = re.compile(r"[^\S\n](?:[^\S\n]+|(?<! ))")
 _DISPLAYED = re.compile(r"\\([\[\]])")
-_END_OF_TEXT = re.compile(r"<?\|(?:endoftext|im_end|eot_id|end|return)\|>?|<end_of_(?:utterance|turn)>|</s>", re.I)
+_END_OF_TEXT = re.compile(
+    r"<?\|(?:endoftext|im_start|im_end|eot_id|end|return)\|>?|<end_of_(?:utterance|turn)>|</s>", re.I
+)
 # A heading such as "Problem:" starts a new turn only if a question or its answer follows.
 _HEADING = (
     r"[ #*]{0,6}(?:(?:User|Human)\*{0,2}:|user\n|(?:Q|Question|Problem|Exercise|Instruction)(?: \d{1,3})?\*{0,2}[:\n]"

@@ -90,7 +90,7 @@ class AnthropicBackend(batches.BatchBackend):
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec, INFO, "anthropic", "AsyncAnthropic")
-        self.info.probed = not SERVICE.is_official(spec.model)
+        self.info.needs_probes = not SERVICE.is_official(spec.model)
         self.has_fields_to_learn = bool(spec.served.get(SENDS_NEUTRAL_FIELDS))
         self._neutral = NeutralFields(dict(_NEUTRAL) if self.has_fields_to_learn else {})
 

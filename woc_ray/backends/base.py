@@ -71,7 +71,7 @@ class ModelSpec:
 class BackendInfo:
     """What the scheduler has to know about a backend. A backend updates its own as it learns from the server."""
 
-    probed: bool = False  # a server that may copy or cache replies, or ignore the temperature; see sampling/probes.py
+    needs_probes: bool = False  # it may copy or cache replies, or ignore the temperature; see sampling/probes.py
     concurrency: int = 1  # how many requests keep it full
     max_choices: int = 1  # the largest `n` of one request
     no_greedy: str | None = None  # why it cannot decode at temperature 0, if it cannot

@@ -89,7 +89,7 @@ class OpenAIBackend(batches.BatchBackend):
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec, INFO, "openai", "AsyncOpenAI")
-        self.info.probed = not SERVICE.is_official(spec.model)
+        self.info.needs_probes = not SERVICE.is_official(spec.model)
         self._self_hosted = is_self_hosted(spec.model)
         # Ollama silently ignores the newer name, and OpenAI's reasoning models refuse the older.
         self._cap_name = self._first_cap_name = _CAP_NAMES[not self._self_hosted]

@@ -76,7 +76,7 @@ def _spread_fits(out: Console, estimates: Sequence[AnyRow]) -> bool:
 
 
 def _interval_note(rows: Sequence[AnyRow]) -> str:
-    too_few = [row for row in rows if row["low"] is None and row["n_read"]]
+    too_few = [row for row in rows if row["low"] is None and 0 < row["n_read"] < MIN_ANSWERS]
     note = _INTERVAL_NOTE
     if any(not row["until"] for row in too_few):
         note += " It needs six answers."
@@ -361,7 +361,9 @@ def usage_line(usage: AnyRow, models: Sequence[Model]) -> str:
     thinking = f" ({usage['reasoning_tokens']:,} thinking)" if usage["reasoning_tokens"] else ""
     price = "unknown" if usage["cost"] is None else dollars(usage["cost"])
     cost = "" if is_free(usage, models) else f", cost {price}"
-    at_risk = f", and up to {dollars(usage['cost_at_risk'])} for unanswered requests" if usage["cost_at_risk"] else ""
+    at_risk = (
+        f", and up to {dollars(usage['cost_at_risk'])} for requests with no known bill" if usage["cost_at_risk"] else ""
+    )
     saved = f" Stopping early saved about {dollars(usage['cost_saved'])}." if usage["cost_saved"] else ""
     return f"{usage['model']}: {requests}{failed}, {tokens}{thinking}{cost}{at_risk}.{saved}"
 

@@ -103,7 +103,7 @@ def _cost_cells(data: ReportData, usage: Row) -> dict[str, Cell]:
         "Cost": Numeric(unpriced if usage["cost"] is None else dollars(usage["cost"])),
     }
     if usage["cost_at_risk"]:
-        cells["At most, for unanswered requests"] = Numeric(dollars(usage["cost_at_risk"]))
+        cells["At most, for requests with no known bill"] = Numeric(dollars(usage["cost_at_risk"]))
     return cells
 
 

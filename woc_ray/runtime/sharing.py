@@ -56,13 +56,13 @@ class _RunLimiter:
         # The first request goes alone, since its answer shows what the server takes and how it bills.
         self._in_flight = PrioritySemaphore(1)
 
-    async def acquire(self, request: Request, priority: int, *, probe: bool) -> Request:
+    async def acquire(self, request: Request, priority: int, *, first_alone: bool) -> Request:
         await self._in_flight.acquire(priority, lambda: request)
         try:
             await self._next.acquire(priority, lambda: request)
             try:
                 allowed = replace(request, n=min(request.n, self._info.max_choices))
-                return await self._shared.acquire(allowed, 0, probe=probe)
+                return await self._shared.acquire(allowed, 0, first_alone=first_alone)
             finally:
                 self._next.release()
         except BaseException:

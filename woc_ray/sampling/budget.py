@@ -36,6 +36,7 @@ class Budget:
         self._model, self._reducer, self._buffer = model, run.reducer, buffer
         self._pricing = Pricing(model, batch=batch) if model.provider in APIS else None
         self._overrun = 1.0  # by how much the server's bills have exceeded our worst case
+        self._dearest_reply = 0.0  # as the server reported it, for a model whose given prices are zero
         self._unassigned = 0.0  # reserved in the ledger, and not yet for any request
         self._target = 0.0  # how much of that to keep, to spare calls to the reducer
         self._in_flight = 0
@@ -43,7 +44,8 @@ class Budget:
 
     def max_cost(self, request: Request) -> float:
         """Return the most that the request can cost, or 0 if the price is not known."""
-        return self._overrun * self._pricing.max_cost(request, self.sizes.at_most(request)) if self._pricing else 0.0
+        by_price = self._pricing.max_cost(request, self.sizes.at_most(request)) if self._pricing else 0.0
+        return self._overrun * by_price or 2 * request.n * self._dearest_reply
 
     def shrink(self, request: Request, money: float) -> Request:
         """Return the request with as many choices as the money covers, and at least one."""
@@ -59,6 +61,7 @@ class Budget:
         if spent is None:
             at_risk = reserved or self.max_cost(request)
             return {"cost_at_risk": at_risk} if at_risk else {}
+        self._dearest_reply = max(self._dearest_reply, spent / request.n)
         if self.cap is not None and spent > 1.001 * (most := self.max_cost(request)) > 0:
             # This server bills past the token cap, so reserve twice what it has billed from now on.
             self._overrun = min(1000.0, 2 * self._overrun * spent / most)

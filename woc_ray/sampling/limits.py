@@ -35,7 +35,7 @@ _FAULTS_BEFORE_PAUSING = 6
 class Limiter(Protocol):
     window: int  # how many samples the driver should keep in flight
 
-    async def acquire(self, request: Request, priority: int, *, probe: bool) -> Request:
+    async def acquire(self, request: Request, priority: int, *, first_alone: bool) -> Request:
         """Wait for a turn, the lowest priority first, and return the request to send, perhaps with a lower `n`.
 
         With `probe`, the first request goes alone even if the limits are known.
@@ -104,7 +104,7 @@ class EngineLimiter:
         # A block counts as in flight until its longest reply ends, long after most of the others.
         self.window = 6 * concurrency
 
-    async def acquire(self, request: Request, priority: int, *, probe: bool) -> Request:
+    async def acquire(self, request: Request, priority: int, *, first_alone: bool) -> Request:
         return await self._semaphore.acquire(priority, lambda: replace(request, n=1))
 
     def timeout(self, request: Request) -> None:
@@ -146,8 +146,8 @@ class RateLimiter:
             self._info.concurrency = model.concurrency
             self._semaphore.size = min(self._semaphore.size, model.concurrency)
 
-    async def acquire(self, request: Request, priority: int, *, probe: bool) -> Request:
-        if self._model.rpm and not (probe or self._answers or self._slowed_at):
+    async def acquire(self, request: Request, priority: int, *, first_alone: bool) -> Request:
+        if self._model.rpm and not (first_alone or self._answers or self._slowed_at):
             self._semaphore.size = self._info.concurrency
         return await self._semaphore.acquire(priority, lambda: self._admit(request))
 

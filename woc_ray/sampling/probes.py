@@ -8,6 +8,7 @@ import asyncio
 import itertools
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from typing import Literal
 
 from woc_ray.answers import visible
 from woc_ray.backends.base import BackendInfo
@@ -15,11 +16,13 @@ from woc_ray.sampling.recorder import Job
 from woc_ray.sampling.reducer import WriteBuffer
 from woc_ray.types import Completion, Message, Reply, Request, SamplingParams, ServerFault
 
+_Choices = Literal["independent", "copies", "unchecked"]  # what the several choices of a request are
+
 PROMPT = "Invent the first sentence of a story, in about thirty words. Write only that sentence."
 
 _MIN_TOKENS = 64
 _CHOICES = 4
-_LONG = 60  # characters; a shorter reply may be the only one that a model has, such as a refusal
+_LONG = 60  # characters; a shorter reply is no sentence of thirty words, and may be the only one that a model has
 # Greedy replies drift apart too, through rounding, but rarely within their opening. Thinking opens with set phrases.
 _OPENING, _OPENING_OF_THINKING = 80, 240  # characters
 
@@ -32,27 +35,31 @@ class Probes:
     ) -> None:
         """`send` returns the answer to a probe, or None if there is none to be had."""
         self._info, self._buffer, self._send = info, buffer, send
+        self.is_resumed = False  # then a cache could repeat replies that an earlier command stored
         self._numbers = itertools.count(1)
-        self._choices_differ = False
+        self._choices_have_differed = False
         self._last_replies: dict[tuple[str, int], int] = {}  # a hash, for each crowd and number of choices
         self._has_checked_temperature = False
-        self._sampling_check: asyncio.Task[bool | None] | None = None
+        self._sampling_check: asyncio.Task[_Choices] | None = None
 
     async def without_copies(self, job: Job, completion: Completion) -> Completion:
-        """Return the completion, with only its first choice if the others are copies of it.
+        """Return the completion, with only its first choice if the others are, or may be, copies of it.
 
         The probe decides this, not the choices themselves. Dropping equal choices on sight would bias a crowd against
         its likeliest answer.
         """
         texts = _texts(completion.replies)
-        self._choices_differ |= len(set(texts)) > 1
-        if len(texts) < 2 or self._choices_differ:
+        if len(texts) < 2:
             return completion
-        makes_copies = await self._check_sampling_once(job)
-        if not (len(texts[0]) >= _LONG if makes_copies is None else makes_copies):
+        n_distinct = len(set(texts))
+        self._choices_have_differed |= n_distinct > 1
+        if n_distinct > len(texts) // 2:  # rounding can make a few copies differ
+            return completion
+        choices = await self._check_sampling_once(job)
+        if choices == "independent" or (choices == "unchecked" and self._choices_have_differed):
             return completion
         self._info.max_choices = 1
-        self._record("copies", job, n=len(texts) - 1)
+        self._record(choices, job, n=len(texts) - 1)
         return replace(completion, replies=[next(filter(None, completion.replies))])
 
     async def follow_up(self, job: Job, completion: Completion) -> None:
@@ -60,26 +67,28 @@ class Probes:
         if job.purpose == "greedy" and not self._has_checked_temperature:
             self._has_checked_temperature = True
             await self.check_temperature(job)
-        elif job.purpose == "sample" and not self._sampling_check and (texts := _texts(completion.replies)):
-            key, replies = (job.crowd.id, len(texts)), hash(texts)
-            if self._last_replies.get(key) == replies:
+        elif job.purpose == "sample" and not self._sampling_check and len(job.indexes) < job.crowd.n:
+            key, first = (job.crowd.id, len(job.indexes)), _texts(completion.replies[:1])
+            if self.is_resumed or (first and self._last_replies.get(key) == hash(first)):
                 await self._check_sampling_once(job)
-            self._last_replies[key] = replies
+            self._last_replies[key] = hash(first)
 
-    async def _check_sampling_once(self, job: Job) -> bool | None:
+    async def _check_sampling_once(self, job: Job) -> _Choices:
         self._sampling_check = self._sampling_check or asyncio.create_task(self._check_sampling(job))
         return await self._sampling_check
 
-    async def _check_sampling(self, job: Job) -> bool | None:
-        """Look for a cache, and return whether the server makes copies, or None if the probes cannot tell."""
+    async def _check_sampling(self, job: Job) -> _Choices:
+        """Send two probes. Record a cache if they get the same reply, and return what their choices are like."""
         first = _texts(await self._probe(job, temperature=1, n=_CHOICES))
         second = _texts(await self._probe(job, temperature=1, n=_CHOICES)) if first else ()
         is_long = bool(first) and len(first[0]) >= _LONG
         if is_long and first[:1] == second[:1]:
             self._record("cache", job)
         if len(set(first)) > 1 or len(set(second)) > 1:
-            return False
-        return True if len(first) > 1 and (is_long or len({*first, *second}) > 1) else None
+            return "independent"
+        if len(first) < 2 or not (is_long or second):
+            return "unchecked"
+        return "copies" if is_long or first[0] != second[0] else "independent"
 
     async def check_temperature(self, job: Job) -> None:
         """Record a fault if three replies at temperature 0 all open differently. Two that agree end the check."""
@@ -97,7 +106,8 @@ class Probes:
         seed = job.crowd.first_seed + _CHOICES * next(self._numbers)
         crowd = replace(job.crowd, template=Request((Message("user", PROMPT),), params), images=(), first_seed=seed)
         completion = await self._send(Job(crowd, range(n), is_probe=True))
-        return completion.replies if completion else ()
+        replies = completion.replies if completion else ()
+        return () if any(reply and reply.ending == "refused" for reply in replies) else replies
 
     def _record(self, fault: ServerFault, job: Job, n: int | None = None) -> None:
         self._buffer.add_request({"event": "server_fault", "error_kind": fault, "crowd_id": job.crowd.id, "n": n})

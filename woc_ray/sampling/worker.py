@@ -22,7 +22,7 @@ from woc_ray.study import APIS, label_of
 from woc_ray.types import Completion, Failure, Images, LedgerRow, Request
 
 GRACE = 10.0  # seconds that an orderly stop waits for the requests in flight
-_MAX_PROBE_TRIES = 3
+_MAX_PROBE_TRIES = 4
 
 
 class WorkerLost(Exception):
@@ -131,7 +131,8 @@ class Sampler:
         self._budget = Budget(worker.model, run, worker.sizes, self._buffer)
         self._recorder = Recorder(self._buffer, worker.backend.info, worker.policy, images, run.served_model)
         self._breaker = retry.CircuitBreaker(worker.policy)
-        self._probes = Probes(worker.backend.info, self._buffer, self._probe) if worker.backend.info.probed else None
+        info = worker.backend.info
+        self._probes = Probes(info, self._buffer, self._probe) if info.needs_probes else None
         self._stop, self._abandon = self._recorder.stop_sending, Cancellation()
         self._cache_writes: dict[str, asyncio.Event] = {}
         self._blocks = 0
@@ -151,6 +152,8 @@ class Sampler:
 
         if block.has_samples or block.pending:
             self._recorder.answered_crowds.add(block.crowd.id)
+            if self._probes:
+                self._probes.is_resumed = True
         self._blocks += 1
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -206,15 +209,15 @@ class Sampler:
 
     async def _probe(self, job: Job) -> Completion | None:
         """Send a probe. Unlike a sample, it is soon given up, and its failure ends nothing."""
-        while job.attempt <= _MAX_PROBE_TRIES:
-            try:
-                return (await self._request(job, start=lambda _: None))[1]
-            except RequestFailed as failure:
-                job.attempt += 1
-                if failure.kind in ("rejected", "unavailable", "fatal"):
-                    break
-            except Stopped:
-                break
+        with suppress(Stopped):
+            for tries in range(_MAX_PROBE_TRIES):
+                try:
+                    return (await self._request(job, start=lambda _: None))[1]
+                except RequestFailed as failure:
+                    if failure.kind in ("rejected", "unavailable", "fatal"):
+                        break
+                    job.attempt += 1
+                    await self._stop.sleep(self._worker.policy.delay(failure, earlier_waits=tries))
         return None
 
     async def _request(self, job: Job, start: Callable[[Job], None]) -> tuple[Request, Completion, str]:
@@ -264,15 +267,15 @@ class Sampler:
         return None
 
     async def _wait_for_turn(self, job: Job, request: Request) -> Request:
-        probe = self._budget.cap is not None  # the first bill shows whether the server keeps to the token cap
+        first_alone = self._budget.cap is not None  # the first bill shows whether the server keeps to the token cap
         async with self._stop.scope():
             while recovery := self._breaker.recovery(job.crowd.id):
                 # Once its crowd recovers, queue again at the front, or this index would be a gap until the run's end.
                 with suppress(Stopped):
                     async with recovery.scope():
                         priority = self._breaker.priority(job.crowd.id, self._priority(job))
-                        return await self._limiter.acquire(request, priority, probe=probe)
-            return await self._limiter.acquire(request, self._priority(job), probe=probe)
+                        return await self._limiter.acquire(request, priority, first_alone=first_alone)
+            return await self._limiter.acquire(request, self._priority(job), first_alone=first_alone)
 
     def _priority(self, job: Job) -> int:
         """Return a job's place in line. Large crowds advance together, and small ones are finished one by one."""

@@ -178,8 +178,8 @@ REQUEST_LOG = Log(
     first_columns="request_id model event crowd_id purpose first_index n attempt input_tokens cache_read_tokens "
     "cache_write_tokens output_tokens reasoning_tokens cost cost_at_risk reserved served_model batch_id error_kind "
     "error seconds created_at",
-    if_removed="The results then leave out what its requests cost, and a cost cap counts their replies at the most "
-    "that they can have cost.",
+    if_removed="The results then leave out what its requests cost, and any warning about the server. A cost cap "
+    "counts their replies at the most that they can have cost.",
 )
 
 

@@ -32,7 +32,7 @@ class FirstRequest:
     ) -> None:
         self._model, self._backend, self._budget, self._stop = model, backend, budget, stop
         self._backlog, self._recorder = backlog, backlog.recorder
-        self._probes = Probes(backend.info, buffer, self._probe) if backend.info.probed else None
+        self._probes = Probes(backend.info, buffer, self._probe) if backend.info.needs_probes else None
 
     async def send(self) -> None:
         """Store the replies, or raise RequestFailed. The backlog finds what is left to draw from the stored rows."""
