@@ -1,6 +1,6 @@
 """Many questions at n = 5, and small jobs: whole commands, start-up included, beside the peers.
 
-    python -m benchmarks.peers.questions [many] [inspect] [small] [growth] [replies]
+    python -m benchmarks.peers.questions [many] [inspect] [small] [growth] [offline] [replies]
 
 Every figure is the CPU time or the peak memory of all a command's processes.
 """
@@ -22,7 +22,8 @@ from tests.helpers import assert_every_index_once
 
 N = 5
 WOC = [sys.executable, "-m", "woc_ray"]
-RUN = [*WOC, "run", "study.yaml", "--out", "run", "--json"]
+OURS = {"woc": WOC, "woc without HTTP": [sys.executable, Path(__file__).with_name("clients") / "without_http.py"]}
+RUN = ["run", "study.yaml", "--out", "run", "--json"]
 
 
 class Job:
@@ -42,8 +43,8 @@ class Job:
     def ask(self, client):
         """Return what it costs the client to get every reply, and how many requests it makes."""
         before = self._api.count
-        if client == "woc":
-            cost = self.measure(RUN)
+        if client in OURS:
+            cost = self.measure([*OURS[client], *RUN])
             assert_every_index_once(self._scratch / "run", self._n, self._count)
         else:
             # A request of more than 128 choices is refused by OpenAI.
@@ -70,7 +71,7 @@ def compare(work, title, clients):
         first = first or cost
         figures = f"{requests:,} requests, {cost.total:.1f} CPU s ({cost.total / first.total:.2f} x)"
         print(f"{title}, {client}: {figures}, {cost.seconds:.0f} s, {cost.megabytes:.0f} MB", flush=True)
-        if client == "woc":
+        if client in OURS:
             ours = cost
     return ours
 
@@ -80,7 +81,7 @@ def compare_reading(work, title, rounds=3):
     commands = {
         "pandas": [sys.executable, Path(__file__).with_name("clients") / "medians.py", "run"],
         "show --json": [*WOC, "show", "run", "--json"],
-        "resume": RUN,
+        "resume": [*WOC, *RUN],
     }
     costs = [{name: work.measure(command) for name, command in commands.items()} for _ in range(rounds)]
     for name in commands:
@@ -96,8 +97,8 @@ def many(api):
 
 
 def inspect(api):
-    with job(api, 2_000, greedy=False) as work:  # Inspect would take a quarter of an hour for the job above
-        compare(work, "2,000 questions without greedy replies", ["woc", "inspect"])
+    with job(api, 1_000, greedy=False) as work:  # Inspect would take a quarter of an hour for the job above
+        compare(work, "1,000 questions without greedy replies", ["woc", "inspect"])
 
 
 def small(api):
@@ -106,13 +107,17 @@ def small(api):
             compare(work, f"{count:,} x {n:,} samples", ["curator", "woc"])
 
 
-def growth(api):
+def growth(api, client="woc"):
     costs = []
     for count in (10_000, 100_000):
         with job(api, count, greedy=False) as work:
-            costs.append(compare(work, f"{count:,} questions", ["woc"]))
+            costs.append(compare(work, f"{count:,} questions", [client]))
             compare_reading(work, f"{count:,} questions", rounds=1)
     print(f"ten times the questions: {costs[1].total / costs[0].total:.1f} x the CPU", flush=True)
+
+
+def offline(api):
+    growth(api, "woc without HTTP")
 
 
 def replies(api):
@@ -128,6 +133,6 @@ def replies(api):
 
 if __name__ == "__main__":
     with server() as fake:
-        for benchmark in (many, inspect, small, growth, replies):
+        for benchmark in (many, inspect, small, growth, offline, replies):
             if benchmark.__name__ in sys.argv or len(sys.argv) == 1:
                 benchmark(fake)

@@ -3,13 +3,14 @@
 import asyncio
 import random
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 
 import woc_ray
 from tests.fake_api import error
 from tests.helpers import draw
-from woc_ray.sampling.limits import InferredLimit, Meter, PrioritySemaphore, RateLimiter
+from woc_ray.sampling.limits import MAX_BURST, InferredLimit, Meter, PrioritySemaphore, RateLimiter
 
 
 def span(calls):
@@ -120,3 +121,16 @@ def test_a_fault_at_one_requests_turn_is_that_requests_alone():
 
     fault, third = asyncio.run(take_turns())
     assert (type(fault), third) == (ZeroDivisionError, "third")
+
+
+def test_a_turn_of_the_event_loop_starts_few_requests_so_that_storing_keeps_up():
+    async def admitted_by_turn():
+        semaphore, counts = PrioritySemaphore(1000), [0]
+        waiters = [asyncio.create_task(semaphore.acquire(0, lambda: None)) for _ in range(500)]
+        while not all(waiter.done() for waiter in waiters):
+            await asyncio.sleep(0)
+            counts.append(semaphore.in_use)
+        return [after - before for before, after in pairwise(counts)]
+
+    turns = asyncio.run(admitted_by_turn())
+    assert (sum(turns), max(turns)) == (500, MAX_BURST)

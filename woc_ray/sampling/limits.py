@@ -27,6 +27,7 @@ Result = Completion | RequestFailed | None  # None if the request was dropped be
 SHARE_USED = 0.975
 _MAX_SHARE_AT_ONCE = 0.2  # of a minute's tokens, for one request
 FIRST_CHOICES = 2  # in the first request: enough to show what the server does with `n`
+MAX_BURST = 32  # requests
 _CATCH_UP = 0.02  # seconds of lateness that the next request may make up
 _CONCURRENCY_AFTER_FIRST_ANSWER, _MAX_CONCURRENCY_WITHOUT_LIMITS = 16, 256
 _FAULTS_BEFORE_PAUSING = 6
@@ -56,6 +57,7 @@ class PrioritySemaphore:
         self._waiters: list[tuple[int, int, Callable[[], Request], asyncio.Future[Request]]] = []
         self._order = itertools.count()
         self._timer: asyncio.TimerHandle | None = None
+        self._in_burst = 0  # admitted during this turn of the event loop
 
     async def acquire(self, priority: int, admit: Callable[[], Request]) -> Request:
         """Wait for a turn and return `admit()`. It is called before the next waiter's turn, so it can delay that."""
@@ -78,18 +80,26 @@ class PrioritySemaphore:
         return bool(self._waiters) and self._waiters[0][0] < priority
 
     def _admit_waiters(self) -> None:
-        # Admit all who may go in one pass: requests that are sent back to back cost less CPU than interleaved ones.
-        while self._waiters and self.in_use + 1 <= self.size and not self._timer:
+        # Requests that are sent back to back cost less CPU than interleaved ones. But storing a reply takes several
+        # turns of the event loop, so a turn has to stay short even if the server answers at once.
+        while self._waiters and self.in_use + 1 <= self.size and not self._timer and self._in_burst < MAX_BURST:
             if (wait := self._free_at() - time.monotonic()) > 0:
                 self._timer = asyncio.get_running_loop().call_later(wait, self._wake)
                 return
             _, _, admit, turn = heapq.heappop(self._waiters)
             if not turn.done():
+                if not self._in_burst:
+                    asyncio.get_running_loop().call_soon(self._end_burst)
+                self._in_burst += 1
                 try:
                     turn.set_result(admit())
                     self.in_use += 1
                 except Exception as failure:  # it belongs to this waiter, not to whoever freed the place
                     turn.set_exception(failure)
+
+    def _end_burst(self) -> None:
+        self._in_burst = 0
+        self._admit_waiters()
 
     def _wake(self) -> None:
         self._timer = None
