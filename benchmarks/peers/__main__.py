@@ -1,4 +1,4 @@
-"""CPU per sample: `woc run` beside a plain SDK loop, Inspect AI and Bespoke Curator, on one server and in one run.
+"""CPU per sample: `woc run` on Ray beside a plain SDK loop, Inspect AI and Bespoke Curator, on one server and in one run.
 
     python -m benchmarks.peers.environments    # once
     python -m benchmarks.peers
@@ -59,7 +59,7 @@ def command_for(trial, scratch):
 def carry_out(trial, api):
     api.honours_n, before = trial.honours_n, api.count
     with tempfile.TemporaryDirectory() as name:
-        scratch, environment = Path(name), os.environ | api.environment | NO_TELEMETRY
+        scratch, environment = Path(name), os.environ | api.environment | NO_TELEMETRY | {"RAY_ADDRESS": "local"}
         cost = cost_of(command_for(trial, scratch), lambda: api.count > before, cwd=scratch, env=environment)
         if trial.client == "woc":
             assert_every_index_once(scratch / "run", trial.n, len(QUESTIONS))

@@ -120,9 +120,9 @@ def offline(api):
     growth(api, "woc without HTTP")
 
 
-def replies(api):
-    usual, luck, count = api.reply, random.Random(1), 3_000
-    for length in (500, 9_500, 36_500):  # characters
+def replies(api, sizes=((3_000, 500), (3_000, 9_500), (9_000, 9_500), (3_000, 36_500))):
+    usual, luck = api.reply, random.Random(1)
+    for count, length in sizes:  # questions, and the characters of a reply
         stock = [f"{luck.randbytes(length).hex(' ', 3)[:length]}\nFinal answer: {value}" for value in range(1_009)]
         texts = itertools.cycle(stock)
         api.reply = lambda call, seed, texts=texts: next(texts)
