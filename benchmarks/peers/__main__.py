@@ -1,4 +1,4 @@
-"""CPU per sample: `woc run` on Ray beside a plain SDK loop, Inspect AI and Bespoke Curator, on one server and in one run.
+"""CPU per sample: `woc run` on Ray beside a plain SDK loop, Inspect AI and Bespoke Curator, in one run.
 
     python -m benchmarks.peers.environments    # once
     python -m benchmarks.peers
