@@ -22,6 +22,11 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group("ray"))
 
 
+def pytest_make_parametrize_id(val, argname):
+    """A workbook's bytes hold the time, so the test processes would not agree on a name made from them."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(autouse=True)
 def _isolated(monkeypatch, tmp_path, request):
     """No test can reach a live provider or a real cluster or bucket, or write into the checkout."""

@@ -8,7 +8,7 @@ import yaml
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-DISTRIBUTIONS = {"PIL": "pillow", "yaml": "pyyaml"}  # where that is not the module's name
+DISTRIBUTIONS = {"PIL": "pillow", "yaml": "pyyaml", "pydantic_core": "pydantic"}  # that a module comes with
 # The only code that may import an extra's packages.
 NEEDS_EXTRA = {
     "experiments/cognition/posterior.py": ["cognition"],

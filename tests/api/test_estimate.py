@@ -5,6 +5,7 @@ import os
 import re
 import warnings
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import numpy as np
@@ -278,3 +279,17 @@ def test_ask_takes_a_type_a_question_or_a_list(api):
     for bad in ([], [None], 3, products()):
         with pytest.raises(InputError):
             woc_ray.ask(bad, "openai:x")
+
+
+def test_a_missing_value_that_became_text_is_not_asked_about(api):
+    frame = pd.DataFrame({"product": ["milk", "tea"], "country": ["Peru", "nan"]})
+    with pytest.warns(UserWarning, match="lacks a cell"):
+        assert woc_ray.estimate(frame, TEMPLATE, "openai:x", n=2).n_read.tolist() == [2, 0]
+
+
+def test_plain_calls_from_threads_take_turns_at_their_folder(api):
+    api.delay = lambda sent: 0.1
+    frames = [pd.DataFrame({"product": [name], "country": ["Peru"]}) for name in ("milk", "tea")]
+    with ThreadPoolExecutor() as threads:
+        results = threads.map(lambda frame: woc_ray.estimate(frame, TEMPLATE, "openai:x", n=2), frames)
+        assert [result.n_read.item() for result in results] == [2, 2]

@@ -255,7 +255,7 @@ def test_a_resumed_run_keeps_the_date_in_its_chat_template(scripted_model, monke
     helpers.draw(n=1, **settings)
     if is_from_the_last_release:
         stored = json.loads(Path("run/run.json").read_text())
-        del stored["started"]
+        del stored["started"], stored["checksum"]
         Path("run/run.json").write_text(json.dumps(stored))
     with time_machine.travel(timedelta(days=3)):
         ledger = helpers.draw(n=2, **settings).run.requests

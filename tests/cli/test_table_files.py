@@ -259,3 +259,12 @@ def test_of_very_many_questions_the_first_are_printed_with_a_summary(run):
     assert out.count("These are the first 10 of 201 questions. --table FILE and --json give them all.") == 3
     assert out.count(f"Estimates: from {min(prices):,} to {max(prices):,}") == 3
     assert len(out.splitlines()) < 70
+
+
+def test_a_commands_table_leaves_out_the_folders_other_models(call):  # noqa: F811
+    Path("p.csv").write_text("product,country\nmilk,Peru")
+    for model in ("openai:a", "openai:b"):
+        flags = ["--template", TEMPLATE, "-m", model, "-n", "3", "--out", "run", "--table", "one.csv"]
+        assert call("run", "p.csv", *flags)[0] == 0
+    assert call("show", "run", "--table", "both.csv")[0] == 0
+    assert [pd.read_csv(name).n_read.item() for name in ("one.csv", "both.csv")] == [3, 6]

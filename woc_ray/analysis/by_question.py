@@ -6,9 +6,16 @@ from typing import Any
 from woc_ray.analysis.estimates import AnyRow, CrowdResult, group_by, group_of, member_name
 from woc_ray.analysis.pooling import pooled_estimate
 from woc_ray.stats import pooled
+from woc_ray.study import BaseStudy, label_of
 
 NUMBER_COLUMNS = ("low", "high", "p05", "p25", "p75", "p95")
 _CALIBRATED = ("calibrated", "truth_low", "truth_high")
+
+
+def members_of(study: BaseStudy, crowds: Iterable[CrowdResult]) -> list[CrowdResult]:
+    """Return the crowds of a study's own models and variants. Its folder may hold those of other commands too."""
+    members = {(label_of(model), variant.name) for model in study.models for variant in study.variants}
+    return [crowd for crowd in crowds if (crowd.entry.model, crowd.entry.variant) in members]
 
 
 def estimate_columns(

@@ -112,9 +112,14 @@ def _of_replies(
     # The extraction step shows no image, so it would turn a non-answer about one into a blind guess.
     is_verbal = all(row["condition"] == "verbal" for row in rows)
     or_extraction = ", or --extract missing" if is_verbal and any(row["extract"] == "never" for row in rows) else ""
+    clearer = f"the right type of answer, a stronger model or a clearer prompt{or_extraction}"
     for key, what, remedy in [
         ("n_cut_off", f"[was|were] cut off at {counted(cap, 'token')}", f"a larger --max-tokens, such as {larger}"),
-        ("n_unreadable", "gave no readable answer", "a stronger model or a clearer prompt" + or_extraction),
+        (
+            "n_unreadable",
+            "gave no readable answer",
+            clearer,
+        ),
         ("n_refused", "[was|were] refused", "the question reworded"),
     ]:
         if share := _notable(rows, key):

@@ -22,6 +22,12 @@ RAY_START_TIMEOUT = 240.0
 _POLL_INTERVAL = 0.1  # a signal that reaches another thread does not end the main thread's wait
 _STOPPING = "Stopping: waiting briefly for the replies in flight. Ctrl-C again quits now."
 
+# Set by a `Session` while it calls `run`, `ask` or `estimate`. Without it, a call makes a session for its one run.
+current_call: contextvars.ContextVar["Call | None"] = contextvars.ContextVar("current_call", default=None)
+
+_busy_folders: dict[str, "SessionThread"] = {}  # in the whole process, each with the session that writes to it
+_folder_freed = threading.Condition()
+
 
 @dataclass
 class Call:
@@ -66,9 +72,8 @@ class SessionThread(threading.Thread):
         super().__init__(name="woc-session", daemon=True)
         self._shared = None if for_one_run else SharedModels()
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._state = threading.Condition()  # guards the loop's start, and the next two
+        self._state = threading.Lock()  # guards the loop's start and `_is_closed`
         self._is_closed = False
-        self._busy_folders: set[str] = set()
         self._closing, self._ended = asyncio.Event(), threading.Event()
         self._drawings: list[Drawing] = []
         self._ray: asyncio.Future[Runtime] | None = None
@@ -76,20 +81,20 @@ class SessionThread(threading.Thread):
 
     @contextmanager
     def turn(self, call: Call, folder: str) -> Iterator[None]:
-        """Wait for the session's other run in this folder to end, if there is one."""
-        with self._state:
-            while folder in self._busy_folders and not call.interrupts:
-                self._state.wait(_POLL_INTERVAL)
+        """Wait for this process's other run in the folder to end, if there is one."""
+        with _folder_freed:
+            while folder in _busy_folders and not call.interrupts:
+                _folder_freed.wait(_POLL_INTERVAL)
             if call.interrupts:
                 raise KeyboardInterrupt
             self.require_open()
-            self._busy_folders.add(folder)
+            _busy_folders[folder] = self
         try:
             yield
         finally:
-            with self._state:
-                self._busy_folders.remove(folder)
-                self._state.notify_all()
+            with _folder_freed:
+                del _busy_folders[folder]
+                _folder_freed.notify_all()
 
     def require_open(self) -> None:
         if self._is_closed:
@@ -120,8 +125,8 @@ class SessionThread(threading.Thread):
     def wait_until_closed(self) -> None:
         while self.is_alive():
             self.join(_POLL_INTERVAL)
-        with self._state:
-            self._state.wait_for(lambda: not self._busy_folders)
+        with _folder_freed:
+            _folder_freed.wait_for(lambda: self not in _busy_folders.values())
 
     def run(self) -> None:
         loop = self._loop
@@ -231,7 +236,3 @@ def _is_worth_ray(prepared: PreparedRun) -> bool:
     if not missing or prepared.study.batch:
         return False
     return missing >= MIN_REPLIES_FOR_RAY or ray_is_asked_for()
-
-
-# Set by a `Session` while it calls `run`, `ask` or `estimate`. Without it, a call makes a session for its one run.
-current_call: contextvars.ContextVar[Call | None] = contextvars.ContextVar("current_call", default=None)

@@ -1,9 +1,12 @@
-"""`woc_ray.run` and `woc_ray.ask`, and the path from a study to its results that the commands share."""
+"""`woc_ray.run` and `woc_ray.ask`, and the path from a study to its results that the commands share.
+
+A `RunRequest` applies the options to a study. `execute` then prepares its folder, has a session's thread draw the
+missing samples (see drawing.py), and returns an `Execution`: the results, and how the run ended.
+"""
 
 import logging
 import os
 import sys
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass
@@ -16,9 +19,10 @@ from woc_ray.analysis.run import IncompleteRun, Run, add_aggregates, calibrate, 
 from woc_ray.api.compose import DEFAULTS, Models, Options, TableOptions, check_names, compose, takes_options
 from woc_ray.api.drawing import Call, SessionThread, current_call
 from woc_ray.api.progress import watching
-from woc_ray.api.sources import FilePath, StudySource, one_question
+from woc_ray.api.sources import FilePath, StudySource, study_to_ask
 from woc_ray.api.terminal import printable
 from woc_ray.errors import InputError
+from woc_ray.inputs.text import warn
 from woc_ray.runtime import SharedContext, in_a_job, on_a_cluster
 from woc_ray.sampling.driver import Observer
 from woc_ray.sampling.prepare import PreparedRun, open_run
@@ -96,7 +100,7 @@ def ask(
         print(run.estimates["median"].item())
     """
     check_names(options, ask)
-    request = RunRequest(one_question(question, images), models, **options)
+    request = RunRequest(study_to_ask(question, images), models, **options)
     return _result_of(request.carry_out(use_ray=False))
 
 
@@ -157,9 +161,9 @@ def _result_of(execution: Execution) -> Run:
         return execution.run
     else:
         for warning in contents_of(execution.run).summary["warnings"]:
-            warnings.warn(warning, stacklevel=3)
+            warn(warning)
         return execution.run
-    vars(error)["_execution"] = execution
+    vars(error)["_execution"] = execution  # for `execution_of`
     raise error
 
 
@@ -238,7 +242,7 @@ def _opening_note(prepared: PreparedRun, missing: int) -> str:
         tally = prepared.state.tallies[crowd.id]
         is_possible = crowd.model in prepared.greedy_models
         total += crowd.n + (is_possible and not tally.greedy_unavailable)
-        missing -= not is_possible and GREEDY_INDEX in tally.missing(0)
+        missing -= not is_possible and GREEDY_INDEX in tally.missing(0)  # it will never be drawn
     if missing < total:
         return f"Adding the missing {missing:,} of {total:,} replies to {where}."
     return f"Drawing {total:,} replies into {where}."

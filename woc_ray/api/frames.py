@@ -3,24 +3,24 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
-from woc_ray.analysis.by_question import estimate_columns
+from woc_ray.analysis.by_question import estimate_columns, members_of
 from woc_ray.analysis.run import Run, contents_of
 from woc_ray.api.compose import Models, Options, compose
 from woc_ray.errors import InputError
 from woc_ray.inputs.frames import is_frame, is_pandas
 from woc_ray.inputs.questions import NoQuestions
 from woc_ray.inputs.text import warn
-from woc_ray.study import BaseStudy, Question, label_of
+from woc_ray.study import BaseStudy, Question
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 class FrameQuestions:
-    """The two halves of `estimate`: call `run(study, **options)`, and give that run to `results`.
+    """The study that a frame and a template give, and which of its questions each row asks.
 
-    The study has the models in it, and knows its own default folder. It is None if no row gives a question; there is
-    then nothing to run, and `results` takes None.
+    Call `run(study, **options)`, and give that run to `results`. The study is None if no row gives a question; there
+    is then nothing to run, and `results` takes None.
     """
 
     def __init__(
@@ -60,9 +60,7 @@ class FrameQuestions:
         crowds, seed = [], 0
         if run and self.study:
             contents = contents_of(run)
-            members = {(label_of(model), each.name) for model in self.study.models for each in self.study.variants}
-            crowds = [crowd for crowd in contents.results if (crowd.entry.model, crowd.entry.variant) in members]
-            seed = contents.manifest.seed
+            crowds, seed = members_of(self.study, contents.results), contents.manifest.seed
         columns = estimate_columns(crowds, seed, self._ids)
         has_text = {name for name, cells in columns.items() if any(isinstance(cell, str) for cell in cells)}
         types = {name: int if name == "n_read" else float for name in columns if name not in has_text}

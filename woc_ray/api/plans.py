@@ -103,7 +103,7 @@ def plan(
     """
     check_names(options, plan)
     rest: list[Any] = list(arguments)
-    if rest and "template" not in options and (len(rest) > 1 or _is_template(rest[0])):
+    if rest and "template" not in options and (len(rest) + (models is not None) > 1 or _is_template(rest[0])):
         options["template"] = rest.pop(0)
     if len(rest) + (models is not None) > 1:
         raise InputError("plan() takes one template and one list of models. Put several models in a list.")

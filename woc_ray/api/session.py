@@ -45,12 +45,12 @@ def _async_method(function: Callable[P, R]) -> Callable[Concatenate["Session", P
         try:
             await ended.wait()
         except asyncio.CancelledError:
-            call.interrupts += 1
+            call.interrupts += 1  # stop in order
             job.cancel()
             try:
                 await ended.wait()
             finally:
-                call.interrupts += 1
+                call.interrupts += 1  # if it is cancelled again meanwhile, stop at once
             raise
         return _after_warnings(call, job.result())
 

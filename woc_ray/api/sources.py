@@ -156,7 +156,7 @@ def changed_study(study: BaseStudy, **changes: Any) -> BaseStudy:
     return changed
 
 
-def one_question(given: str | Question | Iterable[str | Question], images: FilePath | Sequence[FilePath]) -> BaseStudy:
+def study_to_ask(given: str | Question | Iterable[str | Question], images: FilePath | Sequence[FilePath]) -> BaseStudy:
     """Return the study that `ask` samples. A question that is in a list twice is asked once."""
     if is_frame(given) or isinstance(given, Mapping) or not isinstance(given, Iterable):
         raise InputError(

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from woc_ray.api.compose import RunArguments
     from woc_ray.api.execute import Execution, RunRequest
     from woc_ray.api.sources import StudySource
+    from woc_ray.study import BaseStudy
 
 COMPLETE, STOPPED_SHORT, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
 _PRINT_AT_ONCE = 1 << 20  # bytes
@@ -150,7 +151,7 @@ def sample(
     with redirect_stdout(sys.stderr):  # whatever a library prints must not get into the results
         execution = request.carry_out(use_ray=use_ray)
     try:
-        write_table(execution.run, arguments)  # first, since `| head` ends the command while it prints
+        write_table(execution.run, arguments, request.study)  # first, since `| head` ends the command as it prints
     finally:
         if show:
             show(execution.run)
@@ -159,13 +160,13 @@ def sample(
     return report_execution(execution)
 
 
-def write_table(run: "Run", arguments: Namespace) -> None:
+def write_table(run: "Run", arguments: Namespace, study: "BaseStudy | None" = None) -> None:
     """Write the file that --table names, if the command has that flag and it was given."""
     if (name := getattr(arguments, "table", None)) is not None:
         from woc_ray.analysis.run import contents_of
         from woc_ray.cli.table_file import write_table_file
 
-        write_table_file(name, contents_of(run), tell)
+        write_table_file(name, contents_of(run), tell, study)
 
 
 def run_arguments(arguments: Namespace) -> "RunArguments":

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from woc_ray.analysis.by_question import estimate_columns
+from woc_ray.analysis.by_question import estimate_columns, members_of
 from woc_ray.analysis.contents import Contents
 from woc_ray.errors import InputError, WocError, one_line
 from woc_ray.inputs.formats import read_sheets
@@ -93,13 +93,14 @@ def _check_fits_a_sheet(table: pa.Table) -> None:
             )
 
 
-def write_table_file(name: str, run: Contents, tell: Callable[[str], None]) -> None:
-    """Write a run's table, whole or not at all."""
+def write_table_file(name: str, run: Contents, tell: Callable[[str], None], study: BaseStudy | None = None) -> None:
+    """Write a run's table, whole or not at all. It pools the members of `study`, or else all that the folder holds."""
     origin = read_input_table(run.folder)
     check_table_file(name, run.manifest.study, origin)
     rows = _rows_of(run.manifest.study, origin)
     ids, table = rows.columns[-1].to_pylist(), rows.remove_column(rows.num_columns - 1)
-    results = estimate_columns(run.results, run.manifest.seed, ids, of_members=True) | {"question_id": ids}
+    crowds = members_of(study or run.manifest.study, run.results)
+    results = estimate_columns(crowds, run.manifest.seed, ids, of_members=True) | {"question_id": ids}
     for column, cells in results.items():
         unused = _unused_name(column, table.column_names)
         if unused != column:

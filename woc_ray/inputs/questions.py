@@ -202,11 +202,10 @@ class _QuestionsTable:
         """Leave out the rows that lack a cell which the template names, and warn of them."""
         table = self._table
         gaps: dict[int, str] = {}  # each such row's first missing column
-        spelt_out = _MISSING if table.separator or table.is_workbook else set()
         for number, cells in table.rows[1:]:
             for position in self._filled_from:
                 cell = cells[position] if position < len(cells) else ""
-                if cell in spelt_out or isinstance(cell, ErrorCell) or not displayed(cell):
+                if cell in _MISSING or isinstance(cell, ErrorCell) or not displayed(cell):
                     gaps.setdefault(number, self._header[position])
                     self._cells.pop(number, None)
         if gaps:
@@ -221,7 +220,7 @@ class _QuestionsTable:
         unclear = (
             number for number, cells in self._cells.items() if any(cells[at] == "NA" for at in self._filled_from)
         )
-        if spelt_out and (first := next(unclear, None)):
+        if (first := next(unclear, None)) is not None:
             warn(
                 f"{table.place(first)}: 'NA' is asked about as it stands. If it marks a missing value, empty the cell."
             )

@@ -80,7 +80,7 @@ def quoted(text: str) -> str:
 
 
 def warn(message: str) -> None:
-    """Tell the user about a file that was read, but perhaps not as they meant."""
+    """Issue a warning at the line of the user's own program."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
     ours = takewhile(lambda name: name.startswith("woc_ray.") or name == "contextlib", modules)
-    warnings.warn(message, stacklevel=len(list(ours)) + 1)  # so that Python shows the user's own line
+    warnings.warn(message, stacklevel=len(list(ours)) + 1)

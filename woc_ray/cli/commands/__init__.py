@@ -46,11 +46,11 @@ def _ask_flags(command: ArgumentParser) -> None:
 
 
 def _ask(arguments: Namespace) -> int:
-    from woc_ray.api.sources import one_question
+    from woc_ray.api.sources import study_to_ask
 
     if os.path.isfile(arguments.question):
         raise InputError(f"'{arguments.question}' is a file, not a question. For a questions file, use `woc run`.")
-    return sample(one_question(arguments.question, arguments.image), arguments, use_ray=False)
+    return sample(study_to_ask(arguments.question, arguments.image), arguments, use_ray=False)
 
 
 def _run_flags(command: ArgumentParser) -> None:
