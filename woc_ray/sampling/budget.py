@@ -117,6 +117,8 @@ class Budget:
         is split pays for its prompt twice.
         """
         while self._unassigned < (wanted := self.max_cost(request)):
+            if not self._in_flight:
+                await self._buffer.flush()  # so that the reducer knows of all that has been released
             least = wanted if self._in_flight else self.max_cost(replace(request, n=1))
             self._target = max(wanted, min(_REQUESTS_AHEAD * wanted, _SHARE_AHEAD * cap))
             self._released.clear()

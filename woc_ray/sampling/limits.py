@@ -39,7 +39,7 @@ class Limiter(Protocol):
     async def acquire(self, request: Request, priority: int, *, first_alone: bool) -> Request:
         """Wait for a turn, the lowest priority first, and return the request to send, perhaps with a lower `n`.
 
-        With `probe`, the first request goes alone even if the limits are known.
+        With `first_alone`, the first request goes alone even if the limits are known.
         """
 
     def timeout(self, request: Request) -> float | None:
