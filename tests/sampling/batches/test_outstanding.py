@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 
+import woc_ray
 from tests.helpers import assert_every_index_once, summary
 from tests.sampling.batches.helpers import assert_settled, batched, bill, leave_running, replies_for
 from woc_ray.cli import main
@@ -47,13 +48,16 @@ def test_a_kill_before_any_write_costs_at_most_the_live_request(api, model, monk
             fuse[0] = -1
         assert batched(model, n=2, max_cost=1).reasons == []
         assert_every_index_once("run", 2)
-        if api.billed == 2 * replies_for(model, 2):
-            assert_settled(api)
-        else:  # the live request's replies were not yet on disk, and its reservation still counts
-            assert (model, api.billed) == ("openai:x", 2 * replies_for(model, 2) + 2)
+        paid_twice = api.billed - 2 * replies_for(model, 2)
+        ledger = woc_ray.load("run").requests
+        if paid_twice:  # the live request's replies were not yet on disk
+            assert (model, paid_twice) == ("openai:x", 2)
             assert ["batch" in call.headers for call in api.calls[:3]] == [False, False, True]
+        if paid_twice or (ledger.purpose == "probe").sum() < len(api.probes):  # their reservations still count
             (usage,) = summary()["usage"]
             assert usage["cost"] + usage["cost_at_risk"] >= bill(api)
+        else:
+            assert_settled(api)
         shutil.rmtree("run")
     assert writes > 14
 
