@@ -156,5 +156,5 @@ def test_an_openai_compatible_server(small_model):
     assert sampled().text.is_unique
     ledger = woc_ray.load("run").requests
     assert (set(ledger.event), ledger.n.max() > 1) == ({"ok"}, True)
-    assert (ledger.purpose == "probe").sum() == 2
+    assert (ledger.purpose == "probe").sum() == 4  # two for the temperature, and two when the run is topped up
     assert "does not exist" in unknown
