@@ -115,11 +115,7 @@ def _of_replies(
     clearer = f"the right type of answer, a stronger model or a clearer prompt{or_extraction}"
     for key, what, remedy in [
         ("n_cut_off", f"[was|were] cut off at {counted(cap, 'token')}", f"a larger --max-tokens, such as {larger}"),
-        (
-            "n_unreadable",
-            "gave no readable answer",
-            clearer,
-        ),
+        ("n_unreadable", "gave no readable answer", clearer),
         ("n_refused", "[was|were] refused", "the question reworded"),
     ]:
         if share := _notable(rows, key):
@@ -134,7 +130,7 @@ def _of_replies(
 
 
 def _why_unreadable(folder: Folder, crowds: Mapping[str, CrowdResult], model: str) -> str | None:
-    """Look at some of a model's unreadable replies, and return the cause and the fix if most of them share one."""
+    """Look at some of a model's unreadable replies, and return their most common cause with its fix, if known."""
 
     def first_rows() -> list[SampleRow]:
         wanted = (pc.field("status") == "unreadable") & (pc.field("model") == model)

@@ -141,10 +141,10 @@ def _load_calibrator(study: BaseStudy, file: FilePath | None) -> "Calibrator | N
     if file is None:
         return None
     from woc_ray.analysis.calibration import Calibrator
-    from woc_ray.sampling.compiler import compile_crowds, load_images
+    from woc_ray.sampling.compiler import load_images, unseeded_crowds
 
     calibrator = Calibrator(file)
-    calibrator.require_fit((entry for _, entry in compile_crowds(study, 0, load_images(study))), of_all=True)
+    calibrator.require_fit((entry for _, entry in unseeded_crowds(study, load_images(study))), of_all=True)
     return calibrator
 
 
