@@ -54,6 +54,11 @@ WHOLE = [
     "100 marbles or more.",
     "that a 1-cup measure holds 150 marbles.",
     "300 square miles.",
+    "12 rows, so 120 marbles.",
+    "2, or perhaps 3 million.",
+    "15 - 3 = 12 marbles.",
+    "2 cups, which is 150 marbles.",
+    "10 per layer, as there are 6 layers.",
 ]
 
 
@@ -64,6 +69,11 @@ WHOLE = [
         ("10 M&Ms to fill it.", {}, "10 M&Ms"),
         ("20-30 standard-sized ones.", {}, "20-30 standard"),
         ("3 hundred thousand people live there.", {}, "3 hundred thousand people"),
+        ("61 M&Ms, as the box is small.", {}, "61 M&Ms"),
+        ("1,500, but I may be wrong.", {}, "1,500"),
+        ("2.5 million (assuming none is lost).", {}, "2.5 million"),
+        ("3 - 4 dozen - I think.", {}, "3 - 4 dozen"),
+        ("148 US quarters to fill it.", {}, "148 US"),
         ("somewhere near 12. That is all.", {}, "somewhere near 12"),
         *((sentence, {}, sentence) for sentence in WHOLE),
         ("7,000 dollars within a month.", {"unit": "USD"}, "7,000 dollars within a month."),

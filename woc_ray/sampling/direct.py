@@ -14,12 +14,13 @@ _GOES_ON = (  # words after which the amount or its unit may not be complete yet
     rf"(?:{_SCALE_WORD}|about|around|roughly|approx|times|plus|minus|divided|multiplied|through|each|every|below|"
     "less|more|most|least|square|cubic|metric|degrees)"
 )
-# A number or a range, a noun, and then a word that leaves the amount as it is: "72 marbles" in "72 marbles would fit".
-_NUMBER_AND_NOUN = (
-    rf"(?i)^ ?\d[\d,.]*(?:(?:-| to )\d[\d,.]*)?(?: (?:{_SCALE_WORD}))* (?!{_GOES_ON})[a-z][a-z&]{{3,}}"
-    rf"(?=[ -](?:(?:to|in|for) )?(?!{_GOES_ON})(?:[a-z]{{4}}|(?:can|are|fit|the|an?|u)\b))"
-)
-EARLY_END_VERSION = 1  # raise this if the pattern would end some reply elsewhere
+_AMOUNT = rf"\d[\d,.]*(?:(?:-| - | to )\d[\d,.]*)?(?: (?:{_SCALE_WORD}))*"
+_NOUN = rf" (?!{_GOES_ON})(?:[a-z][a-z&]{{3,}}|us)"
+_NEUTRAL_WORD = rf"[ -](?:(?:to|in|for) )?(?!{_GOES_ON})(?:[a-z&]{{4}}|(?:can|are|fit|the|an?|u)\b)"
+_REMARK = r"(?:[,;:] | \(| ?[-\u2013\u2014]+ )(?:as|because|since|assuming|depending|if|but|however|I|the|there)\b"
+# "72 marbles" in "72 marbles would fit" and in "72 marbles, since each is small", and "72" in "72, but I may be wrong".
+_COMPLETE_AMOUNT = rf"(?i)^ ?{_AMOUNT}(?:{_NOUN}(?={_NEUTRAL_WORD})|(?:{_NOUN})?(?={_REMARK}))"
+EARLY_END_VERSION = 2  # raise this if the pattern would end some reply elsewhere
 
 
 def adapted_to(model: Model, variant: Variant, study: BaseStudy) -> Variant:
@@ -42,7 +43,7 @@ def early_end(model: Model, question: Question, variant: Variant) -> str:
     """
     is_begun = variant.direct and variant.stop == _BEGUN_REPLY["stop"]
     is_plain = question.answer_type.takes_unit and not (question.unit or question.scale)
-    return _NUMBER_AND_NOUN if model.provider == "local" and is_begun and is_plain else ""
+    return _COMPLETE_AMOUNT if model.provider == "local" and is_begun and is_plain else ""
 
 
 def _can_continue_a_reply(model: Model) -> bool:
