@@ -131,7 +131,8 @@ def limit(job):
             product(given)
         return time.perf_counter() - start
 
-    packs = [pack for pack in (linear._for_mkl, linear._for_onednn) if linear._works(pack, layers[0])]
+    libraries = (linear._for_fbgemm, linear._for_mkl, linear._for_onednn)
+    packs = [pack for pack in libraries if linear._works(pack, layers[0], torch.float32)]
     choices = [layers, *([pack(layer.weight, layer.bias) for layer in layers] for pack in packs)]
     fastest = min(choices, key=lambda products: min(step(products) for _ in range(5)))
     return lambda: {"rows": ROWS * len([step(fastest) for _ in range(job.n)])}

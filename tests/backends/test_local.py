@@ -80,25 +80,41 @@ def test_the_rarest_token_can_be_drawn_and_an_impossible_one_cannot():
 
 
 @pytest.mark.parametrize(("spare_memory", "is_amd"), [(0, False), (1e12, False), (1e12, True)])
+@pytest.mark.parametrize("stored", [torch.bfloat16, torch.float16, torch.float32])
 @pytest.mark.parametrize("rows", [1, 3, 200])
-def test_faster_linear_layers_give_the_same_logits(spare_memory, is_amd, rows, monkeypatch):
+def test_faster_linear_layers_give_the_same_logits(spare_memory, is_amd, stored, rows, monkeypatch):
     monkeypatch.setattr(linear.machine, "has_amd_processor", lambda: is_amd)
     model, tokens = random_model("qwen2"), torch.arange(rows * 2).view(rows, 2) % 64
     for name, values in model.named_parameters():
         if name.endswith("bias"):  # which start as zeros
             values.data.normal_()
+        values.data.copy_(values.to(stored))
     with torch.inference_mode():
         expected = model(tokens).logits
-    linear.speed_up(model, spare_memory)
+    linear.speed_up(model, torch.float32, spare_memory)
     with torch.inference_mode():
         assert torch.allclose(model(tokens).logits, expected, atol=1e-5)
     library = torch.backends.mkldnn if is_amd else torch.backends.mkl
     assert ("forward" in vars(model.lm_head)) == bool(spare_memory and library.is_available())
 
 
+@pytest.mark.parametrize("weight", [1 + 2**-20, 2.0**17])
+def test_one_weight_that_float16_cannot_hold_is_not_rounded(weight):
+    layers = torch.nn.ModuleList(torch.nn.Linear(8, 8, bias=False).requires_grad_(False) for _ in range(2))
+    for layer in layers:
+        layer.weight.fill_(0.5)
+    layers[0].weight[0, 0] = weight
+    linear.speed_up(layers, torch.float32, 1e12)
+    assert layers[0](torch.eye(8))[0, 0].item() == weight
+
+
 @pytest.mark.parametrize("kind", ["llama", "gemma3_text", "gpt2", "qwen2_moe"])
 @pytest.mark.parametrize("stored", [torch.bfloat16, torch.float16, torch.float32])
-def test_a_model_too_large_for_float32_is_held_as_saved_and_replies_alike(kind, stored, tmp_path, monkeypatch):
+@pytest.mark.parametrize("room_to_pack", [0, 1000])
+def test_a_model_too_large_for_float32_is_held_as_saved_and_replies_alike(
+    kind, stored, room_to_pack, tmp_path, monkeypatch
+):
+    pretend_processor(monkeypatch, has_bfloat16=False)
     model = saved_model(kind, tmp_path, stored)
     requests = [request_of(seed=seed, max_tokens=12) for seed in range(8)]
     roomy = complete(spec_of(model), *requests)
@@ -106,6 +122,7 @@ def test_a_model_too_large_for_float32_is_held_as_saved_and_replies_alike(kind, 
     monkeypatch.setattr(engine, "choose_decoder", lambda *given: (loaded.append(given[0]), choose(*given))[1])
     monkeypatch.setattr(machine, "free_memory", lambda: 50_000)
     monkeypatch.setattr(linear, "_WIDENED_AT_ONCE", 500)
+    monkeypatch.setattr(linear, "_SHARE_OF_SPARE_MEMORY", room_to_pack)
     assert complete(spec_of(model), *requests) == roomy
 
     whole, tokens = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32), (5, 9, 7)

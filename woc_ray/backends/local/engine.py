@@ -165,10 +165,10 @@ def _load(spec: ModelSpec, folder: str, device: str, precision: str, *, with_vis
         raise InputError(
             f"{spec.model.name} is not a whole text generator: it lacks {missing[0]}. Choose a chat model."
         )
+    if device == "cpu":
+        linear.speed_up(model, getattr(torch, precision), hardware.free_memory(spec, device))
     if narrow:
         linear.widen_on_use(model)
-    elif device == "cpu":
-        linear.speed_up(model, hardware.free_memory(spec, device))
     return model.to(device).eval()
 
 

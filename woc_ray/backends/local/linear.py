@@ -1,14 +1,15 @@
 """Speed up a model's linear layers on a CPU, where they take most of the time. The precision does not change.
 
-MKL and oneDNN rearrange ("pack") the weights for every matrix product, unless that has been done beforehand. We pack a
-copy, since some models also read their weights directly.
+The libraries rearrange ("pack") the weights for every matrix product, unless that has been done beforehand. We pack a
+copy, since some models also read their weights directly. Most models were saved in 16 bits. FBGEMM packs those in
+float16 and computes in float32, so a small batch, whose time goes on reading the weights, takes half as long.
 
-Where memory is short, matrices that were saved in 16 bits stay so, and are widened to float32 as they are used. That
-loses nothing.
+Where memory is short, matrices that were saved in 16 bits are also loaded so, and widened to float32 as they are used.
 """
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -26,22 +27,49 @@ Pack = Callable[[Tensor, Tensor | None], Product]  # from a layer's weight and b
 _USUAL_ROWS, _TEST_ROWS = 64, (1, 7, 70)
 _SHARE_OF_SPARE_MEMORY = 0.4
 _MAX_SHARE_IN_FLOAT32 = 0.5  # of the free memory
-_WIDENED_AT_ONCE = 1 << 20  # numbers, few enough to stay in the processor's cache
+_FLOAT16_STEP = 2**-24  # its smallest. Only a bfloat16 below 0.000008 has a finer one
+_WIDENED_AT_ONCE, _CHECKED_AT_ONCE = 1 << 20, 1 << 16  # numbers, few enough to stay in the processor's cache
 
 
 @torch.no_grad()
-def speed_up(model: Any, spare_memory: float) -> None:
+def speed_up(model: Module, precision: torch.dtype, spare_memory: float) -> None:
     """Pack the layers' weights if a copy fits easily in `spare_memory` bytes, or else store them by column."""
     layers = [module for module in model.modules() if type(module) is Linear]
-    has_room = sum(layer.weight.nbytes for layer in layers) <= _SHARE_OF_SPARE_MEMORY * spare_memory
-    # On AMD's processors MKL has half oneDNN's speed. Choosing by a timing instead could change a seed's reply.
-    pack = _for_mkl if model.dtype == torch.float32 and not machine.has_amd_processor() else _for_onednn
-    if has_room and all(_works(pack, layer) for layer in {layer.weight.shape: layer for layer in layers}.values()):
-        for layer in layers:
-            layer.forward = pack(layer.weight, layer.bias)  # type: ignore[method-assign, assignment]
-    else:
-        for layer in layers:  # the next fastest layout for the small batches at the end of a run
+    one_of_each_shape = {layer.weight.shape: layer for layer in layers}.values()
+    n_weights = sum(layer.weight.numel() for layer in layers)
+    for pack, bytes_per_weight in _ways_to_pack(layers, precision):
+        has_room = n_weights * bytes_per_weight <= _SHARE_OF_SPARE_MEMORY * spare_memory
+        if has_room and all(_works(pack, layer, precision) for layer in one_of_each_shape):
+            with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+                products = threads.map(pack, [layer.weight for layer in layers], [layer.bias for layer in layers])
+            for layer, product in zip(layers, products, strict=True):
+                layer.forward = product  # type: ignore[method-assign, assignment]
+            return
+    for layer in layers:
+        if layer.weight.dtype == precision:  # the next fastest layout for the small batches at the end of a run
             layer.weight.data = layer.weight.data.t().contiguous().t()
+
+
+def _ways_to_pack(layers: list[Linear], precision: torch.dtype) -> Iterator[tuple[Pack, int]]:
+    """Yield the libraries that suit the layers, the fastest first, each with the bytes that it takes for a weight."""
+    is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    if is_x86 and precision == torch.float32 and all(_fits_float16(layer.weight) for layer in layers):
+        yield _for_fbgemm, 2
+    if all(layer.weight.dtype == precision for layer in layers):
+        # On AMD's processors MKL has half oneDNN's speed. Choosing by a timing instead could change a seed's reply.
+        prefers_mkl = precision == torch.float32 and not machine.has_amd_processor()
+        yield (_for_mkl if prefers_mkl else _for_onednn), precision.itemsize
+
+
+def _fits_float16(weight: Tensor) -> bool:
+    """Return whether float16 holds a matrix exactly, apart from weights so near zero that they hardly count."""
+    pieces = weight.flatten().split(_CHECKED_AT_ONCE)
+    return all((piece.half().to(piece.dtype) - piece).abs_().max() <= _FLOAT16_STEP for piece in pieces)
+
+
+def _for_fbgemm(weight: Tensor, bias: Tensor | None) -> Product:
+    packed = torch.ops.quantized.linear_prepack_fp16(weight.data.float(), bias)
+    return lambda inputs: torch.ops.quantized.linear_dynamic_fp16(inputs, packed)
 
 
 def _for_mkl(weight: Tensor, bias: Tensor | None) -> Product:
@@ -66,14 +94,14 @@ def _for_onednn(weight: Tensor, bias: Tensor | None) -> Product:
     return product
 
 
-def _works(pack: Pack, layer: Linear) -> bool:
+def _works(pack: Pack, layer: Linear, precision: torch.dtype) -> bool:
     """Test a packed layer. The operators are private to torch, and promise nothing for other numbers of rows."""
     generator = torch.Generator().manual_seed(0)
     with suppress(AttributeError, RuntimeError):
         product = pack(layer.weight, layer.bias)
-        inputs = torch.randn(max(_TEST_ROWS), layer.in_features, generator=generator).to(layer.weight.dtype)
-        expected = linear(inputs, layer.weight, layer.bias).float()
-        tolerance = 1e-5 if inputs.dtype == torch.float32 else 1e-2
+        inputs = torch.randn(max(_TEST_ROWS), layer.in_features, generator=generator).to(precision)
+        expected = linear(inputs, layer.weight.to(precision), layer.bias).float()
+        tolerance = 1e-5 if precision == torch.float32 else 1e-2
         return all(
             (product(inputs[:rows]) - expected[:rows]).norm() <= tolerance * expected[:rows].norm()
             for rows in _TEST_ROWS
@@ -107,7 +135,7 @@ def widen_on_use(model: Module) -> None:
     """Make a model whose matrices are in 16 bits compute, and look to its own code, as if they were in float32."""
     for module in model.modules():
         narrow = {name: each.data for name, each in module.named_parameters(recurse=False) if each.itemsize == 2}
-        if type(module) is Linear and narrow:
+        if type(module) is Linear and narrow and "forward" not in vars(module):  # it was not packed
             module.forward = partial(_widening_product, narrow["weight"], module.bias)  # type: ignore[method-assign]
         for name, values in narrow.items():
             delattr(module, name)
