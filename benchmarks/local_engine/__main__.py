@@ -2,7 +2,7 @@
 
     git worktree add ../released d16b5dc
     python -m benchmarks.local_engine.prepare
-    python -m benchmarks.local_engine ../released [short] [image] [long] [tiles] [--scale 0.1]
+    python -m benchmarks.local_engine ../released [short] [image] [long] [tiles] [--dtype bfloat16] [--scale 0.1]
 
 Each side is a process. They take turns of a second, the others being suspended, so a machine whose speed drifts slows
 all alike. Loading is left out. The passes over the prompt and the image are not.
@@ -145,6 +145,7 @@ def main():
     parser.add_argument("released", type=Path)
     parser.add_argument("works", nargs="*", default=["short", "image", "long"])
     parser.add_argument("--scale", type=float, default=1.0, help="do this share of each side's work")
+    parser.add_argument("--dtype", default="float32", help="of this engine, `generate` and the limit")
     parser.add_argument("--threads", type=int, default=machine.cores())
     parser.add_argument("--no-peers", action="store_true")
     given = parser.parse_args()
@@ -155,9 +156,10 @@ def main():
         for work in given.works:
             settings, peers = WORKS[work]
             common = (rating if work in ("image", "tiles") else marbles) | settings
-            common |= {"folder": str(MODELS / settings["folder"]), "threads": given.threads}
+            common |= {"folder": str(MODELS / settings["folder"]), "threads": given.threads, "dtype": given.dtype}
             peers = [(name, changes) for name, changes in peers if name == "limit" or not given.no_peers]
-            jobs = [(name, common | changes) for name, changes in [("this", {}), ("released", {}), *peers]]
+            engines = [("this", {}), ("released", {"dtype": "float32"})]  # the release's own choice on a CPU
+            jobs = [(name, common | changes) for name, changes in [*engines, *peers]]
             for name, job in jobs:
                 scaled = "max_tokens" if work == "long" and name != "limit" else "n"
                 job[scaled] = math.ceil(job[scaled] * given.scale)

@@ -42,7 +42,7 @@ def _engine(job, images_field):
     from woc_ray.backends import local
     from woc_ray.study import Model
 
-    arguments = {"device": "cpu", "dtype": "float32", "threads": job.threads}
+    arguments = {"device": "cpu", "dtype": job.dtype, "threads": job.threads}
     spec = local.prepare(Model(name=f"local:{job.folder}", engine_args=arguments), here=True)
     setattr(spec, images_field, bool(job.image))
     return local.create(spec)
@@ -122,7 +122,7 @@ def limit(job):
 
     model = _model(job)
     layers = [each for each in {*model.get_decoder().modules(), model.lm_head} if type(each) is torch.nn.Linear]
-    inputs = [torch.randn(ROWS, layer.in_features) for layer in layers]
+    inputs = [torch.randn(ROWS, layer.in_features, dtype=model.dtype) for layer in layers]
 
     @torch.inference_mode()
     def step(products):
@@ -132,7 +132,7 @@ def limit(job):
         return time.perf_counter() - start
 
     libraries = (linear._for_fbgemm, linear._for_mkl, linear._for_onednn)
-    packs = [pack for pack in libraries if linear._works(pack, layers[0], torch.float32)]
+    packs = [pack for pack in libraries if linear._works(pack, layers[0], model.dtype)]
     choices = [layers, *([pack(layer.weight, layer.bias) for layer in layers] for pack in packs)]
     fastest = min(choices, key=lambda products: min(step(products) for _ in range(5)))
     return lambda: {"rows": ROWS * len([step(fastest) for _ in range(job.n)])}
@@ -145,7 +145,7 @@ def _model(job):
     torch.manual_seed(1)
     torch.set_num_threads(job.threads)
     kind = transformers.AutoModelForImageTextToText if job.image else transformers.AutoModelForCausalLM
-    return kind.from_pretrained(job.folder, dtype=torch.float32)
+    return kind.from_pretrained(job.folder, dtype=getattr(torch, job.dtype))
 
 
 def _chat(job, picture):
