@@ -11,7 +11,6 @@ from scipy.stats import chisquare
 
 from tests.backends.families import random_model
 from woc_ray.backends.base import EngineDied
-from woc_ray.backends.local import attention
 from woc_ray.backends.local.batcher import Batcher, Generation, Limits
 from woc_ray.backends.local.decoders import PlainDecoder, SlotDecoder, choose_decoder
 from woc_ray.backends.local.prompts import PrefillCache, Prompt
@@ -75,13 +74,33 @@ def test_rows_that_start_branch_and_end_get_the_models_own_logits(kind, settings
 @pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-5), (torch.float16, 0.01), (torch.bfloat16, 0.05)])
 def test_each_precision_and_the_attention_for_gpus_agree_with_the_model(dtype, error, is_on_a_gpu, monkeypatch):
     if is_on_a_gpu:
-        monkeypatch.setattr(
-            attention, "_attend", lambda query, both, *rest: attention.attend_unfused(query, *both, *rest)
-        )
+        monkeypatch.setattr(torch.Tensor, "is_cpu", False)
     settings = {"sliding_window": 20, "initializer_range": 0.1}
     decoder = choose_decoder(random_model("mistral", **settings).to(dtype))
     assert type(decoder) is SlotDecoder
     check_changing_rows(decoder, random_model("mistral", **settings), atol=error, rtol=0)
+
+
+@pytest.mark.parametrize("is_on_a_gpu", [False, True])
+@pytest.mark.parametrize("window", [None, 70])
+@torch.inference_mode()
+def test_long_and_short_replies_in_one_batch_get_the_models_own_logits(window, is_on_a_gpu, monkeypatch):
+    if is_on_a_gpu:
+        monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    settings = {"sliding_window": window, "initializer_range": 0.1}
+    decoder, reference = choose_decoder(random_model("mistral", **settings)), random_model("mistral", **settings)
+    prompt, luck, rows = PROMPTS[1], random.Random(0), []
+    prefill = decoder.prefill(prompt, None, 0)
+    for step in range(150):
+        if step % 45 == 0:
+            rows.append(Row(prompt, (), prefill, (), save=False))
+        if step == 140:  # the longest ends, and leaves room that the others do not fill
+            del rows[0]
+        rows = [row._replace(tokens=(*row.tokens, luck.randrange(1, 64))) for row in rows]
+        for row, decoded in zip(rows, decoder.step(rows), strict=True):
+            own = reference(torch.tensor([prompt.tokens + row.tokens])).logits[0, -1]
+            torch.testing.assert_close(decoded.logits, own, atol=1e-5, rtol=0)
+        rows = [row._replace(state=None) for row in rows]
 
 
 class Engine:

@@ -7,23 +7,26 @@ Hydragen's (Juravsky et al. 2024, arXiv 2402.05099).
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from woc_ray.backends.local.prompts import Prefill, Segment
+from woc_ray.backends.local.slots import BLOCK, Slots
 
-Layers = dict[int, Tensor]  # for each layer, its keys and values stacked: [2, rows, heads, tokens, head size]
+Attended = tuple[Tensor, Tensor]  # the attention's output, and the logarithm of its softmax's denominator
 
 _HIDDEN = -1e30  # with infinity, a part that lies wholly outside a row's window would give NaN
 
 
 class StepAttention:
-    """The attention of one decoding step. Row i continues `prefills[i]`, and has `lengths[i]` tokens in `replies`."""
+    """The attention of one decoding step. Row i continues `prefills[i]`, and has `lengths[i]` tokens in slot i."""
 
-    def __init__(self, prefills: Sequence[Prefill], lengths: Sequence[int], replies: Layers, device: Any) -> None:
-        self._replies, self._longest = replies, max(lengths) + 1
+    def __init__(self, prefills: Sequence[Prefill], lengths: Sequence[int], slots: Slots, device: Any) -> None:
+        self._slots, self._width = slots, min(slots.capacity, (max(lengths) // BLOCK + 1) * BLOCK)
         self._rows, self._lengths = torch.arange(len(lengths), device=device), torch.tensor(lengths, device=device)
         # For each part of a prompt: the rows that see it, its place among their parts, and how far back it starts.
         readers: dict[tuple[Segment, int], list[tuple[int, int, int]]] = defaultdict(list)
@@ -35,6 +38,7 @@ class StepAttention:
         rows, places, _ = torch.tensor([each for group in readers.values() for each in group], device=device).T
         self._reader_rows, self._reader_targets = rows.contiguous(), places * len(lengths) + rows
         self._masks: dict[tuple[int | None, int], list[Tensor | None]] = {}
+        self._blocks: dict[torch.Size, _UsedBlocks] = {}
 
     @property
     def windows(self) -> set[int | None]:
@@ -50,9 +54,10 @@ class StepAttention:
             self._masks[kind] = self._make_masks(window, group)
         reply_mask, *prompt_masks = self._masks[kind]
 
-        replies = self._replies[layer]
-        replies[:, self._rows, :, self._lengths] = torch.stack([key[:, :, 0], value[:, :, 0]], dim=1)
-        own_output, own_log_sum = _attend(query, replies[:, :count, :, : self._longest], reply_mask, scale)
+        keys, values = self._slots.layers[layer]
+        keys[self._rows, :, self._lengths] = key[:, :, 0].to(keys.dtype)
+        values[self._rows, :, self._lengths] = value[:, :, 0].to(values.dtype)
+        own_output, own_log_sum = self._attend_to_replies(query, keys, values, reply_mask, scale)
 
         together = query.index_select(0, self._reader_rows).transpose(0, 1).reshape(1, heads, -1, size)
         by_part = together.split([group * len(each) for each in self._readers.values()], dim=2)
@@ -67,17 +72,25 @@ class StepAttention:
         attended = (self._by_place(own_output, outputs, 0) * shares[..., None]).sum(0)
         return attended.to(query.dtype).view(count, 1, heads * group, size)
 
+    def _attend_to_replies(self, query: Tensor, keys: Tensor, values: Tensor, mask: Any, scale: float) -> Attended:
+        if not query.is_cpu:
+            used = slice(len(query)), slice(None), slice(self._width)
+            return _attend_unfused(query, keys[used], values[used], mask, scale)
+        if query.shape not in self._blocks:
+            self._blocks[query.shape] = _UsedBlocks(query.shape, self._lengths, self._width, self._slots.capacity)
+        return self._blocks[query.shape].attend(query, keys, values, mask, scale)
+
     def _by_place(self, of_replies: Tensor, of_prompts: Sequence[Tensor], missing: float) -> Tensor:
         """Arrange results as [place, row, ...]: first a row's reply, then the parts of its prompt, last to first."""
         arranged = of_replies.new_full((self._n_places, *of_replies.shape), missing)
         arranged[0] = of_replies
         by_reader = torch.cat([*of_prompts], dim=2)[0].unflatten(1, (-1, of_replies.shape[2])).transpose(0, 1)
-        arranged.flatten(0, 1).index_copy_(0, self._reader_targets, by_reader)
+        arranged.flatten(0, 1).index_copy_(0, self._reader_targets, by_reader.to(arranged.dtype))
         return arranged
 
     def _make_masks(self, window: int | None, group: int) -> list[Tensor | None]:
         """Return the mask for the replies, and then one for each part of a prompt."""
-        masks: list[Tensor | None] = [_additive(visible(self._lengths, self._longest, window))[:, None, None]]
+        masks: list[Tensor | None] = [_additive(visible(self._lengths, self._width, window))[:, None, None]]
         for (_, used), readers in self._readers.items():
             distances = [distance for _, _, distance in readers]
             if window and max(distances) >= window:
@@ -86,6 +99,36 @@ class StepAttention:
             else:
                 masks.append(None)
         return masks
+
+
+class _UsedBlocks:
+    """The blocks of tokens that the rows' replies have reached, for attention on a CPU.
+
+    A CPU is slow at a batch of tiny matrix products. But each is a weighted sum of vectors, which `embedding_bag`
+    computes as fast as memory allows. It also reads only the blocks that it is told to, so short replies stay cheap.
+    """
+
+    def __init__(self, query_shape: torch.Size, lengths: Tensor, width: int, capacity: int) -> None:
+        _, heads, group, size = query_shape
+        self._block = block = min(BLOCK, capacity)
+        is_used = torch.arange(0, width, block) <= lengths.repeat_interleave(heads * group)[:, None]
+        self._queries, blocks = is_used.nonzero(as_tuple=True)  # each query, once for each of its row's blocks
+        self._places = self._queries * is_used.shape[1] + blocks
+        key_heads, blocks = (self._queries // group)[:, None], blocks[:, None]
+        self._key_vectors = (key_heads * size + torch.arange(size)) * (capacity // block) + blocks
+        self._value_vectors = (key_heads * capacity + blocks * block + torch.arange(block)).flatten()
+        self._query_starts = (blocks == 0).nonzero()[:, 0] * block
+
+    def attend(self, query: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Attended:
+        add_up, size = partial(embedding_bag, mode="sum"), query.shape[-1]
+        queries = (query.float() * scale).view(-1, size).index_select(0, self._queries)
+        products = add_up(self._key_vectors, keys.mT.view(-1, self._block), per_sample_weights=queries)
+        scores = mask.expand(*query.shape[:-1], -1).clone(memory_format=torch.contiguous_format)
+        scores.view(-1, self._block).index_add_(0, self._places, products)
+        shares = scores.softmax(-1)
+        used = shares.view(-1, self._block).index_select(0, self._places).flatten()
+        output = add_up(self._value_vectors, values.view(-1, size), self._query_starts, per_sample_weights=used)
+        return output.view(query.shape), scores.amax(-1) - shares.amax(-1).log()
 
 
 def visible(positions: Tensor, n_keys: int, window: int | None) -> Tensor:
@@ -98,18 +141,15 @@ def _additive(is_visible: Tensor) -> Tensor:
     return torch.where(is_visible, 0.0, _HIDDEN).float()
 
 
-def _attend(query: Tensor, keys_and_values: Tensor, mask: Tensor | None, scale: float) -> tuple[Tensor, Tensor]:
-    """Return the attention's output, and the logarithm of its softmax's denominator."""
+def _attend(query: Tensor, keys_and_values: Tensor, mask: Tensor | None, scale: float) -> Attended:
     keys, values = keys_and_values.unbind()
     if query.is_cpu:  # the kernel behind torch's public function, which drops the denominator
         fused = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
         return fused(query, keys, values, attn_mask=mask, scale=scale)  # type: ignore[no-any-return]
-    return attend_unfused(query, keys, values, mask, scale)
+    return _attend_unfused(query, keys, values, mask, scale)
 
 
-def attend_unfused(
-    query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scale: float
-) -> tuple[Tensor, Tensor]:
+def _attend_unfused(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scale: float) -> Attended:
     scores = (query.float() * scale) @ keys.float().mT  # some models' scores are too large for 16 bits
     if mask is not None:
         scores += mask

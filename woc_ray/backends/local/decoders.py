@@ -17,9 +17,9 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 
-from woc_ray.backends.local.attention import Layers, StepAttention, visible
+from woc_ray.backends.local.attention import StepAttention, visible
 from woc_ray.backends.local.prompts import SHARING_STEP, Prefill, Prompt, Segment
-from woc_ray.backends.local.slots import Row, Slots
+from woc_ray.backends.local.slots import Row, Slots, slot_type
 
 ATTENTION = "woc_slots"
 
@@ -62,7 +62,7 @@ class SlotDecoder:
         self.windows: set[int | None] = set()
 
     def prefill(self, prompt: Prompt, earlier: Prefill | None, n_shared: int) -> Prefill:
-        layers: Layers = {}
+        layers: dict[int, Tensor] = {}  # keys and values, stacked: [2, 1, heads, tokens, head size]
         shared = earlier.first(n_shared) if earlier else ()
         indexes = torch.arange(n_shared, len(prompt), device=self._device)
 
@@ -81,7 +81,7 @@ class SlotDecoder:
             inputs, self._rope.rope_deltas = prompt.inputs(self._model), None
         logits = self._model(**inputs, use_cache=False, logits_to_keep=1, woc_attend=attend).logits[0, -1]
         segment = Segment(layers, sum(layer.nbytes for layer in layers.values()))
-        self.bytes_per_token = segment.nbytes // len(indexes)
+        self.bytes_per_token = sum(each.numel() * slot_type(each).itemsize for each in layers.values()) // len(indexes)
         shift = earlier.shift if earlier else int(self._rope.rope_deltas or 0)
         return Prefill(logits, (*shared, (segment, len(indexes))), shift)
 
@@ -89,7 +89,7 @@ class SlotDecoder:
         slots = self._slots.assign(rows)
         batch = [row for _, row in sorted(zip(slots, rows, strict=True))]
         lengths = [len(row.tokens) - 1 for row in batch]
-        attend = StepAttention([row.prefill for row in batch], lengths, self._slots.layers, self._device)
+        attend = StepAttention([row.prefill for row in batch], lengths, self._slots, self._device)
         inputs = [(row.tokens[-1], len(row.prompt) + row.prefill.shift + len(row.tokens) - 1) for row in batch]
         tokens, positions = torch.tensor(inputs, device=self._device).split(1, dim=1)
         output = self._model(input_ids=tokens, position_ids=positions, use_cache=False, woc_attend=attend)

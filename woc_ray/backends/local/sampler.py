@@ -43,7 +43,8 @@ def sample_tokens(draws: Sequence[Draw]) -> list[tuple[int, float]]:
 
 def _weights(draws: Sequence[Draw]) -> Tensor:
     """Return a row for each draw that is proportional to its probabilities, padded to whole groups."""
-    logits = torch.stack([draw.logits for draw in draws]).float()
+    logits = draws[0].logits.new_empty(len(draws), len(draws[0].logits), dtype=torch.float32)
+    torch._foreach_copy_(logits.unbind(), [draw.logits for draw in draws])  # on a CPU, `stack` is several times slower
     if logits.is_mps:
         logits = logits.cpu()  # MPS has no float64, and float32 running sums would drop the rarest tokens
     largest = logits.amax(-1, keepdim=True)

@@ -1,17 +1,17 @@
 """The keys and values of the replies in a batch. Each row has a slot, which its continuation takes over in place."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from woc_ray.backends.local.attention import Layers
 from woc_ray.backends.local.prompts import Prefill, Prompt
 
 Prefix = tuple[Prompt, tuple[int, ...]]  # a prompt, and a reply's first tokens
 
-_LENGTH_STEP, _ROW_STEP = 64, 16
+BLOCK, _ROW_STEP = 64, 16  # the slots grow by this many tokens and rows
 
 
 class Row(NamedTuple):
@@ -29,7 +29,8 @@ class Slots:
     """A saved state is a tuple with a vector for each token of a reply, which holds its keys and values."""
 
     def __init__(self) -> None:
-        self.layers: Layers = {}
+        self.layers: dict[int, tuple[Tensor, Tensor]] = {}  # keys and values, each [rows, heads, tokens, head size]
+        self.capacity = self._count = 0  # in tokens and in rows
         self._previous: dict[Prefix, int] = {}
 
     def assign(self, rows: Sequence[Row]) -> list[int]:
@@ -46,8 +47,8 @@ class Slots:
                 to_restore[slot] = row.state
             elif slot != source:
                 assert source is not None, "a reply whose state was not saved has missed a step"
-                for layer in self.layers.values():
-                    layer[:, slot, :, : len(row.tokens) - 1] = layer[:, source, :, : len(row.tokens) - 1]
+                for cache in self._caches():
+                    cache[slot, :, : len(row.tokens) - 1] = cache[source, :, : len(row.tokens) - 1]
         self._restore(to_restore)
         self._previous = {(row.prompt, row.tokens): slot for slot, row in zip(slots, rows, strict=True)}
         return slots
@@ -58,7 +59,7 @@ class Slots:
         if not wanted:
             return {}
         slots, indexes = torch.tensor([(slot, len(row.tokens) - 1) for slot, row in wanted.items()]).unbind(1)
-        vectors = torch.cat([layer[:, slots, :, indexes].flatten(1) for layer in self.layers.values()], dim=1)
+        vectors = torch.cat([cache[slots, :, indexes].flatten(1) for cache in self._caches()], dim=1)
         return {slot: (*row.state, vector.clone()) for (slot, row), vector in zip(wanted.items(), vectors, strict=True)}
 
     def _restore(self, states: dict[int, tuple[Tensor, ...]]) -> None:
@@ -66,23 +67,37 @@ class Slots:
             return
         slots, indexes = torch.tensor(places).unbind(1)
         vectors = torch.stack([vector for state in states.values() for vector in state])
-        shapes = [layer[:, 0, :, 0].shape for layer in self.layers.values()]
+        shapes = [cache[0, :, 0].shape for cache in self._caches()]
         pieces = vectors.split([shape.numel() for shape in shapes], dim=1)
-        for layer, shape, piece in zip(self.layers.values(), shapes, pieces, strict=True):
-            layer[:, slots, :, indexes] = piece.unflatten(1, shape)
+        for cache, shape, piece in zip(self._caches(), shapes, pieces, strict=True):
+            cache[slots, :, indexes] = piece.unflatten(1, shape)
+
+    def _caches(self) -> list[Tensor]:
+        return [cache for layer in self.layers.values() for cache in layer]
 
     def _make_room(self, rows: Sequence[Row], count: int) -> None:
-        if not self.layers:  # a prompt's cache shows each layer's shape
-            self.layers = {number: layer[:, :0] for number, layer in rows[0].prefill.parts[0][0].cache.items()}
         length = max(len(row.tokens) for row in rows)
-        for number, old in self.layers.items():
-            _, has_count, heads, has_length, size = old.shape
-            if has_count >= count and has_length >= length:
-                return
-            shape = (2, _round_up(count, _ROW_STEP), heads, _round_up(length, _LENGTH_STEP), size)
-            new = self.layers[number] = old.new_zeros(shape)  # uninitialised memory could hold NaNs, which masks keep
-            kept_count, kept_length = min(has_count, count), min(has_length, length)
-            new[:, :kept_count, :, :kept_length] = old[:, :kept_count, :, :kept_length]
+        if self._count >= count and self.capacity >= length:
+            return
+        kept = slice(min(self._count, count)), slice(None), slice(min(self.capacity, length))
+        self._count, self.capacity = _round_up(count, _ROW_STEP), _round_up(length, BLOCK)
+        for number, of_prompt in rows[0].prefill.parts[0][0].cache.items():  # which shows each layer's shape
+            _, _, heads, _, size = of_prompt.shape
+            # Uninitialised memory could hold NaNs, which masks keep.
+            zeros = partial(of_prompt.new_zeros, dtype=slot_type(of_prompt))
+            keys = zeros(self._count, heads, size, self.capacity).mT  # in the order in which attention reads them
+            values = zeros(self._count, heads, self.capacity, size)
+            if old := self.layers.get(number):
+                keys[kept], values[kept] = old[0][kept], old[1][kept]
+            self.layers[number] = keys, values
+
+
+def slot_type(cache: Tensor) -> torch.dtype:
+    """Return the type in which slots hold such keys and values.
+
+    A CPU computes the attention's scores in this type, and some models' scores are too large for 16 bits.
+    """
+    return torch.float32 if cache.is_cpu else cache.dtype
 
 
 def _round_up(number: int, step: int) -> int:
