@@ -41,9 +41,9 @@ def early_end(model: Model, question: Question, variant: Variant) -> str:
     The rest of a sentence is most of its tokens, and samples can share little of it. Only the local engine stops at a
     pattern. A question with a unit or a scale keeps the sentence, for "dollars a year" or "stars out of 5".
     """
-    is_begun = variant.direct and variant.stop == _BEGUN_REPLY["stop"]
-    is_plain = question.answer_type.takes_unit and not (question.unit or question.scale)
-    return _COMPLETE_AMOUNT if model.provider == "local" and is_begun and is_plain else ""
+    if not (model.provider == "local" and variant.direct and variant.stop == _BEGUN_REPLY["stop"]):
+        return ""
+    return _COMPLETE_AMOUNT if question.answer_type.takes_unit and not (question.unit or question.scale) else ""
 
 
 def _can_continue_a_reply(model: Model) -> bool:

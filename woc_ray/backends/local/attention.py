@@ -121,7 +121,7 @@ class _UsedBlocks:
 
     def attend(self, query: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Attended:
         add_up, size = partial(embedding_bag, mode="sum"), query.shape[-1]
-        queries = (query.float() * scale).view(-1, size).index_select(0, self._queries)
+        queries = (query.float() * scale).reshape(-1, size).index_select(0, self._queries)
         products = add_up(self._key_vectors, keys.mT.view(-1, self._block), per_sample_weights=queries)
         scores = mask.expand(*query.shape[:-1], -1).clone(memory_format=torch.contiguous_format)
         scores.view(-1, self._block).index_add_(0, self._places, products)
