@@ -33,6 +33,7 @@ def on_the_hub(monkeypatch, tmp_path):
     fetched, config = [], tmp_path / "config.json"
     files = [SimpleNamespace(rfilename=name) for name in ("config.json", "model.safetensors")]
     info = SimpleNamespace(sha="a" * 40, siblings=files, safetensors=None)
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", lambda *_, **__: SimpleNamespace(commit_hash=info.sha))
     monkeypatch.setattr("huggingface_hub.HfApi.model_info", lambda *_, **__: info)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda _, name, **__: (fetched.append(name), config)[1])
     monkeypatch.setattr(weights, "download", lambda *_: fetched.append("weights"))

@@ -66,12 +66,10 @@ def size_in_memory(weights: Weights, precision: str) -> int:
 
 
 def prepare(model: Model, weights: Weights, token: str | None, *, here: bool) -> ModelSpec:
-    """Download the weights if the model will run `here`, or else check that another machine will be allowed to."""
+    """Describe the model as it will be served, and download its weights if it will run `here`."""
     served = {"model revision": weights.revision}
     if asked := precision(model):
         served["precision"] = asked
-    if not here:
-        _check_access(model, weights, token)
     return ModelSpec(model, served, download(model, weights, token) if here else None, secret=token)
 
 
@@ -87,13 +85,19 @@ def locate(model: Model, token: str | None, revision: str | None = None) -> Weig
     folder = Path(os.path.expanduser(model.path))
     if folder.is_dir():
         return _in_folder(model, folder.absolute())
-    from huggingface_hub import HfApi, errors, try_to_load_from_cache
+    from huggingface_hub import HfApi, errors, get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
 
     revision = revision or _named_revision(model)
+    no_weights = InputError(f"{model.name} has no weights in the transformers format. Choose a model that has.")
     try:
-        info = HfApi(token=token).model_info(model.path, revision=revision, timeout=15)
+        # Ask a file for its commit. The model's description cannot be trusted for it: the Hub describes a gated model
+        # even to those who may not download it, and a mirror can describe a commit that it does not serve.
+        config = get_hf_file_metadata(hf_hub_url(model.path, "config.json", revision=revision), token=token, timeout=15)
+        info = HfApi(token=token).model_info(model.path, revision=config.commit_hash, timeout=15)
     except errors.HFValidationError:
         raise InputError(f"{model.name}: '{model.path}' is neither a folder nor a Hugging Face model id.") from None
+    except errors.RemoteEntryNotFoundError:
+        raise no_weights from None
     except Exception as error:  # the Hub's client lets its HTTP library's errors through
         cached = try_to_load_from_cache(model.path, "config.json", revision=revision)
         if isinstance(cached, str):
@@ -101,8 +105,8 @@ def locate(model: Model, token: str | None, revision: str | None = None) -> Weig
                 return _in_folder(model, Path(cached).parent, Path(cached).parent.name)
         raise _hub_error(model, error) from None
     files = _needed([sibling.rfilename for sibling in info.siblings or []])
-    if "config.json" not in files or not any(name.endswith((".safetensors", ".bin")) for name in files):
-        raise InputError(f"{model.name} has no weights in the transformers format. Choose a model that has.")
+    if not any(name.endswith((".safetensors", ".bin")) for name in files):
+        raise no_weights
     return Weights(str(info.sha), info.safetensors.parameters if info.safetensors else {}, None, files)
 
 
@@ -134,35 +138,21 @@ def _mentions_images(config: Any) -> bool:
     )
 
 
-def _check_access(model: Model, weights: Weights, token: str | None) -> None:
-    """Ask for one file's metadata, since the Hub describes a gated model even to those who may not download it."""
-    if weights.folder or _in_cache(model, weights):
-        return
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url
-
-    try:
-        get_hf_file_metadata(hf_hub_url(model.path, "config.json", revision=weights.revision), token=token, timeout=15)
-    except Exception as error:
-        if _status(error) in (401, 403):  # any other failure may be over by the time of the download
-            raise _hub_error(model, error) from None
-
-
 def download(model: Model, weights: Weights, token: str | None) -> str:
     """Return the folder that holds the files, after downloading any that are missing."""
     if weights.folder:
         return weights.folder
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download, snapshot_download
 
     if cached := _in_cache(model, weights):
         return cached
-    # Ask by name first, because only then does the cache record which revision to use with no network.
-    for revision in (_named_revision(model), weights.revision):
-        try:
-            folder = snapshot_download(model.path, revision=revision, allow_patterns=list(weights.files), token=token)
-        except Exception as error:
-            raise _hub_error(model, error) from None
-        if os.path.basename(folder) == weights.revision:
-            break
+    files = list(weights.files)
+    try:
+        folder = snapshot_download(model.path, revision=weights.revision, allow_patterns=files, token=token)
+        # Only when asked by name does the cache record which revision to use with no network.
+        hf_hub_download(model.path, "config.json", revision=_named_revision(model), token=token)
+    except Exception as error:
+        raise _hub_error(model, error) from None
     return str(folder)
 
 
@@ -177,7 +167,6 @@ def fetch(spec: ModelSpec, *, with_tensors: bool = True) -> str:
 
 
 def _named_revision(model: Model) -> str:
-    """Name the main branch explicitly. Asked for no revision, a mirror can describe a commit that it does not serve."""
     return str(model.engine_args.get("revision") or "main")
 
 
