@@ -33,7 +33,7 @@ class GatedHub(BaseHTTPRequestHandler):
             self.describe(path)
         elif token != "Bearer good":
             self.answer(403 if token else 401)
-        elif (name := path.rpartition("/")[2]) in self.server.files:
+        elif path.rpartition("/")[2] in self.server.files:
             self.answer(200, CONTENT, {"X-Repo-Commit": SHA, "ETag": "c" * 40})
         else:
             self.answer(404, headers={"X-Error-Code": "EntryNotFound"})

@@ -90,20 +90,18 @@ def locate(model: Model, token: str | None, revision: str | None = None) -> Weig
     revision = revision or _named_revision(model)
     no_weights = InputError(f"{model.name} has no weights in the transformers format. Choose a model that has.")
     try:
-        # Ask a file for its commit. The model's description cannot be trusted for it: the Hub describes a gated model
-        # even to those who may not download it, and a mirror can describe a commit that it does not serve.
+        # Take the commit from config.json's headers, which also tests our access. `model_info` succeeds without access,
+        # and on a mirror it can name a commit that is not served.
         config = get_hf_file_metadata(hf_hub_url(model.path, "config.json", revision=revision), token=token, timeout=15)
         info = HfApi(token=token).model_info(model.path, revision=config.commit_hash, timeout=15)
     except errors.HFValidationError:
         raise InputError(f"{model.name}: '{model.path}' is neither a folder nor a Hugging Face model id.") from None
-    except errors.RemoteEntryNotFoundError:
-        raise no_weights from None
     except Exception as error:  # the Hub's client lets its HTTP library's errors through
         cached = try_to_load_from_cache(model.path, "config.json", revision=revision)
         if isinstance(cached, str):
             with suppress(InputError):  # the cache may hold the settings without the weights
                 return _in_folder(model, Path(cached).parent, Path(cached).parent.name)
-        raise _hub_error(model, error) from None
+        raise (no_weights if isinstance(error, errors.RemoteEntryNotFoundError) else _hub_error(model, error)) from None
     files = _needed([sibling.rfilename for sibling in info.siblings or []])
     if not any(name.endswith((".safetensors", ".bin")) for name in files):
         raise no_weights
@@ -142,15 +140,17 @@ def download(model: Model, weights: Weights, token: str | None) -> str:
     """Return the folder that holds the files, after downloading any that are missing."""
     if weights.folder:
         return weights.folder
-    from huggingface_hub import hf_hub_download, snapshot_download
+    from huggingface_hub import snapshot_download
 
     if cached := _in_cache(model, weights):
         return cached
     files = list(weights.files)
     try:
         folder = snapshot_download(model.path, revision=weights.revision, allow_patterns=files, token=token)
-        # Only when asked by name does the cache record which revision to use with no network.
-        hf_hub_download(model.path, "config.json", revision=_named_revision(model), token=token)
+        # With no network, `locate` looks up the branch in the cache's `refs`. A download by commit leaves those alone.
+        reference = Path(folder).parents[1] / "refs" / _named_revision(model)
+        reference.parent.mkdir(parents=True, exist_ok=True)
+        reference.write_text(weights.revision)
     except Exception as error:
         raise _hub_error(model, error) from None
     return str(folder)
