@@ -41,10 +41,13 @@ def free_memory(spec: ModelSpec, device: str) -> float:
 
 
 def _seconds(dtype: torch.dtype) -> float:
-    """Time a matrix product like a decoding step's."""
+    """Time a matrix product like a decoding step's, in one thread's CPU time, which other programs hardly affect."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
     inputs, weight, times = torch.ones(64, 2048, dtype=dtype), torch.ones(2048, 2048, dtype=dtype), []
     for _ in range(10):
-        start = time.perf_counter()
+        start = time.thread_time()
         torch.nn.functional.linear(inputs, weight)
-        times.append(time.perf_counter() - start)
+        times.append(time.thread_time() - start)
+    torch.set_num_threads(threads)
     return min(times)
