@@ -98,11 +98,11 @@ def test_faster_linear_layers_give_the_same_logits(spare_memory, is_amd, stored,
     assert ("forward" in vars(model.lm_head)) == bool(spare_memory and library.is_available())
 
 
-@pytest.mark.parametrize("weight", [1 + 2**-20, 2.0**17])
-def test_one_weight_that_float16_cannot_hold_is_not_rounded(weight):
+@pytest.mark.parametrize(("weight", "others"), [(1 + 2**-20, 0.5), (2.0**17, 0.5), (2**-20 + 2**-26, 2**-20)])
+def test_one_weight_that_float16_cannot_hold_is_not_rounded(weight, others):
     layers = torch.nn.ModuleList(torch.nn.Linear(8, 8, bias=False).requires_grad_(False) for _ in range(2))
     for layer in layers:
-        layer.weight.fill_(0.5)
+        layer.weight.fill_(others)
     layers[0].weight[0, 0] = weight
     linear.speed_up(layers, torch.float32, 1e12)
     assert layers[0](torch.eye(8))[0, 0].item() == weight

@@ -1,4 +1,4 @@
-"""Speed up a model's linear layers on a CPU, where they take most of the time. The precision does not change.
+"""Speed up a model's linear layers on a CPU, where they take most of the time. Results change only by rounding.
 
 The libraries rearrange ("pack") the weights for every matrix product, unless that has been done beforehand. We pack a
 copy, since some models also read their weights directly. Most models were saved in 16 bits. FBGEMM packs those in
@@ -27,7 +27,7 @@ Pack = Callable[[Tensor, Tensor | None], Product]  # from a layer's weight and b
 _USUAL_ROWS, _TEST_ROWS = 64, (1, 7, 70)
 _SHARE_OF_SPARE_MEMORY = 0.4
 _MAX_SHARE_IN_FLOAT32 = 0.5  # of the free memory
-_FLOAT16_STEP = 2**-24  # its smallest. Only a bfloat16 below 0.000008 has a finer one
+_FLOAT16_STEP = 2**-24  # the smallest gap between float16 values. bfloat16 weights below 8e-6 are rounded to it
 _WIDENED_AT_ONCE, _CHECKED_AT_ONCE = 1 << 20, 1 << 16  # numbers, few enough to stay in the processor's cache
 
 
@@ -40,7 +40,8 @@ def speed_up(model: Module, precision: torch.dtype, spare_memory: float) -> None
     for pack, bytes_per_weight in _ways_to_pack(layers, precision):
         has_room = n_weights * bytes_per_weight <= _SHARE_OF_SPARE_MEMORY * spare_memory
         if has_room and all(_works(pack, layer, precision) for layer in one_of_each_shape):
-            with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+            # FBGEMM packs on one core. Each thread here may start a whole team, so there are only a few.
+            with ThreadPoolExecutor(min(4, torch.get_num_threads()), initializer=torch.init_num_threads) as threads:
                 products = threads.map(pack, [layer.weight for layer in layers], [layer.bias for layer in layers])
             for layer, product in zip(layers, products, strict=True):
                 layer.forward = product  # type: ignore[method-assign, assignment]
@@ -62,9 +63,11 @@ def _ways_to_pack(layers: list[Linear], precision: torch.dtype) -> Iterator[tupl
 
 
 def _fits_float16(weight: Tensor) -> bool:
-    """Return whether float16 holds a matrix exactly, apart from weights so near zero that they hardly count."""
+    """Return whether float16 holds a matrix exactly, apart from weights that are tiny beside its largest."""
+    smallest, largest = weight.aminmax()
+    tolerance = min(_FLOAT16_STEP, 1e-6 * max(-smallest.item(), largest.item()))
     pieces = weight.flatten().split(_CHECKED_AT_ONCE)
-    return all((piece.half().to(piece.dtype) - piece).abs_().max() <= _FLOAT16_STEP for piece in pieces)
+    return all((piece.half().to(piece.dtype) - piece).abs_().max() <= tolerance for piece in pieces)
 
 
 def _for_fbgemm(weight: Tensor, bias: Tensor | None) -> Product:
