@@ -113,10 +113,12 @@ class _UsedBlocks:
         self._block = block = min(BLOCK, capacity)
         is_used = torch.arange(0, width, block) <= lengths.repeat_interleave(heads * group)[:, None]
         self._queries, blocks = is_used.nonzero(as_tuple=True)  # each query, once for each of its row's blocks
-        self._places = self._queries * is_used.shape[1] + blocks
-        key_heads, blocks = (self._queries // group)[:, None], blocks[:, None]
-        self._key_vectors = (key_heads * size + torch.arange(size)) * (capacity // block) + blocks
-        self._value_vectors = (key_heads * capacity + blocks * block + torch.arange(block)).flatten()
+        self._places = self._queries * is_used.shape[1] + blocks  # in the scores, viewed as blocks
+        # The keys are viewed as a vector of tokens for each row, head, dimension and block. The values are viewed as a
+        # vector of dimensions for each row, head and token. These are the numbers of the vectors to add up.
+        head_numbers, block_numbers = (self._queries // group)[:, None], blocks[:, None]
+        self._key_vectors = (head_numbers * size + torch.arange(size)) * (capacity // block) + block_numbers
+        self._value_vectors = (head_numbers * capacity + block_numbers * block + torch.arange(block)).flatten()
         self._query_starts = (blocks == 0).nonzero()[:, 0] * block
 
     def attend(self, query: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Attended:
@@ -128,7 +130,8 @@ class _UsedBlocks:
         shares = scores.softmax(-1)
         used = shares.view(-1, self._block).index_select(0, self._places).flatten()
         output = add_up(self._value_vectors, values.view(-1, size), self._query_starts, per_sample_weights=used)
-        return output.view(query.shape), scores.amax(-1) - shares.amax(-1).log()
+        log_total = scores.amax(-1) - shares.amax(-1).log()  # equals logsumexp(scores), without a second exp
+        return output.view(query.shape), log_total
 
 
 def visible(positions: Tensor, n_keys: int, window: int | None) -> Tensor:

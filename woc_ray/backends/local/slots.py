@@ -11,7 +11,8 @@ from woc_ray.backends.local.prompts import Prefill, Prompt
 
 Prefix = tuple[Prompt, tuple[int, ...]]  # a prompt, and a reply's first tokens
 
-BLOCK, _ROW_STEP = 64, 16  # the slots grow by this many tokens and rows
+BLOCK = 64  # the slots grow by this many tokens, and a CPU attends to this many at a time
+_ROW_STEP = 16  # the slots grow by this many rows
 
 
 class Row(NamedTuple):
@@ -30,7 +31,8 @@ class Slots:
 
     def __init__(self) -> None:
         self.layers: dict[int, tuple[Tensor, Tensor]] = {}  # keys and values, each [rows, heads, tokens, head size]
-        self.capacity = self._count = 0  # in tokens and in rows
+        self.capacity = 0  # in tokens
+        self._count = 0  # of rows
         self._previous: dict[Prefix, int] = {}
 
     def assign(self, rows: Sequence[Row]) -> list[int]:
@@ -85,7 +87,7 @@ class Slots:
             _, _, heads, _, size = of_prompt.shape
             # Uninitialised memory could hold NaNs, which masks keep.
             zeros = partial(of_prompt.new_zeros, dtype=slot_type(of_prompt))
-            keys = zeros(self._count, heads, size, self.capacity).mT  # in the order in which attention reads them
+            keys = zeros(self._count, heads, size, self.capacity).mT  # `_UsedBlocks` needs the tokens adjacent
             values = zeros(self._count, heads, self.capacity, size)
             if old := self.layers.get(number):
                 keys[kept], values[kept] = old[0][kept], old[1][kept]
