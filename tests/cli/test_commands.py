@@ -219,6 +219,14 @@ def test_progress_is_a_bar_in_a_terminal_and_plain_lines_elsewhere(api):
     assert "\x1b" not in plain
 
 
+def test_progress_counts_the_replies_that_await_extraction(api, monkeypatch):
+    api.delay = lambda call: 3 * call.is_extraction
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")  # so that rich draws its live bar on a pipe
+    monkeypatch.setenv("TERM", "xterm")
+    shown = woc("ask", "a", "-m", "anthropic:x", "-n", 3, "--extract", "always", "--no-greedy").stderr
+    assert "0/3 replies and 3 awaiting extraction" in shown
+
+
 def test_verbose_lines_go_above_the_live_bar():
     program = """
         import logging

@@ -167,6 +167,8 @@ class _Display:
         if not progress.sampling:
             self._done_at_first = progress.done
             return f"{counts}, starting"
+        if progress.pending:
+            counts += f" and {progress.pending:,} awaiting extraction"
         self._history.append((now, progress.done))
         while now - self._history[0][0] > _RATE_SPAN and len(self._history) > 2:
             self._history.popleft()

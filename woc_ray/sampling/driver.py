@@ -102,6 +102,7 @@ class Progress:
     crowds: list[tuple[Crowd, CrowdProgress]]
     sampling: bool  # False while every model is still loading
     steady: bool  # whether the rate so far says when the run will end
+    pending: int = 0  # replies that await the extraction step, and so are not done
 
 
 class Observer(Protocol):
@@ -246,7 +247,8 @@ class Driver:
         counts = self._counts
         counts.update(await reducer.progress())
         sampling, steady = self._sampling or self._in_batches, not (self._run.study.until or self._in_batches)
-        self._observer.progress(Progress(counts.done, counts.total, counts.begun(), sampling, steady))
+        pending = await reducer.n_pending()
+        self._observer.progress(Progress(counts.done, counts.total, counts.begun(), sampling, steady, pending))
 
     def _report(self, failure: Failure) -> None:
         if failure not in self._failures and failure.scope == "model" and len(self._run.specs) > 1:

@@ -117,6 +117,10 @@ class Reducer:
         changed, self._changed = self._changed, set()
         return {crowd_id: _progress_of(self._state.tallies[crowd_id]) for crowd_id in changed}
 
+    async def n_pending(self) -> int:
+        """Count the stored replies that await the extraction step."""
+        return len(self._state.pending)
+
     async def sample_limit(self, crowd_id: str) -> int | None:
         return self._state.tallies[crowd_id].sample_limit
 
