@@ -258,8 +258,8 @@ def test_replies_are_read_as_meant(name):
 
 
 def test_a_cut_off_extraction_counts_by_whole_sentences():
-    assert BLOCKS.parse_extraction(" red, blue. These are", finished=False) == "red, blue"
-    assert BLOCKS.parse_extraction(" red, blue", finished=False) is None
+    assert BLOCKS.parse_extraction("The answer is red, blue. These are", finished=False) == "red, blue"
+    assert BLOCKS.parse_extraction("The answer is red, blue", finished=False) is None
 
 
 PIECES = "yes no not red grey A B C++ 7 10 0 -3 / % [ ] \\[ ( ) , . : - \n \0 İ ſ ß to or and scale answer: <think>"

@@ -51,7 +51,7 @@ class AnswerType:
     @property
     def version(self) -> int | str:
         """The reader's version. Raise it whenever a released reader would read some reply differently."""
-        return 5  # the built-in readers share their markers and markup, so they share a version
+        return 6  # the built-in readers share their markers and markup, so they share a version
 
     def parse(self, reply: str) -> Answer | None:
         """Return the answer that a reply gives, or None if it does not clearly give one."""
@@ -122,7 +122,8 @@ class AnswerType:
 
     def parse_extraction(self, text: str, *, finished: bool = True) -> Answer | None:
         """Return the answer in a reply to the extraction prompt."""
-        return self.parse("Final answer: " + extracted_text(text, finished=finished))
+        text = extracted_text(text, finished=finished)
+        return self.parse(f"Final answer: {text}" if finished else text)
 
     def is_out_of_range(self, reply: str) -> bool:
         """Return whether the reply gives a number, but outside the question's scale or on another scale."""
@@ -185,8 +186,16 @@ def as_label(answer: Answer) -> str:
 
 
 def extracted_text(text: str, *, finished: bool) -> str:
-    """Return what counts of a reply to the extraction prompt. Of a cut-off reply, that is its whole sentences."""
-    text = visible(text)
-    if not finished:
-        text = text[: max((end.end() for end in re.finditer(r"\n|[.!] ", text)), default=0)]
-    return text.lstrip(" :")
+    """Return what counts of a reply to the extraction prompt.
+
+    A reply that was cut off has usually begun to reason again, and its "1. Find the volume" must not be read as 1. So
+    its whole sentences count only if they name an answer. Otherwise only a first paragraph of one word counts.
+    """
+    text = visible(text).lstrip(" :")
+    if finished:
+        return text
+    sentences = text[: max((end.end() for end in re.finditer(r"\n|[.!] ", text)), default=0)]
+    if re.search(r"(?i)\banswer\b|\\boxed", sentences):
+        return sentences
+    first_paragraph = re.match(r"\S+(?=\n\n)", text)
+    return first_paragraph[0] if first_paragraph else ""

@@ -140,7 +140,7 @@ class UserType(StoredType):
         if not text.strip():
             return None
         answer = self.parse(text)
-        return self.parse(f"Final answer: {text}") if answer is None else answer
+        return self.parse(f"Final answer: {text}") if answer is None and finished else answer
 
     def is_out_of_range(self, reply: str) -> bool:
         return self.scale is not None and self._is_off_scale(self._call_parser(reply))
