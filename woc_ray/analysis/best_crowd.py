@@ -32,8 +32,8 @@ def require_prices(run: Contents, pool: KnownPool, costs: Costs) -> None:
     if costs.unpriced:
         lacking = agreeing(len(costs.unpriced), "[has|have] no known price")
         raise InputError(
-            f"--budget is in dollars, and {', '.join(costs.unpriced)} {lacking}. Draw the pilot with --price, or with "
-            f"`prices` in its study file. {without} {costs.unit}."
+            f"--budget is in dollars, and {', '.join(costs.unpriced)} {lacking}. Run the pilot again with --price, or "
+            f"with `prices` in its study file: nothing is drawn twice. {without} {costs.unit}."
         )
     if costs.unit != "dollars":
         raise InputError(f"--budget is in dollars, and this run's models cost none. {without} {costs.unit}.")

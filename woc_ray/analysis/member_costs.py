@@ -41,11 +41,11 @@ def member_costs(run: Contents, members: Sequence[Sampling]) -> Costs:
     """
     models, totals = {label_of(model): model for model in run.manifest.study.models}, _totals(run)
     spent = [(models[member.model], totals[group_of(dict(member))]) for member in members]
-    unpriced = [label_of(model) for model, total in spent if total["unpriced"] and model.provider not in ENGINES]
+    unpriced = [label_of(model) for model, total in spent if _dollars(model, total) is None]
     unpriced = list(dict.fromkeys(unpriced))
     if not all(total["samples"] for _, total in spent):
         return Costs("samples", [1] * len(spent), [1] * len(spent), unpriced)
-    if not unpriced and any(total["cost"] for _, total in spent):
+    if not unpriced and any(_dollars(model, total) for model, total in spent):
         first, further = zip(*(_in_dollars(model, total) for model, total in spent), strict=True)
         return Costs("dollars", first, further)
     if all(total["output_tokens"] for _, total in spent):
@@ -72,15 +72,22 @@ def _totals(run: Contents) -> dict[Group, Counter[str]]:
     return totals
 
 
+def _dollars(model: Model, total: Counter[str]) -> float | None:
+    """Return what was paid. If the ledger does not say, price its tokens, since prices may have been given later."""
+    if not total["unpriced"] or model.provider in ENGINES:
+        return total["cost"]
+    return cost(model.prices, _usage(total)) if model.prices and total["output_tokens"] else None
+
+
 def _in_dollars(model: Model, total: Counter[str]) -> tuple[float, float]:
     """Split what was really paid. Prices only say how much of it went on the prompt."""
-    if not total["cost"]:
+    if not (paid := _dollars(model, total)):
         return 0, 0
     prices = prices_of(model) or _COUNTING_TOKENS
     if not (listed := cost(prices, _usage(total))):
-        return total["cost"] / total["samples"], total["cost"] / total["samples"]
+        return paid / total["samples"], paid / total["samples"]
     first, further = _split(total, prices)
-    return first * total["cost"] / listed, further * total["cost"] / listed
+    return first * paid / listed, further * paid / listed
 
 
 def _split(total: Counter[str], prices: Prices) -> tuple[float, float]:
