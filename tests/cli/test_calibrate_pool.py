@@ -2,6 +2,7 @@ import json
 import math
 import random
 import re
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -161,6 +162,27 @@ def test_a_budget_that_cannot_be_met_is_refused_and_nothing_is_written(woc, coun
     status, _, err = woc("calibrate", "known", "--budget", budget)
     assert (status, reason in err) == (2, True), err
     assert not Path(FILE).exists()
+
+
+def test_prices_that_are_given_after_the_pilot_serve_for_a_budget(woc, api):
+    known(10)
+    expected = as_json(woc, "calibrate", "known", "--budget", 1)["frontier"]
+    shutil.rmtree("known")
+    known(10, [model["name"] for model in MODELS])
+    asked = len(api.calls)
+    known(10)
+    found = as_json(woc, "calibrate", "known", "--budget", 1)["frontier"]
+    assert [row["cost"] for row in found] == pytest.approx([row["cost"] for row in expected])
+    assert len(api.calls) == asked
+
+
+def test_a_member_whose_correction_beats_the_pool_is_named(woc):
+    rng, truths = random.Random(1), {f"q{index}": 100 + 37 * index for index in range(40)}
+    errors = {"twice": (math.log(2), 0.05), "noisy": (0, 0.5)}
+    rows = [(key, name, truths[key] * rng.lognormvariate(*errors[name])) for key in truths for name in errors]
+    imported(rows, truths)
+    warnings = as_json(woc, "calibrate", "known")["warnings"]
+    assert [each.split()[0] for each in warnings if "alone, once corrected" in each] == ["twice"]
 
 
 def test_without_prices_the_cost_is_in_tokens(woc):

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self, TypedDict
 
@@ -132,7 +133,8 @@ def write_calibration(run: Contents, out: str | None, level: float, budget: floa
 
     reports, pool_reports = [_report(member, level) for member in members], [pool_report(each, level) for each in pools]
     warnings += filter(None, [member.missing_interval_warning(level) for member in members])
-    warnings += [*filter(None, map(narrow_pass_warning, reports)), *doubts]
+    warnings += [*filter(None, map(narrow_pass_warning, reports)), *_better_than_the_pool(reports, pool_reports)]
+    warnings += doubts
     if not run.complete:
         warnings.append("This run is unfinished, so its medians are noisier than they will be.")
 
@@ -218,6 +220,20 @@ def narrow_pass_warning(report: AnyRow) -> str | None:
     )
 
 
+def _better_than_the_pool(members: Sequence[AnyRow], pools: Sequence[PoolReport]) -> Iterator[str]:
+    """Warn of each member that its own correction takes past the pool, which weighs uncorrected answers."""
+    of_pools = {pool["condition"]: pool for pool in pools if pool["kind"] == "number" and len(pool["weights"]) > 1}
+    for member in members:
+        if not (member["correction"] and (pool := of_pools.get(member["condition"]))):
+            continue
+        own = next(row["log_error"] for row in member["errors"] if row["method"] == "calibrated")
+        if own is not None and pool["error"] is not None and own < pool["error"]:
+            yield (
+                f"{member_name(group_of(member))} alone, once corrected, has a log error of {own:.2f}, against the "
+                f"pool's {pool['error']:.2f}. The pool weighs uncorrected answers, so consider asking only this member."
+            )
+
+
 def _require_replaceable(out: str | None, study_file: str | None) -> None:
     """Raise InputError if writing these files would replace something of the user's."""
     if out:
@@ -232,7 +248,7 @@ def _require_replaceable(out: str | None, study_file: str | None) -> None:
             raise InputError(f"--budget writes its study to '{study_file}'. Give --out another name.")
         if name in folder.names() and (os.path.isdir(study_file) or not best_crowd.is_as_written(folder.read(name))):
             raise InputError(
-                f"--budget would replace '{study_file}', which has been edited or is not its own. Rename that file, "
+                f"--budget would replace '{study_file}', which it did not write, or was edited. Rename that file, "
                 "or name a file in another folder with --out."
             )
 

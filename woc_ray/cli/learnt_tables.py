@@ -27,7 +27,7 @@ def print_learnt(report: CalibrationReport) -> None:
         _print_pool(out, pool, interval)
     if report["frontier"]:
         _print_frontier(out, report["frontier"])
-    say(out, "Errors and coverage are of held-out questions. 'calibrated' corrects where the others show it helps.")
+    say(out, "Errors and coverage are of held-out questions. 'calibrated' uses a correction only where it helps.")
     say(out, f"Stored in {report['file']}. Use it with --calibration on questions of the same kind.")
     if study := report["study_file"]:
         say(out, f"The best crowd within the budget is in {study}. Put your questions in it, and then:")
@@ -41,7 +41,7 @@ def _print_pool(out: Console, pool: PoolReport, interval: str) -> None:
     if len(weights) > 1:
         columns = {
             "member": [member_name(group_of(row)) for row in weights],
-            POOL_METRICS[pool["metric"]]: [decimals(row["error"], 3) for row in weights],
+            f"uncorrected {POOL_METRICS[pool['metric']]}": [decimals(row["error"], 3) for row in weights],
             "weight": [f"{row['weight']:.1%}" for row in weights],
         }
         out.print(table(columns))
@@ -70,7 +70,7 @@ def _print_frontier(out: Console, rows: Sequence[FrontierRow]) -> None:
         "s.e.": ["-", *(decimals(row["gain_se"], 3) for row in rows[1:])],
     }
     out.print(table(columns))
-    say(out, "Each question is scored by a crowd that the others chose. The gain and its s.e. are over the first row.")
+    say(out, "Crowds are chosen and scored on different questions. The gain and its s.e. are over the first row.")
     out.print()
 
 
