@@ -239,7 +239,9 @@ def _opening_note(prepared: PreparedRun, missing: int) -> str:
     if not missing and prepared.study.until:
         return f"Each crowd in {where} has stopped early or reached -n. A tighter --until or a larger -n adds to it."
     if not missing:
-        return f"{where} already holds every sample. A larger -n adds to it; another --out starts afresh."
+        return (
+            f"{where} already holds every sample, and all count. A larger -n adds to it; another --out starts afresh."
+        )
     if prepared.study.until == MAJORITY:
         return f"Drawing into {where} until each vote is settled, or -n is reached."
     if prepared.study.until:

@@ -38,7 +38,7 @@ class ScoreTables:
         for row in scores:
             if row["metric"] == "crps":
                 se = "" if row["se"] is None else f" (s.e. {number(row['se'])})"
-                yield f"CRPS: {number(row['value'])}{se}, in the answers' own units."
+                yield f"CRPS: {number(row['value'])}{se}, the whole distribution's error, in the answers' units."
         yield from _dominant(own(summary["dominant_questions"]))
         if total(bins := own(summary["reliability"]), "n_questions") >= _MIN_QUESTIONS_FOR_BINS:
             yield _reliability(bins)
