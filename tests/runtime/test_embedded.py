@@ -63,7 +63,7 @@ def test_a_replica_serves_two_runs_with_parsers_whose_files_it_lacks(tiny_model)
         sys.path.insert(0, "mine")
         names = ["counting:letters", "mine/other.py:letters"]
         questions = [woc_ray.Question(question="a", type=name) for name in names]
-        settings = dict(models={tiny_model!r}, n=12, max_tokens=4, extract="always")
+        settings = dict(models={tiny_model!r}, n=12, variants=[woc_ray.Variant(name="short", stop=["a", "e"])])
         sys.path.remove("mine")
         shutil.rmtree("mine")
 
@@ -85,7 +85,7 @@ def test_a_replica_serves_two_runs_with_parsers_whose_files_it_lacks(tiny_model)
     """
     done = subprocess.run([sys.executable, "-c", textwrap.dedent(program)], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    # A model of random weights now and then writes no whole word, and then the parser is not called.
+    # A model of random weights now and then stops at once, or never, and then the parser is not called.
     assert [set(sampled(out).value.dropna()) for out in "01"] == [{11}, {22}]
 
 
