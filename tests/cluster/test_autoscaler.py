@@ -9,6 +9,8 @@ from tests.local_cluster import local_cluster, origins, simulated_model
 
 pytestmark = pytest.mark.ray
 
+LARGEST_INLINE_OBJECT = 100 << 10  # bytes; Ray puts a larger one in the object store
+
 
 def nodes_that_drew(out):
     return len(set(origins(out).get("node", ())))
@@ -32,6 +34,10 @@ def test_the_cluster_grows_from_zero_for_a_backlog_and_shrinks_afterwards(tmp_pa
         wait_for(lambda: cluster.job("job")["end_time"] or nodes_that_drew(out) == 2, 300, every=2)
         assert "Drawing 15,015 replies" in cluster.log("job")
         assert cluster.job("job")["status"] == "RUNNING", cluster.log("job")
+        # An object that Serve's controller holds can outlive its replica, and would keep that node running.
+        (controller,) = (each for each in cluster.listed("actors", "ALIVE") if each["class_name"] == "ServeController")
+        objects = cluster.get("/api/v0/objects?limit=10000")["data"]["result"]["result"]
+        assert max(each["object_size"] for each in objects if each["pid"] == controller["pid"]) < LARGEST_INLINE_OBJECT
 
         cluster.get("/api/jobs/job/stop", {"now": True})
         with suppress(AssertionError):

@@ -309,6 +309,9 @@ class Application:
             graceful_shutdown_wait_loop_s=0.1,
             graceful_shutdown_timeout_s=_MAX_RETIRING,
             logging_config={"enable_access_log": False},
+            # No request is routed. Serve's default router pickles to over 100 kB, so Ray would keep each replica's
+            # settings in its node's object store, and the autoscaler removes no node that still holds an object.
+            request_router_config={"request_router_class": "ray.serve.request_router:RequestRouter"},
             **self.placement.deployment_options(),
         )
         replicas = deployment.bind(dispatcher.actor, self.name, verbose)
