@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import os
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable
@@ -309,9 +310,7 @@ class Application:
             graceful_shutdown_wait_loop_s=0.1,
             graceful_shutdown_timeout_s=_MAX_RETIRING,
             logging_config={"enable_access_log": False},
-            # No request is routed. Serve's default router pickles to over 100 kB, so Ray would keep each replica's
-            # settings in its node's object store, and the autoscaler removes no node that still holds an object.
-            request_router_config={"request_router_class": "ray.serve.request_router:RequestRouter"},
+            request_router_config=_small_router(),
             **self.placement.deployment_options(),
         )
         replicas = deployment.bind(dispatcher.actor, self.name, verbose)
@@ -321,6 +320,17 @@ class Application:
             serve.run_many([target], wait_for_applications_running=False)
         except _SERVE_ERRORS as error:
             raise WocError(f"Ray Serve could not deploy {self.placement.model.name}: {last_line(error)}") from None
+
+
+def _small_router() -> dict[str, str] | None:
+    """Name a request router that is small when pickled. It is never used, since no request goes through Serve.
+
+    The default one takes over 100 kB. Ray would then keep each replica's settings in its node's object store, and the
+    autoscaler removes no node that still holds an object.
+    """
+    if os.environ.get("RAY_SERVE_ENABLE_HA_PROXY") == "1":  # Serve then accepts only its default
+        return None
+    return {"request_router_class": "ray.serve.request_router:RequestRouter"}
 
 
 @retry(stop=stop_after_attempt(3), wait=wait_fixed(2), reraise=True)  # another job may be starting it too
