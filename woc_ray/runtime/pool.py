@@ -322,14 +322,14 @@ class Application:
             raise WocError(f"Ray Serve could not deploy {self.placement.model.name}: {last_line(error)}") from None
 
 
-def _small_router() -> dict[str, str] | None:
+def _small_router() -> dict[str, str]:
     """Name a request router that is small when pickled. It is never used, since no request goes through Serve.
 
     The default one takes over 100 kB. Ray would then keep each replica's settings in its node's object store, and the
     autoscaler removes no node that still holds an object.
     """
     if os.environ.get("RAY_SERVE_ENABLE_HA_PROXY") == "1":  # Serve then accepts only its default
-        return None
+        return {}
     return {"request_router_class": "ray.serve.request_router:RequestRouter"}
 
 
