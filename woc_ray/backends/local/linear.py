@@ -36,10 +36,8 @@ def speed_up(model: Module, precision: torch.dtype, spare_memory: float) -> None
     """Pack the layers' weights if a copy fits easily in `spare_memory` bytes, or else store them by column."""
     layers = [module for module in model.modules() if type(module) is Linear]
     one_of_each_shape = {layer.weight.shape: layer for layer in layers}.values()
-    n_weights = sum(layer.weight.numel() for layer in layers)
-    for pack, bytes_per_weight in _ways_to_pack(layers, precision):
-        has_room = n_weights * bytes_per_weight <= _SHARE_OF_SPARE_MEMORY * spare_memory
-        if has_room and all(_works(pack, layer, precision) for layer in one_of_each_shape):
+    for pack in _ways_to_pack(layers, precision, _SHARE_OF_SPARE_MEMORY * spare_memory):
+        if all(_works(pack, layer, precision) for layer in one_of_each_shape):
             # FBGEMM packs on one core. Each thread here may start a whole team, so there are only a few.
             with ThreadPoolExecutor(min(4, torch.get_num_threads()), initializer=torch.init_num_threads) as threads:
                 products = threads.map(pack, [layer.weight for layer in layers], [layer.bias for layer in layers])
@@ -51,15 +49,16 @@ def speed_up(model: Module, precision: torch.dtype, spare_memory: float) -> None
             layer.weight.data = layer.weight.data.t().contiguous().t()
 
 
-def _ways_to_pack(layers: list[Linear], precision: torch.dtype) -> Iterator[tuple[Pack, int]]:
-    """Yield the libraries that suit the layers, the fastest first, each with the bytes that it takes for a weight."""
-    is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    if is_x86 and precision == torch.float32 and all(_fits_float16(layer.weight) for layer in layers):
-        yield _for_fbgemm, 2
-    if all(layer.weight.dtype == precision for layer in layers):
+def _ways_to_pack(layers: list[Linear], precision: torch.dtype, room: float) -> Iterator[Pack]:
+    """Yield the libraries that suit the layers and whose copy fits in `room` bytes, the fastest first."""
+    n_weights = sum(layer.weight.numel() for layer in layers)
+    has_fbgemm = precision == torch.float32 and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    if has_fbgemm and n_weights * torch.float16.itemsize <= room and all(_fits_float16(each.weight) for each in layers):
+        yield _for_fbgemm
+    if n_weights * precision.itemsize <= room and all(layer.weight.dtype == precision for layer in layers):
         # On AMD's processors MKL has half oneDNN's speed. Choosing by a timing instead could change a seed's reply.
         prefers_mkl = precision == torch.float32 and not machine.has_amd_processor()
-        yield (_for_mkl if prefers_mkl else _for_onednn), precision.itemsize
+        yield _for_mkl if prefers_mkl else _for_onednn
 
 
 def _fits_float16(weight: Tensor) -> bool:
